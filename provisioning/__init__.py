@@ -1,0 +1,1 @@
+"""Bring a host to serve a release, over SSH: observe, plan, apply."""
