@@ -1,0 +1,75 @@
+"""Portable backends: Python stand-ins for the backends that a Triton build lacks.
+
+Triton loads `<backend directory>/<name>/model.py` as the backend `<name>`. The code under `served/`
+runs inside Triton, where tritonup is not installed, so this module only ever reads it as files.
+"""
+
+import hashlib
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from types import MappingProxyType
+
+__all__ = ["PORTABLE", "PortableBackend", "digest", "install"]
+
+_SOURCE = Path(__file__).parent / "served"
+
+
+@dataclass(frozen=True)
+class PortableBackend:
+    """A backend that tritonup can supply."""
+
+    name: str
+    engine: str
+    """What serves the model, in words for the user."""
+    requirements: tuple[str, ...]
+    """Lower bounds only, because images bring their own torch and NumPy."""
+
+
+PORTABLE: Mapping[str, PortableBackend] = MappingProxyType(
+    {
+        backend.name: backend
+        for backend in (
+            PortableBackend("pytorch", "PyTorch (portable)", ("numpy", "torch>=2.1")),
+            PortableBackend(
+                "onnxruntime", "ONNX Runtime (portable)", ("numpy", "onnxruntime>=1.17")
+            ),
+            PortableBackend(
+                "vllm",
+                "Transformers with continuous batching (portable)",
+                ("numpy", "torch>=2.4", "transformers>=5"),
+            ),
+        )
+    }
+)
+
+
+def install(name: str, backends_dir: Path) -> None:
+    """Write the backend to `backends_dir/name`, leaving any other file there alone."""
+    for relative, content in _files(name).items():
+        target = backends_dir / name / relative
+        target.parent.mkdir(parents=True, exist_ok=True)
+        target.write_bytes(content)
+
+
+def digest(names: Iterable[str]) -> str:
+    """Hash what `install` writes for these backends, in whatever order they are named."""
+    total = hashlib.sha256()
+    for name in sorted(set(names)):
+        for relative, content in _files(name).items():
+            total.update(f"{name}/{relative}\0{len(content)}\0".encode() + content)
+    return total.hexdigest()
+
+
+def _files(name: str) -> dict[str, bytes]:
+    """The backend's files: `model.py`, and a package of its own code and the shared code."""
+    if name not in PORTABLE:
+        raise ValueError(f"There is no portable backend {name!r}. Choose from {list(PORTABLE)}.")
+    sources = [*_SOURCE.glob("*.py"), *(_SOURCE / name).glob("*.py")]
+    files = {
+        f"tritonup_served/{path.relative_to(_SOURCE).as_posix()}": path.read_bytes()
+        for path in sorted(sources)
+    }
+    entry = (Path(__file__).parent / "model.py.in").read_text(encoding="utf-8")
+    files["model.py"] = entry.replace("@NAME@", name).encode()
+    return files
