@@ -1,0 +1,49 @@
+"""The Pulumi program: read the stack's settings, cut a release, and deploy it on the target."""
+
+import pkgutil
+
+import pulumi
+from pulumi.runtime import config as pulumi_config
+
+from infra.deployment import Deployment
+from tritonup.errors import TritonupError
+from tritonup.repository import build_release
+from tritonup.settings import Settings, parse_settings
+
+# Imported on demand, because each cloud's SDK is slow to load.
+_COMPONENTS = {
+    "local": "infra.local:Local",
+    "digitalocean": "infra.digitalocean:DigitalOcean",
+    "ssh": "infra.ssh:Ssh",
+    "sagemaker": "infra.sagemaker:SageMaker",
+}
+
+
+def main() -> None:
+    """Run the program in a project's `__main__.py`."""
+    try:
+        deployment = deploy(stack_settings())
+    except TritonupError as error:
+        raise pulumi.RunError(str(error)) from None
+    for name, value in deployment.outputs.items():
+        pulumi.export(name, value)
+
+
+def deploy(settings: Settings, *, name: str = "triton") -> Deployment:
+    """Declare the resources of the target that `settings` names."""
+    release = build_release(settings.model_repository, settings.models)
+    component = pkgutil.resolve_name(_COMPONENTS[settings.target])
+    deployment: Deployment = component(name, settings=settings, release=release)
+    return deployment
+
+
+def stack_settings() -> Settings:
+    """The settings in the running stack's configuration."""
+    namespace = f"{pulumi.get_project()}:"
+    # `pulumi.Config` cannot list keys, and a misspelt one must be noticed.
+    everything = {**pulumi_config.get_config_env(), **pulumi_config.CONFIG.get()}
+    own = {key: value for key, value in everything.items() if key.startswith(namespace)}
+    return parse_settings(
+        {key.removeprefix(namespace): value for key, value in own.items()},
+        secret_keys=[k.removeprefix(namespace) for k in own if pulumi_config.is_config_secret(k)],
+    )

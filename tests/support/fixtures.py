@@ -1,0 +1,18 @@
+"""Fixtures for every test."""
+
+import os
+
+import pytest
+
+from tests.support.environment import scrubbed
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _no_real_accounts(tmp_path_factory):
+    clean = scrubbed() | {"XDG_STATE_HOME": str(tmp_path_factory.mktemp("state"))}
+    with pytest.MonkeyPatch.context() as patch:
+        for name in set(os.environ) - set(clean):
+            patch.delenv(name)
+        for name, value in clean.items():
+            patch.setenv(name, value)
+        yield

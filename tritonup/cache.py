@@ -1,0 +1,37 @@
+"""Folders in the cache that are built once, whole, even with several processes at work."""
+
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from tritonup.errors import DeployError
+from tritonup.paths import cache_dir
+
+_LOCK_SECONDS = 3600
+
+
+def cached_folder(name: str, build: Callable[[Path], None]) -> Path:
+    """Return the cache's folder `name`, after `build(folder)` if it was never completed."""
+    folder = cache_dir() / name
+    # Built in place and marked afterwards, since environments cannot be renamed.
+    complete = folder / ".complete"
+    if complete.exists():
+        return folder
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        with FileLock(f"{folder}.lock", timeout=_LOCK_SECONDS):
+            if not complete.exists():
+                shutil.rmtree(folder, ignore_errors=True)
+                try:
+                    build(folder)
+                except BaseException:
+                    shutil.rmtree(folder, ignore_errors=True)
+                    raise
+                complete.touch()
+    except Timeout:
+        raise DeployError(
+            f"Another process has been building {folder} for an hour. End it and try again."
+        ) from None
+    return folder

@@ -1,0 +1,20 @@
+"""Call the models of a deployment, whatever its target."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from tritonup.client.base import Client, Tensors
+from tritonup.client.http import HttpClient
+from tritonup.client.signature import Signature, TensorSpec
+from tritonup.errors import UnreachableError
+
+__all__ = ["Client", "HttpClient", "Signature", "TensorSpec", "Tensors", "connect"]
+
+
+def connect(outputs: Mapping[str, Any]) -> Client:
+    """A client for the stack that has these outputs (`pulumi stack output --json`)."""
+    if outputs.get("httpUrl"):
+        return HttpClient(
+            outputs["httpUrl"], api_key=outputs.get("apiKey"), ca_cert=outputs.get("caCert")
+        )
+    raise UnreachableError("The stack serves nothing. Run `pulumi up` first.")

@@ -1,0 +1,64 @@
+"""The bodies of Triton's HTTP protocol, for any transport."""
+
+import json
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from numpy.typing import NDArray
+from tritonclient.http import InferenceServerClient, InferInput
+from tritonclient.utils import InferenceServerException, np_to_triton_dtype
+
+from tritonup.client.base import Tensors
+from tritonup.errors import InferenceError
+
+_SEQUENCE_KEYS = ("sequence_id", "sequence_start", "sequence_end", "priority", "timeout")
+
+
+def encode_request(
+    inputs: Mapping[str, NDArray[Any]], parameters: Mapping[str, Any] | None, *, binary: bool
+) -> tuple[bytes, int | None]:
+    """The body, and the length of its JSON part when tensors follow that as bytes."""
+    custom = dict(parameters or {})
+    reserved = {key: custom.pop(key) for key in _SEQUENCE_KEYS if key in custom}
+    try:
+        tensors = []
+        for name, array in inputs.items():
+            array = array.astype(object) if array.dtype.kind == "U" else array
+            tensor = InferInput(name, list(array.shape), np_to_triton_dtype(array.dtype))
+            # JSON has no 16-bit floats.
+            tensor.set_data_from_numpy(array, binary_data=binary or array.dtype == "float16")
+            tensors.append(tensor)
+        body, json_size = InferenceServerClient.generate_request_body(
+            tensors, parameters=custom or None, **reserved
+        )
+    except InferenceServerException as error:
+        raise InferenceError(f"Cannot encode the request: {error.message()}") from None
+    return bytes(body), json_size
+
+
+def decode_response(body: bytes, json_size: int | None) -> Tensors:
+    """The outputs in a response, whose JSON part is the whole when `json_size` is `None`."""
+    result = InferenceServerClient.parse_response_body(body, header_length=json_size)
+    names = [output["name"] for output in result.get_response().get("outputs", ())]
+    return {name: result.as_numpy(name) for name in names}
+
+
+def error_text(body: bytes) -> str:
+    """The reason in an error response."""
+    try:
+        return str(json.loads(body)["error"])
+    except (ValueError, KeyError, TypeError):
+        return body[:300].decode(errors="replace").strip()
+
+
+def server_sent_events(chunks: Iterable[bytes]) -> Iterator[dict[str, Any]]:
+    """The responses in a stream. An error can arrive among them, after a status of 200."""
+    pending = b""
+    for chunk in chunks:
+        *lines, pending = (pending + chunk).split(b"\n")
+        for line in lines:
+            if line.startswith(b"data:"):
+                event = json.loads(line.removeprefix(b"data:"))
+                if "error" in event:
+                    raise InferenceError(str(event["error"]))
+                yield event

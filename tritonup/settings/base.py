@@ -1,0 +1,67 @@
+"""The settings that every target has."""
+
+import re
+from pathlib import Path
+
+from pydantic import BaseModel, ConfigDict, Field, PrivateAttr
+from pydantic.alias_generators import to_camel
+
+from tritonup.settings.values import Duration, Names, Variables
+
+_LOOKS_SECRET = re.compile(
+    r"(^|_)(TOKEN|KEY|APIKEY|SECRET|PASSWORD|PASSWD|CREDENTIALS?)($|_)", re.I
+)
+
+
+class Settings(BaseModel):
+    """A stack's configuration. Each field's key is its name in camel case."""
+
+    model_config = ConfigDict(
+        alias_generator=to_camel,
+        populate_by_name=True,
+        extra="forbid",
+        frozen=True,
+        validate_default=True,
+        hide_input_in_errors=True,
+    )
+
+    target: str = Field(description="Where the models are served.")
+    model_repository: Path = Field(
+        default=Path("model_repository"),
+        description="The Triton model repository, relative to the project's folder.",
+    )
+    models: Names = Field(
+        default=(),
+        description="The models to serve, as a list or separated by commas; all when unset. "
+        "An ensemble brings its members.",
+    )
+    env: Variables = Field(
+        default={},
+        description="Environment variables for the models. Set a secret one with "
+        "`pulumi config set --secret --path env.HF_TOKEN`.",
+    )
+
+    _env_encrypted: bool = PrivateAttr(default=False)
+
+    def plain_env(self) -> dict[str, str]:
+        """`env` with its values readable. Never log it."""
+        return {name: value.get_secret_value() for name, value in self.env.items()}
+
+    def secret_env_names(self) -> frozenset[str]:
+        """The variables to keep secret: Pulumi marks the whole map when one value is encrypted."""
+        return frozenset(n for n in self.env if self._env_encrypted or _LOOKS_SECRET.search(n))
+
+
+class ServerSettings(Settings):
+    """A target on which tritonup itself starts Triton."""
+
+    port: int = Field(
+        default=8000,
+        ge=1024,
+        le=65533,
+        description="The HTTP port. gRPC is on the next one, and metrics on the one after.",
+    )
+    load_timeout: Duration = Field(
+        default="30m",  # type: ignore[assignment]
+        description="How long the models may take to load, downloads of weights included.",
+    )

@@ -1,0 +1,43 @@
+"""The `tritonup` command. Each subcommand is the function of its name in the module of its name."""
+
+import importlib
+import sys
+from importlib.util import find_spec
+
+import typer
+
+from tritonup.errors import TritonupError
+
+_COMMANDS = ("init", "setup", "check", "infer", "cost", "extend", "reap", "alerts")
+# So that a value such as -1.5 is not taken for an option.
+_CONTEXT = {"infer": {"ignore_unknown_options": True}}
+
+
+def build_app(only: str | None = None) -> typer.Typer:
+    """The application. With `only`, that one command, which spares the others' imports."""
+    app = typer.Typer(
+        no_args_is_help=True,
+        add_completion=False,
+        # Typer's own tracebacks can show local variables, and those hold keys.
+        pretty_exceptions_enable=False,
+    )
+
+    @app.callback()
+    def tritonup() -> None:
+        """Serve a folder of models with NVIDIA Triton. `pulumi up` deploys; this does the rest."""
+
+    for name in [only] if only else _COMMANDS:
+        if find_spec(f"tritonup_cli.{name}"):
+            command = getattr(importlib.import_module(f"tritonup_cli.{name}"), name)
+            app.command(name, context_settings=_CONTEXT.get(name))(command)
+    return app
+
+
+def main() -> None:
+    """Exit with 0 on success, 1 on a finding or failure, and 2 on wrong usage."""
+    first = next(iter(sys.argv[1:]), None)
+    try:
+        build_app(first if first in _COMMANDS else None)()
+    except TritonupError as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(1)
