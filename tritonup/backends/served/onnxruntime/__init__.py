@@ -1,0 +1,1 @@
+"""ONNX models, by the rules of NVIDIA's ONNX Runtime backend."""

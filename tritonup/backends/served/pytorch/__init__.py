@@ -1,0 +1,1 @@
+"""TorchScript models, by the rules of NVIDIA's PyTorch backend."""
