@@ -37,7 +37,7 @@ PORTABLE: Mapping[str, PortableBackend] = MappingProxyType(
             PortableBackend(
                 "vllm",
                 "Transformers with continuous batching (portable)",
-                ("numpy", "torch>=2.4", "transformers>=5"),
+                ("huggingface-hub", "numpy", "torch>=2.5", "transformers>=5"),
             ),
         )
     }

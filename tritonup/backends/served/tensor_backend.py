@@ -13,7 +13,7 @@ def respond(
     batcher: Batcher,
     requests: list[Any],
     read: Callable[[Any], NDArray[Any]] = lambda tensor: tensor.as_numpy(),
-    write: Callable[[str, NDArray[Any]], Any] = pb_utils.Tensor,
+    write: Callable[[str, NDArray[Any]], Any] = lambda name, array: pb_utils.Tensor(name, array),
 ) -> list[Any]:
     batch = [
         Request(

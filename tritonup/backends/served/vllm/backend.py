@@ -1,0 +1,153 @@
+"""The `vllm` backend's face to Triton: `execute` only queues, and one thread generates."""
+
+import json
+import queue
+import threading
+import time
+import traceback
+from pathlib import Path
+from typing import Any
+
+import triton_python_backend_utils as pb_utils
+
+from ..config import flag, limit_spinning, parameter
+from . import settings
+from .contract import INPUTS, OUTPUTS, Exchange, fail
+from .params import BadRequest
+from .scheduler import Scheduler
+
+# Each look at a request's cancellation is a round trip to Triton's own process.
+_CANCEL_POLL_SECONDS = 0.25
+
+
+class TritonPythonModel:
+    @staticmethod
+    def auto_complete_config(model_config: Any) -> Any:
+        config = model_config.as_dict()
+        for side, tensors in (("input", INPUTS), ("output", OUTPUTS)):
+            listed = {tensor["name"] for tensor in config[side]}
+            config[side] += [tensor for tensor in tensors if tensor["name"] not in listed]
+        model_config.set_model_transaction_policy({"decoupled": True})
+        model_config.set_max_batch_size(0)  # The engine batches; Triton must not.
+        return model_config
+
+    def initialize(self, args: dict[str, str]) -> None:
+        config = json.loads(args["model_config"])
+        if not pb_utils.using_decoupled_model_transaction_policy(config):
+            raise ValueError("A vllm model must be decoupled. Leave Triton's auto-completion on.")
+        chosen, ignored = settings.read(Path(pb_utils.get_model_dir()))
+        if ignored:
+            pb_utils.Logger.log_warn(f"{config['name']}: the portable engine ignores {ignored}.")
+        limit_spinning()
+        # Imported late: Triton also imports this file just to complete the config.
+        from .loader import load
+
+        gpu = {
+            "GPU": int(args["model_instance_device_id"]),
+            "MODEL": int(parameter(config, "GPU_DEVICE_IDS").split(",")[0] or 0),
+        }.get(args["model_instance_kind"])
+        network, self._language, limits = load(chosen, gpu)
+        self._scheduler = Scheduler(network, limits)
+        self._counters = _Counters(args, enabled=flag(config, "REPORT_CUSTOM_METRICS"))
+        self._arrivals: queue.SimpleQueue[Exchange | None] = queue.SimpleQueue()
+        self._open: list[Exchange] = []
+        self._closing = False
+        self._thread = threading.Thread(target=self._serve, name="engine", daemon=True)
+        self._thread.start()
+
+    def execute(self, requests: list[Any]) -> None:
+        for request in requests:
+            sender = request.get_response_sender()
+            try:
+                self._arrivals.put(Exchange(request, sender, self._language))
+            except Exception as error:
+                _report(sender, error)
+
+    def finalize(self) -> None:
+        """Finish the requests under way, so that a reload loses none."""
+        self._arrivals.put(None)
+        self._thread.join()
+        self._counters.close()
+
+    def _serve(self) -> None:
+        polled = time.monotonic()
+        while self._open or not self._closing:
+            try:
+                self._admit()
+                if time.monotonic() - polled > _CANCEL_POLL_SECONDS:
+                    polled = time.monotonic()
+                    self._drop_cancelled()
+                self._step()
+            except Exception as error:
+                # Were this thread to die, every later request would wait for ever.
+                self._scheduler.clear()
+                while self._open:
+                    _report(self._open.pop().sender, error)
+
+    def _admit(self) -> None:
+        """Take in what has arrived, waiting only when there is nothing to do."""
+        while not (self._open or self._closing) or not self._arrivals.empty():
+            exchange = self._arrivals.get()
+            if exchange is None:
+                self._closing = True
+                continue
+            self._open.append(exchange)
+            self._counters.add("prompt", exchange.prompt_tokens)
+            for generation in exchange.generations:
+                self._scheduler.add(generation)
+
+    def _drop_cancelled(self) -> None:
+        for exchange in [each for each in self._open if each.sender.is_cancelled()]:
+            self._close(exchange)
+            fail(exchange.sender, "Request was cancelled", pb_utils.TritonError.CANCELLED)
+
+    def _step(self) -> None:
+        self._counters.add("generation", self._scheduler.step())
+        for exchange in list(self._open):
+            try:
+                if not exchange.respond():
+                    continue
+            except Exception as error:
+                _report(exchange.sender, error)
+            self._close(exchange)
+
+    def _close(self, exchange: Exchange) -> None:
+        self._open.remove(exchange)
+        for generation in exchange.generations:
+            self._scheduler.remove(generation)
+
+
+class _Counters:
+    """The token counters of NVIDIA's backend, under the same names."""
+
+    def __init__(self, args: dict[str, str], *, enabled: bool) -> None:
+        labels = {"model": args["model_name"], "version": args["model_version"]}
+        self._families = {
+            kind: pb_utils.MetricFamily(
+                name=f"vllm:{kind}_tokens_total",
+                description=f"Number of {word} tokens processed.",
+                kind=pb_utils.MetricFamily.COUNTER,
+            )
+            for kind, word in (("prompt", "prefill"), ("generation", "generation"))
+            if enabled
+        }
+        self._metrics = {kind: each.Metric(labels=labels) for kind, each in self._families.items()}
+
+    def add(self, kind: str, tokens: int) -> None:
+        if tokens and kind in self._metrics:
+            self._metrics[kind].increment(tokens)
+
+    def close(self) -> None:
+        self._metrics.clear()  # Triton requires that metrics go before their families.
+        self._families.clear()
+
+
+def _report(sender: Any, error: Exception) -> None:
+    try:
+        if isinstance(error, BadRequest):
+            fail(sender, str(error), pb_utils.TritonError.INVALID_ARG)
+        else:
+            pb_utils.Logger.log_error("".join(traceback.format_exception(error)))
+            fail(sender, f"Generation failed: {error!r}", pb_utils.TritonError.INTERNAL)
+    except pb_utils.TritonModelException as unsent:
+        pb_utils.Logger.log_error(f"A failure could not be sent to its client: {unsent}")

@@ -1,0 +1,118 @@
+"""One continuation of one prompt: its tokens so far, its text, and when it ends."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from .params import BadRequest, Sampling
+from .sampler import Logits, Sampler, top_logprobs
+from .text import TextStream
+
+
+@dataclass(frozen=True)
+class Language:
+    """What a generation needs to know of the model and its tokenizer."""
+
+    encode: Callable[[str], list[int]]
+    decode: Callable[..., str]
+    """Takes token ids, and `skip_special_tokens` by keyword."""
+    end_tokens: frozenset[int]
+    vocabulary: int
+    longest_token: int
+    max_model_len: int
+
+    def tokenize(self, prompt: str, sampling: Sampling) -> list[int]:
+        room = self.max_model_len - 1
+        # No prompt with more characters than this can fit, and tokenizing it takes seconds.
+        characters = self.max_model_len * self.longest_token
+        if keep := sampling.truncate_prompt_tokens:
+            tokens = self.encode(prompt[-characters:])[-(keep if 0 < keep < room else room) :]
+        elif len(prompt) > characters:
+            raise self._too_long(f"{len(prompt)} characters")
+        else:
+            tokens = self.encode(prompt)
+        if len(tokens) > room:
+            raise self._too_long(f"{len(tokens)} tokens")
+        if not tokens:
+            raise BadRequest("text_input is empty. Send a prompt.")
+        return tokens
+
+    def _too_long(self, size: str) -> BadRequest:
+        return BadRequest(
+            f"The prompt has {size}, which leaves no room for an answer within max_model_len, "
+            f"{self.max_model_len} tokens. Shorten it, or raise max_model_len in model.json."
+        )
+
+
+@dataclass(frozen=True)
+class Progress:
+    """What a generation made since it was last asked."""
+
+    text: str
+    tokens: int
+    logprobs: list[dict[int, dict[str, Any]]] | None
+
+
+class Generation:
+    def __init__(
+        self, language: Language, prompt: list[int], sampling: Sampling, choice: int = 0
+    ) -> None:
+        self.tokens = list(prompt)
+        self.finish_reason: str | None = None
+        self.error: Exception | None = None
+        self.cumulative_logprob = 0.0
+        self._language, self._sampling = language, sampling
+        self._start = self._reported = len(prompt)
+        room = language.max_model_len - len(prompt)
+        self._limit = min(sampling.max_tokens or room, room)
+        self._end_tokens = frozenset(sampling.stop_token_ids).union(
+            () if sampling.ignore_eos else language.end_tokens
+        )
+        self._sampler = Sampler(sampling, prompt, choice)
+        self._text = TextStream(
+            partial(language.decode, skip_special_tokens=sampling.skip_special_tokens),
+            prompt,
+            sampling.stop,
+            keep_stop=sampling.include_stop_str_in_output,
+        )
+        self._logprobs: list[dict[int, dict[str, Any]]] = []
+
+    @property
+    def done(self) -> bool:
+        return self.finish_reason is not None or self.error is not None
+
+    @property
+    def unreported(self) -> int:
+        return len(self.tokens) - self._reported
+
+    def advance(self, logits: Logits) -> None:
+        """Add the token that follows, given the logits of the last one."""
+        made = len(self.tokens) - self._start
+        may_stop = made >= self._sampling.min_tokens
+        token = self._sampler.choose(logits, () if may_stop else self._end_tokens)
+        self.tokens.append(token)
+        if self._sampling.logprobs is not None:
+            self._record(top_logprobs(logits, token, self._sampling.logprobs), token)
+        ends = token in self._end_tokens
+        if not ends or self._sampling.include_stop_str_in_output:
+            ends |= self._text.add(token, may_stop=may_stop)
+        if ends or made + 1 >= self._limit:
+            self.finish_reason = "stop" if ends else "length"
+            self._text.end()
+
+    def report(self) -> Progress:
+        logprobs = None if self._sampling.logprobs is None else self._logprobs
+        progress = Progress(self._text.take(), self.unreported, logprobs)
+        self._reported, self._logprobs = len(self.tokens), []
+        return progress
+
+    def _record(self, best: dict[int, tuple[float, int]], token: int) -> None:
+        self.cumulative_logprob += best[token][0]
+        decode = partial(self._language.decode, skip_special_tokens=False)
+        self._logprobs.append(
+            {
+                each: {"logprob": logprob, "rank": rank, "decoded_token": decode([each])}
+                for each, (logprob, rank) in best.items()
+            }
+        )

@@ -1,0 +1,96 @@
+"""Loads the weights and the tokenizer that `model.json` names, in their fastest form here."""
+
+from functools import partial
+from typing import Any
+
+import torch
+import transformers
+
+from .generation import Language
+from .hub import require_access
+from .network import PackedNetwork
+from .scheduler import Limits
+from .settings import DTYPES, Settings
+
+_CPU_CACHE_BYTES = 4 * 2**30
+
+
+def load(settings: Settings, gpu: int | None) -> tuple[PackedNetwork, Language, Limits]:
+    """Load onto that GPU if torch can use it, else onto the CPU."""
+    require_access(settings)
+    transformers.logging.disable_progress_bar()
+    device = torch.device(f"cuda:{gpu}" if gpu is not None and torch.cuda.is_available() else "cpu")
+    source = {"cache_dir": settings.download_dir, "trust_remote_code": settings.trust_remote_code}
+    config = transformers.AutoConfig.from_pretrained(
+        settings.model, revision=settings.revision, **source
+    )
+    max_model_len = _context(settings, config.get_text_config())
+    tokenizer = transformers.AutoTokenizer.from_pretrained(
+        settings.tokenizer or settings.model,
+        revision=settings.tokenizer_revision or (None if settings.tokenizer else settings.revision),
+        **source,
+    )
+    model = transformers.AutoModelForCausalLM.from_pretrained(
+        settings.model, revision=settings.revision, dtype=_dtype(settings, config, device), **source
+    )
+    model = model.to(device).eval().requires_grad_(False)
+    if device.type == "cpu":
+        _repack(model)
+    network = PackedNetwork(model)
+
+    ends = model.generation_config.eos_token_id
+    ends = [*(ends if isinstance(ends, list) else [ends]), tokenizer.eos_token_id]
+    language = Language(
+        encode=partial(tokenizer.encode, verbose=False),
+        decode=partial(tokenizer.decode, clean_up_tokenization_spaces=False),
+        end_tokens=frozenset(token for token in ends if token is not None),
+        vocabulary=config.get_text_config().vocab_size,
+        longest_token=max(map(len, tokenizer.get_vocab())),
+        max_model_len=max_model_len,
+    )
+    cached = _cache_bytes(settings, device) // network.layout.bytes_per_token
+    return network, language, Limits(settings.max_num_seqs, settings.max_num_batched_tokens, cached)
+
+
+def _context(settings: Settings, config: Any) -> int:
+    trained: int | None = getattr(config, "max_position_embeddings", None)
+    if trained and settings.max_model_len and settings.max_model_len > trained:
+        raise ValueError(
+            f"max_model_len is {settings.max_model_len}, but {settings.model} reads at most "
+            f"{trained} tokens. Lower it in model.json."
+        )
+    return settings.max_model_len or trained or 2048
+
+
+def _dtype(settings: Settings, config: Any, device: Any) -> Any:
+    """What was asked for or saved, unless this processor would only emulate it."""
+    name = DTYPES[settings.dtype]
+    dtype = (config.dtype or torch.float32) if name == "auto" else getattr(torch, name)
+    if device.type == "cuda":
+        emulated = dtype == torch.bfloat16 and torch.cuda.get_device_capability(device)[0] < 8
+        return torch.float16 if emulated else dtype
+    native = getattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)()
+    return torch.bfloat16 if dtype != torch.float32 and native else torch.float32
+
+
+def _cache_bytes(settings: Settings, device: Any) -> int:
+    if settings.kv_cache_memory_bytes:
+        return settings.kv_cache_memory_bytes
+    if device.type == "cpu":
+        return _CPU_CACHE_BYTES
+    share = torch.cuda.mem_get_info(device)[1] * settings.gpu_memory_utilization
+    # Half, because shelves keep spare rows and a step needs room of its own.
+    return max(0, int(share - torch.cuda.memory_allocated(device)) // 2)
+
+
+def _repack(model: Any) -> None:
+    """Hand the linear layers to oneDNN, in its own layout: far faster than the default on x86."""
+    if torch.backends.cpu.get_cpu_capability() not in ("AVX2", "AVX512"):
+        return
+    multiply = torch.ops.mkldnn._linear_pointwise.default
+    for layer in model.modules():
+        if type(layer) is torch.nn.Linear:
+            packed = torch.ops.mkldnn._reorder_linear_weight(layer.weight, 32)
+            del layer.weight
+            layer.weight = packed
+            layer.forward = lambda x, w=packed, b=layer.bias: multiply(x, w, b, "none", [], "")

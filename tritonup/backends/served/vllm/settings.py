@@ -1,0 +1,68 @@
+"""`model.json`: the vLLM engine arguments that mean something to this engine."""
+
+import json
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any
+
+DTYPES = {
+    "auto": "auto",
+    "half": "float16",
+    "float16": "float16",
+    "bfloat16": "bfloat16",
+    "float": "float32",
+    "float32": "float32",
+}
+
+
+@dataclass(frozen=True)
+class Settings:
+    model: str
+    tokenizer: str | None = None
+    revision: str | None = None
+    tokenizer_revision: str | None = None
+    download_dir: str | None = None
+    trust_remote_code: bool = False
+    dtype: str = "auto"
+    max_model_len: int | None = None
+    max_num_seqs: int = 256
+    max_num_batched_tokens: int = 512
+    kv_cache_memory_bytes: int | None = None
+    gpu_memory_utilization: float = 0.9
+
+
+def read(version_dir: Path) -> tuple[Settings, list[str]]:
+    """The settings, and the keys that only vLLM has a use for."""
+    try:
+        given = json.loads((version_dir / "model.json").read_bytes())
+    except (OSError, ValueError) as error:
+        raise ValueError(
+            f"model.json in version {version_dir.name} is unreadable: {error}"
+        ) from None
+    if not isinstance(given, dict) or not given.get("model"):
+        raise ValueError('model.json must name a model: {"model": "OWNER/NAME"}.')
+    if given.get("max_model_len") in (-1, "auto"):
+        del given["max_model_len"]
+    known = {each.name: each.type for each in fields(Settings)}
+    values = {key: value for key, value in given.items() if key in known and value is not None}
+    for key, value in values.items():
+        _check(key, value, known[key])
+    for key in ("model", "tokenizer"):
+        if key in values and (version_dir / values[key]).exists():
+            values[key] = str(version_dir / values[key])
+    return Settings(**values), sorted(given.keys() - known.keys())
+
+
+def _check(key: str, value: Any, kind: Any) -> None:
+    if key == "dtype":
+        valid, expected = isinstance(value, str) and value in DTYPES, f"one of {list(DTYPES)}"
+    elif kind is float:
+        valid, expected = type(value) in (int, float) and 0 < value <= 1, "above 0 and at most 1"
+    elif kind is bool:
+        valid, expected = isinstance(value, bool), "true or false"
+    elif isinstance(0, kind):
+        valid, expected = type(value) is int and value > 0, "a whole number above 0"
+    else:
+        valid, expected = isinstance(value, str), "a string"
+    if not valid:
+        raise ValueError(f"{key} in model.json must be {expected}, not {value!r}.")
