@@ -2,23 +2,40 @@
 
 import json
 import re
+from collections.abc import Iterable
 
 from tritonup.commands import tail
 
 # A logged error: `E1225 05:03:11.123456 77 model_lifecycle.cc:642] "text"`.
 _ERROR = re.compile(r"\bE\d{4} [\d:.]+ +\d+ [\w.-]+:\d+\] (.*)")
 _MOST_REASONS = 5
+_SHORTEST_SECRET = 8
 
 
-def failure_reason(log: str) -> str:
-    """Triton's own errors, indented and each once; else the end of the log."""
-    errors = [_unquote(match[1]) for match in _ERROR.finditer(log)]
+def failure_reason(log: str, *, hide: Iterable[str] = ()) -> str:
+    """Triton's own errors, indented and each once; else the end of the log.
+
+    `hide` holds values that may be secret, which a model's error can quote.
+    """
+    reason = _reason(log)
+    for value in sorted(hide, key=len, reverse=True):
+        if len(value) >= _SHORTEST_SECRET:
+            for line in filter(str.strip, value.splitlines()):
+                reason = reason.replace(line, "[hidden]")
+    return reason
+
+
+def _reason(log: str) -> str:
+    errors = list(dict.fromkeys(_unquote(match[1]) for match in _ERROR.finditer(log)))[:100]
     # The backend logs a load error first, and the model manager repeats it with the model's name.
     whole = [e for e in errors if not any(e != other and e in other for other in errors)]
-    reasons = list(dict.fromkeys(whole))[:_MOST_REASONS]
-    named = [reason for reason in reasons if reason.startswith("failed to load")]
-    rest = [reason for reason in reasons if reason not in named]
-    return tail("\n".join(named + rest), lines=60) if reasons else tail(log)
+    whole.sort(key=lambda error: not error.startswith("failed to load"))
+    return "\n".join(map(_shortened, whole[:_MOST_REASONS])) or tail(log)
+
+
+def _shortened(error: str) -> str:
+    # A Python model's error ends with its stack, innermost frame first.
+    return tail("\n".join(filter(str.strip, error.splitlines()[:16])))
 
 
 def _unquote(text: str) -> str:

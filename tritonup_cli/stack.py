@@ -39,7 +39,7 @@ class Stack:
         return self.project.settings(self.name)
 
     def environment(self) -> dict[str, str]:
-        """For running Pulumi: the user's login, unless the project's private backend has the stack."""
+        """For Pulumi: the user's login, unless the project's private backend has the stack."""
         env = {"PULUMI_SKIP_UPDATE_CHECK": "true", **os.environ}
         if "PULUMI_BACKEND_URL" not in env and private_backend.holds(self.project, self.name):
             return private_backend.environment(self.project)

@@ -17,4 +17,8 @@ def connect(outputs: Mapping[str, Any]) -> Client:
         return HttpClient(
             outputs["httpUrl"], api_key=outputs.get("apiKey"), ca_cert=outputs.get("caCert")
         )
+    if outputs.get("endpointName"):
+        from tritonup.sagemaker.client import SageMakerClient  # boto3 is slow to import.
+
+        return SageMakerClient.from_outputs(outputs)
     raise UnreachableError("The stack serves nothing. Run `pulumi up` first.")

@@ -1,0 +1,47 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/.installed
+QUICKSTART := $(BIN)/python -m tritonup_cli.quickstart
+
+.PHONY: up down setup test unit lint docs lock python-is-new triton-runs-here
+.NOTPARALLEL:
+
+up: triton-runs-here $(INSTALLED)
+	@$(QUICKSTART) up
+
+down: $(INSTALLED)
+	@$(QUICKSTART) down
+
+setup: $(INSTALLED)
+	@$(QUICKSTART) setup
+
+test: setup
+	$(BIN)/pytest -n 2 --dist loadfile
+
+unit: $(INSTALLED)
+	$(BIN)/pytest -m "not integration"
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy --strict
+	$(BIN)/lint-imports
+
+docs: $(INSTALLED)
+	$(BIN)/python -m tritonup.settings.reference > docs/settings.md
+
+lock:
+	uv pip compile --quiet --universal --python-version 3.11 --extra dev --no-annotate \
+		--custom-compile-command 'make lock' pyproject.toml -o requirements.lock
+
+python-is-new:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "error: tritonup needs Python 3.11 or newer. Name one: make up PYTHON=python3.12")'
+
+triton-runs-here: python-is-new
+	@$(PYTHON) -B -m tritonup.local.support
+
+$(INSTALLED): pyproject.toml requirements.lock | python-is-new
+	@echo "Installing tritonup into .venv; the first time takes a minute or two"
+	@test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	@$(BIN)/python -m pip install --quiet --requirement requirements.lock --editable .
+	@touch $@

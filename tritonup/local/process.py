@@ -1,0 +1,95 @@
+"""Start a process that outlives its parent, and later find and end it with all that it started.
+
+A pid proves nothing after a crash or a reboot. So the server carries its id in its environment,
+its children inherit that, and only processes that show the id, or descend from one, are ended.
+"""
+
+import os
+import subprocess
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from tritonup.errors import DeployError
+
+_MARK = "TRITONUP_SERVER_ID"
+_KILL_SECONDS = 30
+
+
+def spawn(
+    server_id: str, command: Sequence[str], *, env: Mapping[str, str], log: Path
+) -> "subprocess.Popen[bytes]":
+    """Run `command` in a session of its own, with its output in `log`."""
+    with log.open("wb") as output:
+        return subprocess.Popen(
+            command,
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=subprocess.STDOUT,
+            cwd=log.parent,
+            env={**env, _MARK: server_id},
+            start_new_session=True,
+        )
+
+
+def processes(server_id: str) -> set[psutil.Process]:
+    """The server's living processes, orphans included."""
+    found = set()
+    for process in map(_process, psutil.pids()):
+        with suppress(psutil.Error):
+            if process and process.environ().get(_MARK) == server_id:
+                found |= {process, *process.children(recursive=True)}
+    return set(filter(_alive, found))
+
+
+def leader(server_id: str) -> psutil.Process | None:
+    """The `tritonserver` process itself, if it lives."""
+    for process in processes(server_id):
+        with suppress(psutil.Error, OSError):
+            if process.name() == "tritonserver" and os.getsid(process.pid) == process.pid:
+                return process
+    return None
+
+
+def stop(server_id: str, *, grace: float) -> None:
+    """Give Triton `grace` seconds to finish its requests, then kill whatever is left."""
+    # Listed first, because a child that cleared its environment is known only by its parent.
+    family = processes(server_id)
+    if grace and (triton := leader(server_id)):
+        with suppress(psutil.Error):
+            triton.terminate()
+        _wait([triton], grace)
+    deadline = time.monotonic() + _KILL_SECONDS
+    while family := set(filter(_alive, family)) | processes(server_id):
+        if time.monotonic() > deadline:
+            pids = ", ".join(str(process.pid) for process in family)
+            raise DeployError(f"Triton's processes {pids} survive SIGKILL. A reboot will end them.")
+        for process in family:
+            with suppress(psutil.Error):  # psutil refuses a pid that has been reused since.
+                process.kill()
+        _wait(family, 1)
+
+
+def _wait(family: Iterable[psutil.Process], seconds: float) -> None:
+    deadline = time.monotonic() + seconds
+    while any(map(_alive, family)) and time.monotonic() < deadline:
+        time.sleep(0.05)
+
+
+def _process(pid: int) -> psutil.Process | None:
+    try:
+        return psutil.Process(pid)
+    except psutil.Error:
+        return None
+
+
+def _alive(process: psutil.Process) -> bool:
+    try:
+        # A main thread is a zombie while the others, still exiting, hold the ports.
+        ended = process.status() == psutil.STATUS_ZOMBIE and process.num_threads() <= 1
+        return process.is_running() and not ended
+    except psutil.Error:
+        return False

@@ -1,0 +1,121 @@
+"""Everything that a release needs in order to run on this computer, made ready ahead of time."""
+
+import os
+import shutil
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from tritonup import backends
+from tritonup.commands import run
+from tritonup.errors import DeployError
+from tritonup.local.environment import ensure_environment, plan_environment
+from tritonup.local.interpreter import find_interpreter
+from tritonup.local.support import require_support
+from tritonup.local.wheel import ensure_triton
+from tritonup.progress import Report
+from tritonup.repository import Release
+
+_OWN_ENGINES = {"python": "Triton's Python backend", "ensemble": "Triton's ensemble scheduler"}
+# Models get these from the caller, and never its cloud keys or Pulumi's passphrase.
+_INHERITED = ("HOME", "USER", "LOGNAME", "LANG", "TZ", "TMPDIR", "XDG_CACHE_HOME")
+_INHERITED_PREFIXES = ("LC_", "HF_", "CUDA_", "NVIDIA_", "OMP_", "MKL_", "OPENBLAS_", "SSL_CERT_")
+_INHERITED_SUFFIXES = ("_PROXY", "_proxy", "_CA_BUNDLE")
+
+
+@dataclass(frozen=True)
+class Runtime:
+    """A staged release. The folder's entries are links to the cache, but for models and backends."""
+
+    folder: Path
+
+    @property
+    def executable(self) -> Path:
+        return (self.folder / "tritonserver").resolve()
+
+    @property
+    def models(self) -> Path:
+        return self.folder / "models"
+
+    @property
+    def backends(self) -> Path:
+        return self.folder / "backends"
+
+    @property
+    def python(self) -> Path:
+        return (self.folder / "environment").resolve() / "bin" / "python3"
+
+    def process_env(self, env: Mapping[str, str]) -> dict[str, str]:
+        """Triton's environment, with the stack's `env` in it."""
+        merged = {name: value for name, value in os.environ.items() if _is_inherited(name)}
+        merged |= env
+        # The backend's stub ignores PYTHONPATH, and follows the first python3 on the PATH.
+        first = {"PATH": self.python.parent, "LD_LIBRARY_PATH": self.folder / "lib"}
+        for name, folder in first.items():
+            rest = env.get(name) or os.environ.get(name)
+            merged[name] = f"{folder}{os.pathsep}{rest}" if rest else str(folder)
+        return merged
+
+
+def engines(release: Release) -> dict[str, str]:
+    """What serves each model here. Raises `DeployError` for a release that cannot run here."""
+    require_support()
+    known = _OWN_ENGINES | {name: backend.engine for name, backend in backends.PORTABLE.items()}
+    for model in release.models:
+        if model.backend not in known:
+            raise DeployError(
+                f"`{model.name}` needs the `{model.backend}` backend, and the local Triton has "
+                f"only {', '.join(sorted(known))}. Leave it out of `models`, or use a GPU target."
+            )
+    plan_environment(release.requirements)
+    return {model.name: known[model.backend] for model in release.models}
+
+
+def portable_backends(release: Release) -> list[str]:
+    """The backends that the wheel lacks."""
+    return [name for name in release.backends if name in backends.PORTABLE]
+
+
+def prepare(folder: Path, release: Release, report: Report) -> Runtime:
+    """Do all the slow work, and stage `release` in the new `folder`."""
+    engines(release)
+    portable = portable_backends(release)
+    needs = [line for name in portable for line in backends.PORTABLE[name].requirements]
+    interpreter = find_interpreter(report)
+    triton = ensure_triton(interpreter, report)
+    environment = ensure_environment(interpreter, [*release.requirements, *needs], report)
+    if release.gpu_models and not _has_gpu():
+        names = ", ".join(release.gpu_models)
+        report(f"Notice: this computer has no NVIDIA GPU, so KIND_GPU runs on the CPU: {names}")
+        release = release.on_cpu()
+
+    runtime = Runtime(folder)
+    release.stage(runtime.models)
+    runtime.backends.mkdir()
+    (runtime.backends / "python").symlink_to(triton.python_backend)
+    for name in portable:
+        backends.install(name, runtime.backends)
+    (folder / "tritonserver").symlink_to(triton.executable)
+    (folder / "environment").symlink_to(environment)
+    # Only this library: its neighbours would shadow the ones that the models' packages bring.
+    library = f"libpython{interpreter.version}.so.1.0"
+    (folder / "lib").mkdir()
+    (folder / "lib" / library).symlink_to(interpreter.library_dir / library)
+    return runtime
+
+
+def _is_inherited(name: str) -> bool:
+    return (
+        name in _INHERITED
+        or name.startswith(_INHERITED_PREFIXES)
+        or name.endswith(_INHERITED_SUFFIXES)
+    )
+
+
+def _has_gpu() -> bool:
+    if not shutil.which("nvidia-smi") or os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
+        return False
+    try:
+        return "GPU 0" in run(["nvidia-smi", "-L"], doing="list the GPUs", timeout=30)
+    except DeployError:
+        return False
