@@ -8,6 +8,8 @@ from tritonup.commands import tail
 
 # A logged error: `E1225 05:03:11.123456 77 model_lifecycle.cc:642] "text"`.
 _ERROR = re.compile(r"\bE\d{4} [\d:.]+ +\d+ [\w.-]+:\d+\] (.*)")
+_ABOUT_A_MODEL = ("failed to load", "Poll failed for model", "Invalid argument: ")
+_HARMLESS = ("CudaDriverHelper has not been initialized",)  # Logged wherever there is no GPU.
 _MOST_REASONS = 5
 _SHORTEST_SECRET = 8
 
@@ -26,11 +28,11 @@ def failure_reason(log: str, *, hide: Iterable[str] = ()) -> str:
 
 
 def _reason(log: str) -> str:
-    errors = list(dict.fromkeys(_unquote(match[1]) for match in _ERROR.finditer(log)))[:100]
-    # The backend logs a load error first, and the model manager repeats it with the model's name.
-    whole = [e for e in errors if not any(e != other and e in other for other in errors)]
-    whole.sort(key=lambda error: not error.startswith("failed to load"))
-    return "\n".join(map(_shortened, whole[:_MOST_REASONS])) or tail(log)
+    errors = list(dict.fromkeys(_unquote(match[1]) for match in _ERROR.finditer(log)))
+    errors = [error for error in errors if not error.startswith(_HARMLESS)]
+    # A backend logs its error first, and then the model manager repeats it with the model's name.
+    named = [error for error in errors if error.startswith(_ABOUT_A_MODEL)]
+    return "\n".join(map(_shortened, (named or errors)[:_MOST_REASONS])) or tail(log)
 
 
 def _shortened(error: str) -> str:

@@ -15,7 +15,7 @@ from tritonup_cli.setup import prepare_project
 def init(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="Where the project goes.")],
 ) -> None:
-    """Write a Pulumi project with a stack for each target, and example models unless DIR has some."""
+    """Write a Pulumi project: a stack for each target, and example models unless DIR has some."""
     try:
         name = write_project(folder)
     except OSError as error:

@@ -25,7 +25,7 @@ _INHERITED_SUFFIXES = ("_PROXY", "_proxy", "_CA_BUNDLE")
 
 @dataclass(frozen=True)
 class Runtime:
-    """A staged release. The folder's entries are links to the cache, but for models and backends."""
+    """A staged release: its models and backends, and links into the cache."""
 
     folder: Path
 
