@@ -1,0 +1,66 @@
+"""Usage: tests/rig/run COMMAND...   Run COMMAND in a scratch project that uses the stand-ins.
+tests/rig/run --build      Only fill the rig's cache.
+"""
+
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+from tests.rig import projects
+from tests.rig.cache import RigError
+from tests.rig.janitor import cgroups_of, end_cgroups, inside
+from tests.rig.rig import Rig, build, unavailable
+from tests.support.environment import scrubbed
+
+
+def run(command: list[str]) -> int:
+    from tests.rig import aws
+
+    if "/" in command[0] and Path(command[0]).exists():
+        command[0] = str(Path(command[0]).absolute())
+    with Rig() as rig, contextlib.ExitStack() as stack:
+        host, workdir = rig.host(wait=False), rig.new_workdir()
+        project = projects.new_project(workdir, rig.digitalocean, {"KUBECONFIG": os.devnull})
+        (workdir / "aws").mkdir()
+        cloud = stack.enter_context(aws.start(workdir / "aws", workdir / "bin"))
+        project.env |= cloud.env
+        projects.add_stack(project, "local", {})
+        projects.add_stack(project, "sagemaker", dict(cloud.config))
+        host.wait_until_booted()
+        projects.add_stack(project, "ssh", projects.ssh_settings(host))
+        projects.add_stack(project, "do-gpu", projects.droplet_settings(rig.digitalocean))
+
+        # In the rig's cgroup, all that the command starts ends with the rig.
+        cgroup = cgroups_of(rig.slot.name)[0] / "command"
+        stack.callback(end_cgroups, [cgroup])
+        child = subprocess.Popen(inside(cgroup, command), cwd=project.path, env=project.env)
+        signal.signal(signal.SIGINT, lambda *_: None)  # The terminal tells the command itself.
+        for number in (signal.SIGTERM, signal.SIGHUP):
+            signal.signal(number, lambda number, _: child.send_signal(number))
+        status = child.wait()
+    return status if status >= 0 else 128 - status
+
+
+def main(arguments: list[str]) -> int:
+    if not arguments or (arguments[0].startswith("-") and arguments != ["--build"]):
+        print(__doc__, end="", file=sys.stderr)
+        return 0 if arguments in (["-h"], ["--help"]) else 2
+    clean = scrubbed()
+    os.environ.clear()
+    os.environ.update(clean)
+    try:
+        if reason := unavailable():
+            raise RigError(reason)
+        if arguments == ["--build"]:
+            build()
+            return 0
+        return run(arguments)
+    except RigError as error:
+        print(f"rig: {error}", file=sys.stderr)
+        return 1
+
+
+sys.exit(main(sys.argv[1:]))

@@ -1,0 +1,52 @@
+"""Wheels and model snapshots, fetched with the ordinary clients, to be served to the hosts."""
+
+import sys
+from pathlib import Path
+
+from tests.rig.cache import cached, sh
+
+PYTHON = "3.11"  # Debian's, in the images.
+PLATFORMS = ["manylinux2014_x86_64", *(f"manylinux_2_{minor}_x86_64" for minor in range(17, 37))]
+TRITON = "nvidia-pytriton==0.7.0"
+NUMPY = "numpy<2"
+TORCH = (NUMPY, "torch==2.13.0", "transformers")
+# What else pip finds on a host. NumPy 2 is there to break whoever lets pip upgrade the image's.
+EXTRAS = ((NUMPY, "onnxruntime", "six"), ("numpy>=2",))
+MODELS = (
+    "HuggingFaceTB/SmolLM2-135M-Instruct",
+    "distilbert/distilbert-base-uncased-finetuned-sst-2-english",
+)
+
+
+def wheels(*requirements: str, dependencies=True) -> Path:
+    def build(folder):
+        sh(
+            *(sys.executable, "-m", "pip", "download", "--quiet", "--dest", folder),
+            *("--only-binary=:all:", f"--python-version={PYTHON}"),
+            *(f"--platform={platform}" for platform in PLATFORMS),
+            *(() if dependencies else ("--no-deps",)),
+            *requirements,
+        )
+
+    return cached("wheels", [PYTHON, requirements, dependencies], build)
+
+
+def index() -> list[Path]:
+    """Every wheel that the hosts' pip index offers."""
+    return [wheel for group in (TORCH, *EXTRAS) for wheel in wheels(*group).glob("*.whl")]
+
+
+def snapshot(model: str) -> Path:
+    """A model's files, in a folder that is named for their commit."""
+
+    def build(folder):
+        from huggingface_hub import snapshot_download
+
+        top = ["*.json", "*.txt", "model.safetensors"]
+        found = Path(snapshot_download(model, allow_patterns=top, ignore_patterns=["*/*"]))
+        (folder / found.name).mkdir()
+        for file in found.iterdir():
+            if file.is_file():
+                sh("cp", "--dereference", "--reflink=auto", file, folder / found.name)
+
+    return next(cached("model", [model], build).iterdir())
