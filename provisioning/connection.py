@@ -1,0 +1,177 @@
+"""Log in to a host whose key is known beforehand."""
+
+import io
+import logging
+import socket
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import fabric
+import paramiko
+
+from provisioning.access import Access, Route, resolve
+from provisioning.remote import HostUnreachableError, Remote
+from tritonup.errors import DeployError
+from tritonup.progress import Report, silent
+
+__all__ = ["Access", "HostKeyError", "HostUnreachableError", "LoginError", "Remote", "connect"]
+
+_RSA = ("rsa-sha2-512", "rsa-sha2-256", "ssh-rsa")
+_KEY_KINDS = ("ssh-ed25519", *(f"ecdsa-sha2-nistp{bits}" for bits in (256, 384, 521)), *_RSA)
+_BOOTING_SECONDS = 90
+_KEEPALIVE_SECONDS = 10
+_SILENCE_SECONDS = 60
+
+# Otherwise each attempt on a booting host prints a traceback.
+logging.getLogger("paramiko").addHandler(logging.NullHandler())
+
+
+class HostKeyError(DeployError):
+    """The host is not provably the one that we know."""
+
+
+class LoginError(DeployError):
+    """The host refused our key."""
+
+
+@contextmanager
+def connect(
+    access: Access,
+    *,
+    wait: float = 0,
+    timeout: float = 15,
+    booting: bool = False,
+    report: Report = silent,
+) -> Iterator[Remote]:
+    """Keep trying an unreachable host for `wait` seconds, for `timeout` seconds each time.
+
+    A wrong host key or a refused login ends the wait, but a host that is `booting` gets some
+    time to write its keys. Nothing is ever sent to a host that shows a wrong key.
+    """
+    route = resolve(access)
+    if not route.host_keys:
+        raise HostKeyError(
+            f"{route.known_as} is not in {access.known_hosts_file or 'your known_hosts'}. Log in "
+            f"once with `ssh -p {route.port} {route.user}@{access.address}`, check the "
+            "fingerprint that it shows, and try again."
+        )
+    give_up = time.monotonic() + wait
+    first_refusal, announced = None, False
+    while True:
+        try:
+            connection = _open(access, route, timeout)
+            break
+        except HostUnreachableError:
+            if time.monotonic() >= give_up:
+                raise
+        except (HostKeyError, LoginError):
+            first_refusal = first_refusal or time.monotonic()
+            if not booting or time.monotonic() >= min(give_up, first_refusal + _BOOTING_SECONDS):
+                raise
+        if not announced:
+            report(f"Waiting for SSH on {route.hostname}")
+            announced = True
+        time.sleep(1)
+    try:
+        yield Remote(connection, access, route)
+    finally:
+        connection.client.close()
+
+
+class _Pinned(paramiko.MissingHostKeyPolicy):
+    """Paramiko's own list holds one key of a kind, and a host may have either of two."""
+
+    def __init__(self, route: Route) -> None:
+        self._route = route
+        self.passed = False
+
+    def missing_host_key(self, client: object, hostname: str, key: paramiko.PKey) -> None:
+        if f"{key.get_name()} {key.get_base64()}" not in self._route.host_keys:
+            raise _changed_key(self._route, f"another key ({key.fingerprint})")
+        self.passed = True
+
+
+def _open(access: Access, route: Route, timeout: float) -> fabric.Connection:
+    connection = fabric.Connection(
+        route.hostname,
+        user=route.user,
+        port=route.port,
+        # `resolve` has read ssh's files, and no Fabric file may change what is trusted.
+        config=fabric.Config(lazy=True, ssh_config=paramiko.SSHConfig()),
+        gateway=route.proxy_command or False,
+        connect_timeout=timeout,
+        connect_kwargs=_login_options(access, route, timeout),
+    )
+    policy = _Pinned(route)
+    connection.client.set_missing_host_key_policy(policy)
+    try:
+        connection.open()
+    except (OSError, EOFError, ValueError, paramiko.SSHException, HostKeyError) as error:
+        connection.client.close()
+        raise _explain(error, access, route, verified=policy.passed) from None
+    _notice_silence(connection.transport)
+    return connection
+
+
+def _login_options(access: Access, route: Route, timeout: float) -> dict[str, Any]:
+    kinds = {key.split()[0] for key in route.host_keys}
+    known = kinds | (set(_RSA) if "ssh-rsa" in kinds else set())
+    options: dict[str, Any] = {
+        # A host has keys of several kinds, and must show one of a kind that we know.
+        "disabled_algorithms": {
+            "keys": [kind for kind in _KEY_KINDS if kind not in known]
+            + [f"{kind}-cert-v01@openssh.com" for kind in _KEY_KINDS]
+        },
+        "banner_timeout": timeout,
+        "auth_timeout": max(timeout, 30),
+        "look_for_keys": False,
+        "allow_agent": not access.private_key,
+        "key_filename": [str(path) for path in route.key_files],
+    }
+    if access.private_key:
+        options["pkey"] = paramiko.Ed25519Key.from_private_key(io.StringIO(access.private_key))
+    return options
+
+
+def _explain(error: Exception, access: Access, route: Route, *, verified: bool) -> DeployError:
+    if isinstance(error, HostKeyError):
+        return error
+    if "no acceptable host key" in str(error):
+        return _changed_key(route, "no key of the known kind")
+    if verified and not isinstance(error, ConnectionError | TimeoutError | EOFError):
+        tried = "the stack's key" if access.private_key else access.key_file or "your keys"
+        advice = " Check `sshUser` and `sshKeyFile`. A key with a passphrase needs `ssh-add`."
+        return LoginError(
+            f"{route.hostname} refused the login of `{route.user}` with {tried}."
+            + ("" if access.private_key else advice)
+        )
+    return HostUnreachableError(
+        f"No SSH server answers at {route.hostname}, port {route.port} "
+        f"({error or 'the connection closed'}). "
+        "Check that the host is on, and that its firewall lets this computer in."
+    )
+
+
+def _changed_key(route: Route, shown: str) -> HostKeyError:
+    advice = (
+        f"If you reinstalled it, run `ssh-keygen -R '{route.known_as}'` and log in once by hand."
+        if route.known_as
+        else "If the machine was rebuilt, run `pulumi destroy` and `pulumi up`."
+    )
+    return HostKeyError(
+        f"The host key of {route.hostname} has changed: it shows {shown}. Someone may be "
+        f"intercepting the connection, so nothing was sent. {advice}"
+    )
+
+
+def _notice_silence(transport: paramiko.Transport) -> None:
+    """Have a dead link end a long command within a minute, not at the command's deadline."""
+    transport.set_keepalive(_KEEPALIVE_SECONDS)
+    if isinstance(transport.sock, socket.socket):
+        transport.sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        if sys.platform == "linux":
+            milliseconds = _SILENCE_SECONDS * 1000
+            transport.sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, milliseconds)

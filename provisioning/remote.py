@@ -1,0 +1,189 @@
+"""Run commands and write files on a host, as root."""
+
+import io
+import select
+import shlex
+import socket
+import tarfile
+import threading
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+
+import fabric
+import paramiko
+
+from provisioning import templates
+from provisioning.access import Access, Route
+from tritonup.commands import tail
+from tritonup.errors import DeployError
+
+_PRELUDE = (
+    "set -euo pipefail; umask 022; export LC_ALL=C PATH=$PATH:/usr/local/sbin:/usr/sbin:/sbin"
+)
+_TIMED_OUT = 124  # The status of `timeout`.
+_GRACE_SECONDS = 10
+_CHUNK = 1 << 16
+
+
+class HostUnreachableError(DeployError):
+    """The host does not answer, or the connection to it broke."""
+
+
+@dataclass(frozen=True)
+class Done:
+    """How a command ended."""
+
+    code: int
+    stdout: str
+    stderr: str
+
+
+class Remote:
+    """An open connection, which several threads may use at once."""
+
+    def __init__(self, connection: fabric.Connection, access: Access, route: Route) -> None:
+        self._connection = connection
+        self._transport: paramiko.Transport = connection.transport
+        self.access, self.route = access, route
+        key = self._transport.get_remote_server_key()
+        self.host_key = f"{key.get_name()} {key.get_base64()}"
+        self.sudo = "" if route.user == "root" else "sudo -n "
+
+    def run(
+        self,
+        script: str,
+        *,
+        doing: str,
+        timeout: float = 60,
+        stdin: str | bytes = b"",
+        check: bool = True,
+    ) -> Done:
+        """Run Bash text. `doing` completes "Could not …". Secrets belong in `stdin` alone."""
+        # The host enforces the deadline too, so that nothing runs on after we gave up.
+        limit = f"timeout --kill-after={_GRACE_SECONDS // 2} {timeout:g}"
+        command = f"{self.sudo}{limit} bash -c {shlex.quote(f'{_PRELUDE}; {script}')}"
+        try:
+            done = self._exchange(command, _bytes(stdin), timeout + _GRACE_SECONDS)
+        except (OSError, EOFError, paramiko.SSHException):
+            raise HostUnreachableError(
+                f"Could not {doing}: the connection to {self.route.hostname} was lost. "
+                "Try again when the host answers."
+            ) from None
+        if done.code and self.sudo and _sudo_refused(done):
+            raise DeployError(
+                f"`{self.route.user}` cannot become root on {self.route.hostname}:\n"
+                f"{tail(done.stderr)}\nGive that user passwordless sudo, or set `sshUser` to root."
+            )
+        if done.code == _TIMED_OUT:
+            raise failure(doing, script, done, f"did not finish in {timeout:.0f} s")
+        if check and done.code:
+            raise failure(doing, script, done)
+        return done
+
+    def write(self, path: str, content: str | bytes, *, mode: int = 0o644) -> None:
+        """Replace a file at once. Until it is whole, only root can read it."""
+        data = _bytes(content)
+        script = templates.script("write-file.sh", path=path, size=len(data), mode=f"{mode:o}")
+        self.run(script, doing=f"write {path}", stdin=data)
+
+    def write_folder(self, path: str, files: Mapping[str, str | bytes]) -> None:
+        """Replace a folder with one of `files`, which only root can read."""
+        archive = io.BytesIO()
+        with tarfile.open(fileobj=archive, mode="w:gz", compresslevel=1) as tar:
+            for name, content in files.items():
+                entry = tarfile.TarInfo(name)
+                entry.size, entry.mode = len(_bytes(content)), 0o600
+                tar.addfile(entry, io.BytesIO(_bytes(content)))
+        script = templates.script("write-folder.sh", path=path)
+        self.run(script, doing=f"write {path}", stdin=archive.getvalue())
+
+    @contextmanager
+    def forward(self, port: int) -> Iterator[int]:
+        """Yield a loopback port of this computer that leads to `port` on the host's loopback."""
+        with socket.create_server(("127.0.0.1", 0)) as listener:
+
+            def accept() -> None:
+                with suppress(OSError):
+                    while True:
+                        client, _ = listener.accept()
+                        threading.Thread(
+                            target=self._relay, args=(client, port), daemon=True
+                        ).start()
+
+            threading.Thread(target=accept, daemon=True).start()
+            try:
+                yield listener.getsockname()[1]
+            finally:
+                with suppress(OSError):
+                    listener.shutdown(socket.SHUT_RDWR)
+
+    def _relay(self, client: socket.socket, port: int) -> None:
+        with client, suppress(OSError, EOFError, paramiko.SSHException):
+            ends = (("127.0.0.1", port), client.getpeername())
+            with self._transport.open_channel("direct-tcpip", *ends) as channel:
+                both: list[socket.socket | paramiko.Channel] = [client, channel]
+                while True:
+                    source = select.select(both, [], [])[0][0]
+                    if not (data := source.recv(_CHUNK)):
+                        return
+                    (channel if source is client else client).sendall(data)
+
+    def _exchange(self, command: str, stdin: bytes, seconds: float) -> Done:
+        """Fabric's own `run` sends standard input byte by byte, and reconnects unasked."""
+        # A silent host would keep the calls below waiting for ever.
+        watchdog = threading.Timer(seconds, self._transport.close)
+        watchdog.daemon = True
+        watchdog.start()
+        try:
+            with self._transport.open_session() as channel:
+                channel.exec_command(command)
+                stderr: list[bytes] = []
+                helpers = (
+                    threading.Thread(target=_send, args=(channel, stdin), daemon=True),
+                    threading.Thread(
+                        target=lambda: stderr.append(channel.makefile_stderr("rb").read()),
+                        daemon=True,
+                    ),
+                )
+                for helper in helpers:
+                    helper.start()
+                stdout = channel.makefile("rb").read()
+                code = channel.recv_exit_status()
+                helpers[1].join()
+        finally:
+            watchdog.cancel()
+        if code == -1 and not self._still_connected():
+            raise EOFError
+        return Done(code, stdout.decode(errors="replace"), stderr[0].decode(errors="replace"))
+
+    def _still_connected(self) -> bool:
+        time.sleep(0.1)  # A transport that ends closes its channels first.
+        return self._transport.is_active()
+
+
+def failure(doing: str, script: str, done: Done, cause: str = "") -> DeployError:
+    """The error for a failed command: what it was, and the end of its output."""
+    lines = [line for line in script.splitlines() if line.strip() and not line.startswith("#")]
+    shown = f"`{lines[0]}`" if len(lines) == 1 else "This script:\n" + tail("\n".join(lines), 30)
+    joint = " " if len(lines) == 1 else "\n"
+    cause = cause or f"exited with {done.code}"
+    output = tail(done.stdout + done.stderr) or "  (no output)"
+    return DeployError(f"Could not {doing}. {shown}{joint}{cause}:\n{output}")
+
+
+def _send(channel: paramiko.Channel, data: bytes) -> None:
+    # A command that fails early reads no further, and its status tells more than this error.
+    with suppress(OSError, EOFError, paramiko.SSHException):
+        channel.sendall(data)
+        channel.shutdown_write()
+
+
+def _sudo_refused(done: Done) -> bool:
+    signs = ("sudo: a password is required", "sudo: command not found", "not in the sudoers")
+    return any(sign in done.stderr for sign in signs)
+
+
+def _bytes(content: str | bytes) -> bytes:
+    return content.encode() if isinstance(content, str) else content
