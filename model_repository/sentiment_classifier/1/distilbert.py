@@ -36,6 +36,10 @@ class Classifier:
     @torch.inference_mode()
     def __call__(self, texts: list[list[int]]) -> Any:
         """Class probabilities, a row for each text."""
+        count, tokens = len(texts), sum(map(len, texts))
+        if tokens > 64 and tokens % 16:
+            # oneDNN compiles kernels for each new size, so a filler text keeps the sizes few.
+            texts = [*texts, [0] * (-tokens % 16)]
         # Side by side, texts of one length share an attention call.
         order = sorted(range(len(texts)), key=lambda index: len(texts[index]))
         lengths = [len(texts[index]) for index in order]
@@ -50,7 +54,7 @@ class Classifier:
         # The head reads only each text's first token, so the last block computes no other.
         x = self.blocks[-1](x, shapes, keep=firsts)
         probs = self.head(self.pool(x).relu()).softmax(-1)
-        return probs[self.tensor(order).argsort()].cpu().numpy()
+        return probs[self.tensor(order).argsort()[:count]].cpu().numpy()
 
     def tensor(self, values: list[int]) -> torch.Tensor:
         return torch.tensor(values, device=self.device)

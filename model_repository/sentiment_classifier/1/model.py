@@ -10,7 +10,7 @@ import triton_python_backend_utils as pb_utils
 class TritonPythonModel:
     def initialize(self, args: dict[str, str]) -> None:
         # By default torch's idle threads spin for milliseconds, on cores that Triton needs.
-        os.environ.setdefault("GOMP_SPINCOUNT", "10000")
+        os.environ.setdefault("GOMP_SPINCOUNT", "2000")
         # Imported late: Triton also imports this file just to look at the config.
         from distilbert import Classifier
 

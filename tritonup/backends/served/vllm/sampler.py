@@ -10,6 +10,7 @@ from .params import BadRequest, Sampling
 
 Logits = NDArray[np.float32]
 _GREEDY_BELOW = 1e-5
+_BLOCK = 256
 
 
 class Sampler:
@@ -68,10 +69,17 @@ class Sampler:
         likely = np.flatnonzero(weights >= (1 - rules.top_p) * total / len(weights) / 2)
         likely = likely[np.argsort(-weights[likely])]
         kept = np.searchsorted(weights[likely].cumsum(), rules.top_p * total) + 1
-        likely = np.sort(likely[:kept])
-        return int(likely[self._pick(weights[likely])])
+        nucleus = np.zeros_like(weights)
+        nucleus[likely[:kept]] = weights[likely[:kept]]
+        return self._pick(nucleus)
 
     def _pick(self, weights: NDArray[np.floating]) -> int:
+        """Draw a block, then a token in it: a running sum over a whole vocabulary is slow."""
+        blocks = np.add.reduceat(weights, np.arange(0, len(weights), _BLOCK))
+        start = self._index(blocks) * _BLOCK
+        return start + self._index(weights[start : start + _BLOCK])
+
+    def _index(self, weights: NDArray[np.floating]) -> int:
         edges = weights.cumsum(dtype=np.float64)
         return int(np.searchsorted(edges, self._random.random() * edges[-1], side="right"))
 

@@ -1,6 +1,7 @@
 """`model.json`: the vLLM engine arguments that mean something to this engine."""
 
 import json
+import re
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
@@ -36,13 +37,10 @@ def read(version_dir: Path) -> tuple[Settings, list[str]]:
     try:
         given = json.loads((version_dir / "model.json").read_bytes())
     except (OSError, ValueError) as error:
-        raise ValueError(
-            f"model.json in version {version_dir.name} is unreadable: {error}"
-        ) from None
+        raise ValueError(f"model.json cannot be read: {error}") from None
     if not isinstance(given, dict) or not given.get("model"):
         raise ValueError('model.json must name a model: {"model": "OWNER/NAME"}.')
-    if given.get("max_model_len") in (-1, "auto"):
-        del given["max_model_len"]
+    given["max_model_len"] = _length(given.get("max_model_len"))
     known = {each.name: each.type for each in fields(Settings)}
     values = {key: value for key, value in given.items() if key in known and value is not None}
     for key, value in values.items():
@@ -51,6 +49,13 @@ def read(version_dir: Path) -> tuple[Settings, list[str]]:
         if key in values and (version_dir / values[key]).exists():
             values[key] = str(version_dir / values[key])
     return Settings(**values), sorted(given.keys() - known.keys())
+
+
+def _length(value: Any) -> Any:
+    """vLLM also takes "8k" for 8000, "8K" for 8192, and -1 or "auto" for the model's own."""
+    if isinstance(value, str) and (match := re.fullmatch(r"([0-9]+)([kK]?)", value)):
+        return int(match[1]) * {"": 1, "k": 1000, "K": 1024}[match[2]]
+    return None if value in (-1, "auto") else value
 
 
 def _check(key: str, value: Any, kind: Any) -> None:
