@@ -1,0 +1,71 @@
+"""Arm the guard with which a droplet deletes itself. The host needs only systemd and python3."""
+
+import hashlib
+import json
+from dataclasses import asdict
+from pathlib import Path
+
+from provisioning import layout
+from provisioning.connection import Remote
+from tritonup.commands import tail
+from tritonup.errors import DeployError
+from tritonup.guard import bundle
+from tritonup.guard.watchdog import Config
+
+_UNITS = ("tritonup-guard.service", "tritonup-guard.timer")
+# The units and the scripts beside this file name these too.
+_STAGED = "/opt/tritonup-guard.new"
+_CONFIG_FILE = "/opt/tritonup-guard/config.json"
+_STATE_FILE = "/var/lib/tritonup-guard/state.json"
+
+
+def arm(
+    remote: Remote,
+    *,
+    droplet_id: int,
+    deployment_id: str,
+    token: str,
+    api_url: str,
+    notify_url: str | None = None,
+) -> None:
+    """Install or update the guard. Raises `DeployError` unless it could delete this droplet."""
+    config = _config(int(droplet_id), deployment_id, api_url, token, notify_url)
+    remote.write_folder(_STAGED, _files() | {"config.json": config})
+    done = remote.run(_text("install.sh"), doing="arm the cost guard", timeout=360, check=False)
+    if done.code != 0:
+        raise DeployError(f"Could not arm the cost guard:\n{tail(done.stdout + done.stderr)}")
+
+
+def disarm(remote: Remote) -> None:
+    """Remove the guard and its token, if they are there."""
+    remote.run(_text("remove.sh"), doing="disarm the cost guard", timeout=120)
+
+
+def digest() -> str:
+    """Changes with anything that `arm` installs, but for its arguments."""
+    parts = [*_files().values(), _text("install.sh").encode(), _config(0, "", "", "", None)]
+    return hashlib.sha256(b"".join(hashlib.sha256(part).digest() for part in parts)).hexdigest()
+
+
+def _config(droplet_id: int, deployment: str, url: str, token: str, notify: str | None) -> bytes:
+    config = Config(
+        droplet_id=droplet_id,
+        deployment_id=deployment,
+        api_url=url,
+        token=token,
+        notify_url=notify,
+        state_file=_STATE_FILE,
+        metrics_url=layout.METRICS_URL,
+        inference_address=layout.INFERENCE_SOURCE,
+        # Arming is a deployment step, and until the next one the only sign of life.
+        activity_files=[layout.ACTIVITY_FILE, _CONFIG_FILE],
+    )
+    return json.dumps(asdict(config)).encode()
+
+
+def _files() -> dict[str, bytes]:
+    return {"guard.pyz": bundle.watchdog()} | {unit: _text(unit).encode() for unit in _UNITS}
+
+
+def _text(name: str) -> str:
+    return Path(__file__).with_name(name).read_text(encoding="utf-8")

@@ -1,0 +1,174 @@
+"""Find, retag and delete the droplets of deployments."""
+
+import calendar
+import math
+import time
+from dataclasses import dataclass, replace
+
+from tritonup.guard import droplet_tags
+from tritonup.guard.digitalocean import Api, ApiError, BadTokenError, Json, ScopeError
+from tritonup.guard.droplet_tags import Ending
+from tritonup.guard.errors import ForeignError, GuardError
+from tritonup.guard.ledger import HOUR, Identity, Ledger
+
+_NO_SUCH_DROPLET = 0
+
+
+@dataclass(frozen=True)
+class Droplet:
+    """A droplet that has a deployment's tag."""
+
+    id: int
+    name: str
+    status: str
+    tags: tuple[str, ...]
+    created: int
+    hourly_usd: float
+    addresses: tuple[str, ...]
+    identity: Identity
+
+    @classmethod
+    def from_api(cls, content: Json, deployment_id: str | None = None) -> "Droplet | None":
+        """`None` unless the droplet has this deployment's tag, or any deployment's."""
+        tags = tuple(content.get("tags") or ())
+        owners = droplet_tags.identities(tags)
+        owners = [owner for owner in owners if deployment_id in (None, owner.deployment_id)]
+        if not owners:
+            return None
+        networks = (content.get("networks") or {}).get("v4") or ()
+        return cls(
+            id=int(content["id"]),
+            name=str(content.get("name", "")),
+            status=str(content.get("status", "")),
+            tags=tags,
+            created=calendar.timegm(time.strptime(content["created_at"][:19], "%Y-%m-%dT%H:%M:%S")),
+            hourly_usd=float((content.get("size") or {}).get("price_hourly") or 0),
+            addresses=tuple(network["ip_address"] for network in networks),
+            identity=owners[0],
+        )
+
+    @property
+    def ledger(self) -> Ledger | None:
+        """As the tags have it. Raises `LedgerError` if they do not read."""
+        return droplet_tags.decode(self.identity, self.tags)
+
+    def metered(self, ledger: Ledger) -> Ledger:
+        """`ledger`, corrected where the cloud shows a dearer or an older droplet than it says.
+
+        That follows a resize in the console, or an `up` on a computer whose clock runs ahead.
+        """
+        meter = ledger.meter
+        if self.hourly_usd > meter.hourly_usd:
+            meter = meter.at_rate(self.hourly_usd, self.created)
+        if self.created < ledger.started:
+            unmetered = meter.hourly_usd * (ledger.started - self.created) / HOUR
+            meter = replace(meter, accrued_usd=meter.accrued_usd + math.ceil(unmetered * 1e6) / 1e6)
+        return replace(ledger, meter=meter)
+
+
+def find(api: Api, deployment_id: str | None = None) -> list[Droplet]:
+    """The droplets of one deployment or of all, oldest first."""
+    found = filter(None, (Droplet.from_api(one, deployment_id) for one in api.droplets()))
+    return sorted(found, key=lambda droplet: (droplet.created, droplet.id))
+
+
+def live(api: Api, deployment_id: str) -> Droplet | None:
+    """The deployment's droplet: the newest, if an interrupted `up` has left several."""
+    found = find(api, deployment_id)
+    return found[-1] if found else None
+
+
+def read(api: Api, droplet_id: int, deployment_id: str) -> Droplet | None:
+    """The droplet as it is now, or `None` if it is gone. Raises `ForeignError` without the tag."""
+    content = api.droplet(droplet_id)
+    if content is None:
+        return None
+    if droplet := Droplet.from_api(content, deployment_id):
+        return droplet
+    tag = droplet_tags.deployment_tag(deployment_id)
+    raise ForeignError(
+        f"Droplet {droplet_id} lacks the tag `{tag}`, so tritonup will not delete it. "
+        "Put the tag back, or delete the droplet in DigitalOcean's console."
+    )
+
+
+def write(api: Api, droplet: Droplet, ledger: Ledger) -> None:
+    """Put `ledger` in the droplet's tags."""
+    wanted = droplet_tags.encode(ledger, droplet.tags)
+    for tag in wanted:
+        if tag not in droplet.tags:
+            api.tag_droplet(droplet.id, tag)
+    for tag in droplet.tags:
+        if tag not in wanted:
+            try:
+                api.delete_tag(tag)
+            except ScopeError:
+                return  # A superseded tag does no harm.
+
+
+def delete(api: Api, droplet_id: int, deployment_id: str, *, timeout: float = 300) -> None:
+    """Delete the droplet if it has the deployment's tag, and return once the cloud has lost it."""
+    deadline = time.monotonic() + timeout
+    asked, pause, last = -math.inf, 0.25, "it is still listed"
+    while read(api, droplet_id, deployment_id):
+        if time.monotonic() > deadline:
+            raise GuardError(
+                f"DigitalOcean has not confirmed that droplet {droplet_id} is gone ({last}), so it "
+                "may still bill. Try again, or delete it in DigitalOcean's console."
+            )
+        if time.monotonic() - asked > 30:
+            try:
+                api.delete_droplet(droplet_id)
+                asked = time.monotonic()
+            except ApiError as error:
+                # A droplet that is being created, or is busy with another event, refuses for now.
+                if error.status not in (409, 422):
+                    raise
+                last = str(error)
+        time.sleep(pause)
+        pause = min(pause * 2, 4)
+
+
+def sweep(api: Api, deployment_id: str, *, keep: int | None = None) -> None:
+    """Delete the deployment's droplets but for `keep`, and without `keep` its tags as well."""
+    for droplet in find(api, deployment_id):
+        if keep is None or droplet.id != int(keep):
+            delete(api, droplet.id, deployment_id)
+    if keep is None:
+        for tag in api.tags():
+            if droplet_tags.belongs(tag, deployment_id):
+                api.delete_tag(tag)
+
+
+def last_ending(api: Api, deployment_id: str) -> Ending | None:
+    """The latest report that a droplet of the deployment left, if the token may read it."""
+    try:
+        endings = droplet_tags.endings(deployment_id, api.tags())
+    except ScopeError:
+        return None
+    return endings[-1] if endings else None
+
+
+def check_guard_token(api: Api) -> None:
+    """Raise `GuardError` unless the token is valid and may read and delete droplets.
+
+    The API does not list a token's scopes. But it checks the scope before it looks for the
+    droplet, so calls on one that cannot exist tell them.
+    """
+    again = "then run `pulumi config set --secret guardToken`."
+    for scope, probe in (("droplet:read", api.droplet), ("droplet:delete", api.delete_droplet)):
+        try:
+            probe(_NO_SUCH_DROPLET)
+        except BadTokenError:
+            raise GuardError(
+                "DigitalOcean does not accept `guardToken`: it is mistyped, expired or revoked. "
+                f"Make a new token, {again}"
+            ) from None
+        except ScopeError:
+            raise GuardError(
+                f"`guardToken` lacks the scope {scope}, so the droplet could not delete itself. "
+                f"Make a token with the scopes in docs/guard.md, {again}"
+            ) from None
+        except ApiError as error:
+            if error.status not in (400, 404, 422):
+                raise

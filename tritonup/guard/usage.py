@@ -1,0 +1,71 @@
+"""Whether a host's Triton is in use, as seen on that host."""
+
+import re
+import socket
+import sys
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from tritonup.guard import web
+
+_SAMPLE = re.compile(r"^([a-z_:]+)(?:\{.*\})? ([0-9][0-9.]*(?:[eE][+-]?[0-9]+)?)(?: \d+)?$", re.M)
+_FINISHED = ("nv_inference_request_success", "nv_inference_request_failure")
+_UNDER_WAY = ("nv_inference_pending_request_count", "vllm:num_requests_running")
+_CONNECTIONS = Path("/proc/net/tcp")
+_ESTABLISHED = "01"
+
+
+@dataclass(frozen=True)
+class Requests:
+    """Of inference alone: Triton counts neither health checks nor scrapes."""
+
+    finished: float
+    under_way: float
+
+
+def scrape(metrics_url: str) -> Requests | None:
+    """`None` while Triton is down."""
+    try:
+        response = web.request("GET", metrics_url, timeout=5)
+    except web.NoAnswerError:
+        return None
+    if response.status != 200:
+        return None
+    samples = _SAMPLE.findall(response.body.decode(errors="replace"))
+    return Requests(
+        finished=sum(float(value) for name, value in samples if name in _FINISHED),
+        under_way=sum(float(value) for name, value in samples if name in _UNDER_WAY),
+    )
+
+
+def connected_from(address: str) -> bool:
+    """Whether a connection from `address` is open.
+
+    No metric shows a request that is executing. So the gateway sends inferences, and nothing
+    else, from an address of their own.
+    """
+    wanted = f"{int.from_bytes(socket.inet_aton(address), sys.byteorder):08X}:"
+    try:
+        rows = [line.split() for line in _CONNECTIONS.read_text().splitlines()[1:]]
+    except OSError:
+        return False
+    return any(row[1].startswith(wanted) and row[3] == _ESTABLISHED for row in rows)
+
+
+def last_touched(files: Iterable[Path]) -> float:
+    times = [0.0]
+    for file in files:
+        with suppress(OSError):
+            times.append(file.stat().st_mtime)
+    return max(times)
+
+
+def is_here(addresses: Iterable[str]) -> bool:
+    """Whether this machine has one of the addresses."""
+    for address in addresses:
+        with suppress(OSError), socket.socket(type=socket.SOCK_DGRAM) as probe:
+            probe.bind((address, 0))
+            return True
+    return False
