@@ -1,6 +1,8 @@
 """Things that the rig builds once per machine, each in a folder named for its recipe."""
 
+import functools
 import hashlib
+import inspect
 import os
 import shutil
 import subprocess
@@ -32,9 +34,17 @@ def sh(*command, timeout=900, **options) -> str:
     return done.stdout
 
 
+@functools.cache
+def _source(code) -> bytes:
+    return inspect.getsource(code).encode()
+
+
 def cached(name: str, recipe: list, build) -> Path:
-    """The folder that `build(folder)` filled. Templates in the recipe count by their content."""
-    digest = hashlib.sha256()
+    """The folder that `build(folder)` filled. The recipe includes the code of `build`.
+
+    In `recipe`, a template counts by its content, and another cached folder by its name.
+    """
+    digest = hashlib.sha256(_source(build.__code__))
     for part in recipe:
         if isinstance(part, Path) and part.is_relative_to(FILES):
             for file in sorted(part.rglob("*")) if part.is_dir() else [part]:

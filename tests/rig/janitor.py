@@ -87,6 +87,8 @@ class Slot:
         self.number, lock = next((n, held) for n in range(250) if (held := _lock(n)))
         self.name = name_of(self.number)
         self.folder = DISKS / self.name
+        if self.folder.exists():
+            clean(self.number)
         with lock:  # The janitor's copy holds the slot from here on.
             self._janitor = subprocess.Popen(
                 [sys.executable, "-I", "-S", __file__, str(self.number)],
@@ -96,7 +98,7 @@ class Slot:
                 pass_fds=[lock.fileno()],
                 start_new_session=True,
             )
-        self.folder.mkdir(exist_ok=True)
+        self.folder.mkdir()
 
     def release(self) -> None:
         self._janitor.stdin.close()

@@ -35,7 +35,9 @@ class DigitalOcean:
         self._scopes, self._faults, self._timers = {}, [], []
         self._lock, self.new_id = threading.RLock(), itertools.count(500_000_001).__next__
         self.token = self.new_token(FULL_ACCESS)
-        self.guard_token = self.new_token("droplet:delete", "tag:read", *WITH_DROPLETS)
+        self.guard_token = self.new_token(
+            "droplet:delete", "tag:read", "tag:create", *WITH_DROPLETS
+        )
         bound = socket.socket()
         bound.bind((network.machine if network else "127.0.0.1", 0))
         self.url = "http://{}:{}".format(*bound.getsockname())
