@@ -58,8 +58,8 @@ def end_cgroups(cgroups: list[Path]) -> None:
 def clean(number: int) -> None:
     name = name_of(number)
     end_cgroups(cgroups_of(name))
-    for command in (["link", "del", name], ["netns", "del", name]):
-        subprocess.run(["ip", *command], capture_output=True, timeout=60)  # Either may be gone.
+    for command in ("ip link del", "ip netns del", "nft delete table inet"):
+        subprocess.run([*command.split(), name], capture_output=True, timeout=60)  # It may be gone.
     shutil.rmtree(DISKS / name, ignore_errors=True)
 
 

@@ -1,7 +1,7 @@
 """A rig's network: this machine and each host hang on a router that leads nowhere else.
 
-The router is a network namespace of the rig's own. The services listen in it and the firewall
-rules live in it, so neither touches this machine's ports or rules.
+The router is a network namespace of the rig's own. The services listen in it and the cloud's
+firewalls live in it. On this machine, hosts reach only what is bound to the rig's own address.
 """
 
 import ctypes
@@ -36,6 +36,13 @@ class Network:
             address add {self.gateway}/32 dev lo
             link set machine up
             route add {self.machine}/32 dev machine"""
+        shield = f"""table inet {self.router} {{
+            chain input {{
+                type filter hook input priority 0;
+                iifname "{self.router}" socket wildcard 1 reject
+            }}
+        }}"""
+        sh("nft", "-f", "-", input=shield + "\n")
         sh("ip", "-batch", "-", input=outside + "\n")
         sh("ip", "-n", self.router, "-batch", "-", input=inside + "\n")
         self._in_router(lambda: Path("/proc/sys/net/ipv4/ip_forward").write_text("1"))

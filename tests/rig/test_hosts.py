@@ -2,6 +2,7 @@
 
 import os
 import signal
+import socket
 import subprocess
 import sys
 import time
@@ -68,6 +69,13 @@ def test_the_router_has_routes_only_to_the_rig(rig, host):
     routes = [line.split()[0] for line in sh("ip", "-n", rig.slot.name, "route").splitlines()]
     assert {rig.address, host.address} <= set(routes)
     assert all(route.rsplit(".", 1)[0] == rig.address.rsplit(".", 1)[0] for route in routes)
+
+
+@pytest.mark.parametrize("for_the_rig", [True, False])
+def test_a_host_reaches_only_those_servers_here_that_are_bound_for_it(rig, host, for_the_rig):
+    with socket.create_server((rig.address if for_the_rig else "", 0)) as server:
+        script = f": > /dev/tcp/{rig.address}/{server.getsockname()[1]}"
+        assert (host.run(script, check=False).returncode == 0) == for_the_rig
 
 
 def test_only_the_user_logs_in_and_only_while_the_link_is_up(host):
