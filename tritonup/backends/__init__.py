@@ -25,6 +25,11 @@ class PortableBackend:
     requirements: tuple[str, ...]
     """Lower bounds only, because images bring their own torch and NumPy."""
 
+    @property
+    def gpu_requirements(self) -> tuple[str, ...]:
+        """What to install instead where there is a GPU: ONNX Runtime has a package for each."""
+        return tuple(line.replace("onnxruntime", "onnxruntime-gpu") for line in self.requirements)
+
 
 PORTABLE: Mapping[str, PortableBackend] = MappingProxyType(
     {

@@ -75,6 +75,8 @@ def _open(config: Config, *, gpu: int | None) -> Any:
     )
     providers: list[Any] = ["CPUExecutionProvider"]
     if gpu is not None and _CUDA in ort.get_available_providers():
+        if hasattr(ort, "preload_dlls"):  # Finds the CUDA libraries that pip installed for torch.
+            ort.preload_dlls()
         providers.insert(0, (_CUDA, {"device_id": gpu}))
     return ort.InferenceSession(str(path), options, providers=providers)
 

@@ -15,17 +15,16 @@ from .cache import Cache, Layout, Shelf
 from .sampler import Logits
 from .scheduler import Chunk
 
-_ATTENTION = "tritonup"
-
 
 class PackedNetwork:
     def __init__(self, model: Any) -> None:
         self._model, self._device = model, model.device
+        self._name = f"tritonup_{id(self)}"  # The registry is shared by the whole process.
         self._groups: list[_Group] = []
         self._layer = 0
         self.layout = self._probe()
         self._cache = Cache(self.layout)
-        AttentionInterface.register(_ATTENTION, self._attend)
+        AttentionInterface.register(self._name, self._attend)
 
     @torch.inference_mode()  # type: ignore[untyped-decorator]
     def forward(self, chunks: Sequence[Chunk]) -> Sequence[Logits]:
@@ -84,8 +83,8 @@ class PackedNetwork:
         plain = kinds <= {"full_attention", "sliding_attention"}
         stateful = getattr(self._model, "_is_stateful", False)
         if plain and not stateful and self._model.is_backend_compatible():
-            AttentionInterface.register(_ATTENTION, record)
-            self._model.set_attn_implementation(_ATTENTION)
+            AttentionInterface.register(self._name, record)
+            self._model.set_attn_implementation(self._name)
             with torch.inference_mode():
                 self._call([0], [0], [0])
         if len(seen) != 2 * config.num_hidden_layers:

@@ -21,7 +21,8 @@ class TextStream:
         # A token's text depends on what precedes it (a leading space, for one), so each is
         # decoded after some tokens whose text is known. These must start on a whole character.
         tails = (list(prompt[-size:]) for size in range(_CONTEXT, 2 * _CONTEXT))
-        self._context = next((t for t in tails if not decode(t).startswith(_INCOMPLETE)), [])
+        whole = (tail for tail in tails if not decode(tail).startswith(_INCOMPLETE))
+        self._context = next(whole, list(prompt))
         self._known = len(decode(self._context))
         self._pending: list[int] = []
         self._text = ""

@@ -1,0 +1,28 @@
+"""The models' own Python, for the work that needs torch: the test process has none."""
+
+import json
+import subprocess
+from pathlib import Path
+
+from tritonup.local.runtime import prepare
+from tritonup.progress import silent
+from tritonup.repository import build_release
+
+
+def python_for(repository, models, scratch):
+    """The interpreter of the cached environment that would serve these models."""
+    return prepare(scratch / "runtime", build_release(repository, models), silent).python
+
+
+def run_script(python, script, *arguments, given=None):
+    """Run a script of this folder with JSON on its input, and return the JSON that it prints."""
+    done = subprocess.run(
+        [python, Path(__file__).parent / script, *arguments],
+        input=json.dumps(given),
+        capture_output=True,
+        text=True,
+        timeout=600,
+        check=False,
+    )
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout or "null")

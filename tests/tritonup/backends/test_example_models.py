@@ -1,0 +1,276 @@
+"""The example models and clients, and the portable vllm backend, in one real Triton."""
+
+import json
+import queue
+import re
+import shutil
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import requests
+from tritonclient.grpc import InferenceServerClient
+
+from tests.support.environment import CHECKOUT
+from tests.support.triton import serve, wait_for
+from tests.tritonup.backends.support import calls
+from tests.tritonup.backends.support.calls import generate, infer, stream, strings, together
+from tests.tritonup.backends.support.environment import python_for, run_script
+
+pytestmark = pytest.mark.integration
+
+EXAMPLES = ["linear_regression_model", "sentiment", "smollm"]
+SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
+FRANCE = "The capital of France is"
+GREEDY = {"temperature": 0, "ignore_eos": True}
+# Prompts and token counts. Long ones are read in parts and outgrow their first place in the cache.
+TINY_CASES = [("a", 150), ("one two " * 60, 30), ("tick tock " * 90, 9), (FRANCE, 3), ("b c", 40)]
+ASKED = {
+    "exact": [(FRANCE, 12), ("Count: " + "one two three " * 40, 8), ("Hi", 4)],
+    "windowed": TINY_CASES,
+    "gpt2": TINY_CASES,
+    "sentiment": [
+        "good",
+        "bad",
+        "",
+        "It was fine, I suppose, though not what we had hoped for.",
+        "Très BIEN! 素晴らしい 🙂",
+        "A long and winding film, neither good nor bad. " * 80,
+        "so so",
+        "It is a chair.",
+    ],
+}
+# In float32, where neither batching nor the kernel changes which token is likeliest.
+ENGINES = {
+    "exact": {"model": SMOLLM, "dtype": "float32", "max_model_len": 256},
+    "windowed": {"model": "weights", "tokenizer": SMOLLM, "max_num_batched_tokens": 64},
+    # Too small a cache for all at once, so sequences are set aside and read again.
+    "gpt2": {"model": "weights", "tokenizer": SMOLLM, "kv_cache_memory_bytes": 300_000},
+}
+
+
+@pytest.fixture(scope="module")
+def repository(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("examples") / "models"
+    shutil.copytree(CHECKOUT / "model_repository", folder)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def expected(repository):
+    python = python_for(repository, EXAMPLES, repository.parent)
+    return run_script(python, "references.py", repository, given=ASKED)
+
+
+@pytest.fixture(scope="module")
+def served(repository, expected):
+    for name, engine in ENGINES.items():
+        (repository / name / "1").mkdir(parents=True, exist_ok=True)
+        (repository / name / "1/model.json").write_text(json.dumps(engine))
+        config = (repository / "smollm/config.pbtxt").read_text()
+        (repository / name / "config.pbtxt").write_text(config.replace("smollm", name))
+    with serve(repository, [*EXAMPLES, *ENGINES]) as server:
+        yield server
+
+
+def run(*command):
+    done = subprocess.run(command, capture_output=True, text=True, timeout=300, check=False)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+@pytest.mark.parametrize(
+    ("script", "url", "streams"),
+    [
+        ("http_requests.py", "http_url", True),
+        ("tritonclient_http.py", "http_url", False),
+        ("tritonclient_grpc.py", "grpc_url", True),
+    ],
+)
+def test_the_example_clients_print_real_answers(served, script, url, streams):
+    printed = run(sys.executable, CHECKOUT / "examples" / script, getattr(served, url))
+    assert "4 -> 9.0" in printed
+    assert "negative 0.00, positive 1.00" in printed
+    assert ("streamed: Paris" in printed) == streams
+
+
+def test_the_training_script_fits_the_line_and_saves_no_local_path(served, tmp_path):
+    script = CHECKOUT / "examples/train_linear_regression.py"
+    printed = run(served.python, script, tmp_path / "model.pt")
+    fitted = re.search(r"y = (\S+) \+ (\S+)x", printed).groups()
+    assert [float(number) for number in fitted] == pytest.approx([1, 2], abs=0.02)
+    assert b"site-packages" not in (tmp_path / "model.pt").read_bytes()
+
+
+def classify(served, *texts):
+    return infer(served, "sentiment", {"text": strings([[text] for text in texts])})
+
+
+def passes(served):
+    return calls.get(served, "sentiment_classifier/stats")["model_stats"][0]["execution_count"]
+
+
+def test_sentiment_agrees_with_transformers_on_a_request_of_mixed_lengths(served, expected):
+    probs = classify(served, *ASKED["sentiment"])["probs"]
+    np.testing.assert_allclose(probs, expected["sentiment"], atol=1e-4)
+
+
+def test_clients_texts_of_all_lengths_share_a_pass_and_a_bad_one_fails_alone(served, expected):
+    # Each of a different length, so that no two could be batched without raggedness.
+    texts = [ASKED["sentiment"][index] for index in (0, 2, 3, 5, 6, 7)]
+
+    def shared():
+        before = passes(served)
+        with ThreadPoolExecutor(1) as pool:  # A slow request, behind which the others gather.
+            pool.submit(classify, served, ASKED["sentiment"][5])
+            bad, *good = together(lambda text: classify(served, text), [b"\xff", *texts])
+        assert "not UTF-8" in bad
+        for text, answer in zip(texts, good, strict=True):
+            alone = expected["sentiment"][ASKED["sentiment"].index(text)]
+            assert answer["probs"][0] == pytest.approx(alone, abs=1e-4)
+        return passes(served) - before <= 4
+
+    assert any(shared() for _ in range(10))
+
+
+def test_the_classifier_refuses_ids_outside_its_vocabulary(served):
+    ids, length = np.array([[101, 10**6]], dtype=np.int32), np.array([[2]], dtype=np.int32)
+    assert "from 0 to" in infer(
+        served, "sentiment_classifier", {"input_ids": ids, "length": length}
+    )
+
+
+@pytest.mark.parametrize("model", ENGINES)
+def test_batched_generation_equals_transformers_one_by_one(served, expected, model):
+    def ask(case):
+        counts = {"return_num_input_tokens": True, "return_num_output_tokens": True}
+        answer = generate(served, model, case[0], max_tokens=case[1], **GREEDY, **counts)
+        return {key: answer.get(key, answer) for key in expected[model][0]}
+
+    assert together(ask, ASKED[model]) == expected[model]
+
+
+def test_the_default_precision_stays_close_to_float32_over_a_long_continuation(served):
+    # Both are steered to the same tokens, and logprobs come from before the steering.
+    parameters = json.dumps({"allowed_token_ids": [260], "max_tokens": 12, "logprobs": 0})
+
+    def logprobs(model):
+        given = {"sampling_parameters": parameters, "return_logprobs": True}
+        steps = json.loads(generate(served, model, ASKED["exact"][1][0], **given)["logprobs"])
+        return [step["260"]["logprob"] for step in steps]
+
+    assert logprobs("smollm") == pytest.approx(logprobs("exact"), abs=0.5)
+
+
+def test_the_prompt_is_echoed_and_sixteen_tokens_made_by_default(served):
+    body = {"text_input": FRANCE, "temperature": 0, "return_num_output_tokens": True}
+    answer = requests.post(f"{served.http_url}/v2/models/smollm/generate", json=body, timeout=300)
+    assert answer.json()["text_output"].startswith(f"{FRANCE} Paris")
+    assert answer.json()["num_output_tokens"] == 16
+
+
+def test_a_chat_turn_ends_by_itself_without_its_end_token(served):
+    prompt = "<|im_start|>user\nHello!<|im_end|>\n<|im_start|>assistant\nHello! How can I help"
+    given = {"temperature": 0, "max_tokens": 200, "return_finish_reason": True}
+    answer = generate(served, "smollm", prompt, **given)
+    assert answer["finish_reason"] == "stop"
+    assert "<|im_end|>" not in answer["text_output"]
+
+
+def test_a_stream_sends_whole_characters_and_counts_each_token(served):
+    given = GREEDY | {"max_tokens": 12, "return_num_output_tokens": True}
+    prompt = "語🙂語🙂語🙂語🙂語🙂"
+    events = list(stream(served, "exact", prompt, return_finish_reason=True, **given))
+    pieces = [event["text_output"] for event in events]
+
+    assert "".join(pieces) == generate(served, "exact", prompt, **given)["text_output"]
+    assert "".join(pieces).startswith("語🙂")
+    assert "" in pieces  # Some token was only a part of a character.
+    assert [event["num_output_tokens"] for event in events] == [1] * 12
+    assert [event["finish_reason"] for event in events] == ["None"] * 11 + ["length"]
+
+
+def test_a_stop_string_that_spans_tokens_is_never_streamed(served):
+    parameters = json.dumps({"temperature": 0, "stop": ["never", "ris."]})
+    events = stream(served, "exact", FRANCE, sampling_parameters=parameters)
+    assert "".join(event["text_output"] for event in events) == " Pa"
+
+
+def test_a_seed_gives_the_same_text_alone_or_in_a_batch_in_either_form(served):
+    def ask(seed):
+        return generate(served, "exact", "Once", parameters={"seed": seed, "top_p": 0.9})
+
+    as_input = json.dumps({"seed": "1", "top_p": "0.9"})
+    alone = generate(served, "exact", "Once", sampling_parameters=as_input)
+    first, second, again = together(ask, [1, 2, 1])
+    assert alone == first == again != second
+
+
+def test_several_choices_come_with_their_logprobs(served):
+    wanted = {"return_logprobs": True, "return_cumulative_logprob": True}
+    answer = generate(served, "exact", FRANCE, n=2, seed=5, max_tokens=4, logprobs=1, **wanted)
+
+    assert len(set(answer["text_output"])) == 2
+    for index, text in enumerate(answer["text_output"]):
+        chosen = [next(iter(step.values())) for step in json.loads(answer["logprobs"][index])]
+        assert "".join(token["decoded_token"] for token in chosen) == text
+        total = sum(token["logprob"] for token in chosen)
+        assert answer["cumulative_logprob"][index] == pytest.approx(total, rel=1e-4)
+
+
+def test_an_answer_ends_at_max_model_len(served):
+    wanted = {"return_num_output_tokens": True, "return_finish_reason": True}
+    answer = generate(served, "exact", " a" * 253, max_tokens=99, **GREEDY, **wanted)
+    assert (answer["num_output_tokens"], answer["finish_reason"]) == (3, "length")
+
+
+def test_bad_requests_fail_alone_with_the_reason(served, expected):
+    cases = [
+        (FRANCE, GREEDY | {"max_tokens": 12}),
+        (" a" * 256, {}),
+        ("", {}),
+        (FRANCE, {"temperature": -1}),
+        (FRANCE, {"sampling_parameters": "{"}),
+        (FRANCE, {"sampling_parameters": '{"allowed_token_ids": [2], "min_tokens": 1}'}),
+    ]
+    good, *bad = together(lambda case: generate(served, "exact", case[0], **case[1]), cases)
+
+    assert good["text_output"] == expected["exact"][0]["text_output"]
+    reasons = ["max_model_len", "is empty", "temperature must be", "not JSON", "no token to choose"]
+    for reason, answer in zip(reasons, bad, strict=True):
+        assert reason in answer["error"]
+
+
+def generated(served):
+    metrics = requests.get(f"{served.metrics_url.removesuffix('/metrics')}/metrics", timeout=60)
+    return float(re.search(r'generation_tokens_total\{model="smollm".*\} (\S+)', metrics.text)[1])
+
+
+@pytest.mark.parametrize("streaming", [True, False])
+def test_a_short_request_overtakes_a_long_one_which_stops_when_cancelled(served, streaming):
+    before, responses = generated(served), queue.SimpleQueue()
+    inputs = {
+        "text_input": strings(["Once upon a time"]),
+        "sampling_parameters": strings([json.dumps(GREEDY | {"max_tokens": 2000})]),
+        "stream": np.array([streaming]),
+    }
+    with InferenceServerClient(served.grpc_url) as client:
+        client.start_stream(lambda result, error: responses.put(error or result))
+        client.async_stream_infer("smollm", calls.tensors(inputs))
+        wait_for(lambda: generated(served) > before)
+
+        assert generate(served, "smollm", FRANCE, max_tokens=1, **GREEDY)["text_output"] == " Paris"
+        assert responses.empty() != streaming
+        client.stop_stream(cancel_requests=True)
+
+    def only_mine_are_counted():
+        start = generated(served)
+        generate(served, "smollm", FRANCE, max_tokens=4, **GREEDY)
+        time.sleep(0.1)
+        return generated(served) == start + 4
+
+    wait_for(only_mine_are_counted)
+    assert generated(served) - before < 2000

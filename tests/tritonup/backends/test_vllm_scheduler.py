@@ -1,0 +1,152 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tritonup.backends.served.vllm.generation import Generation, Language
+from tritonup.backends.served.vllm.params import BadRequest, Sampling
+from tritonup.backends.served.vllm.scheduler import Limits, Scheduler, capacity
+
+END, POISON = 0, 99
+LANGUAGE = Language(
+    encode=lambda text: list(text.encode()),
+    decode=lambda tokens, **_: bytes(tokens).decode(),
+    end_tokens=frozenset([END]),
+    vocabulary=50,
+    longest_token=2,
+    max_model_len=300,
+)
+ROOMY = Limits(sequences=8, prompt_tokens_per_step=32, cached_tokens=10_000)
+
+
+def follows(tokens):
+    return (sum(tokens) + len(tokens)) % 50
+
+
+class Summing:
+    """A network whose next token depends on everything that it has read of a sequence."""
+
+    def __init__(self):
+        self.memory, self.batches = {}, []
+
+    def forward(self, chunks):
+        self.batches.append(chunks)
+        for chunk in chunks:
+            read = self.memory.setdefault(chunk.owner, [])
+            assert len(read) == chunk.start
+            read += chunk.tokens
+            if POISON in chunk.tokens:
+                raise IndexError("poison")
+        return [np.eye(50, dtype=np.float32)[follows(self.memory[c.owner])] for c in chunks]
+
+    def forget(self, owner):
+        del self.memory[owner]
+
+    def reset(self):
+        self.memory = {}
+
+
+def start(scheduler, prompt, **given):
+    sampling = Sampling(**{"temperature": 0, "ignore_eos": True} | given)
+    generation = Generation(LANGUAGE, prompt, sampling)
+    scheduler.add(generation)
+    return generation
+
+
+def finish(scheduler, *generations):
+    for steps in range(5000):
+        if all(generation.done for generation in generations):
+            return steps
+        scheduler.step()
+    raise AssertionError("The scheduler is stuck.")
+
+
+def alone(prompt, count):
+    tokens = list(prompt)
+    for _ in range(count):
+        tokens.append(follows(tokens))
+    return tokens
+
+
+@given(
+    st.lists(st.tuples(st.sampled_from([1, 5, 125, 140]), st.integers(1, 8)), max_size=5),
+    st.builds(Limits, st.integers(1, 4), st.integers(16, 200), st.integers(0, 600)),
+)
+def test_each_sequence_gets_what_it_would_alone_within_any_limits(cases, limits):
+    network = Summing()
+    scheduler = Scheduler(network, limits)
+    running = []
+    for token, (length, count) in enumerate(cases):
+        running.append(start(scheduler, [token] * length, max_tokens=count))
+        scheduler.step()
+
+    finish(scheduler, *running)
+
+    assert [g.tokens for g in running] == [alone([t] * n, c) for t, (n, c) in enumerate(cases)]
+    assert not network.memory
+    for batch in network.batches:
+        assert len(batch) <= limits.sequences
+        assert len(batch) == 1 or sum(capacity(c.total) for c in batch) <= limits.cached_tokens
+        reading = sum(len(c.tokens) for c in batch if c.total - c.start > 1)
+        assert reading <= limits.prompt_tokens_per_step
+
+
+def test_a_short_request_waits_neither_for_a_long_answer_nor_for_a_long_prompt():
+    scheduler = Scheduler(Summing(), ROOMY)
+    long_ones = [start(scheduler, [1], max_tokens=200), start(scheduler, [1] * 250)]
+    scheduler.step()
+
+    assert finish(scheduler, start(scheduler, [2, 3], max_tokens=3)) == 3
+    assert [len(generation.tokens) for generation in long_ones] == [5, 250]
+
+
+def test_a_long_prompt_is_read_under_a_flood_of_short_ones():
+    scheduler = Scheduler(Summing(), ROOMY)
+    long_one = start(scheduler, [1] * 100, max_tokens=1)
+    for _ in range(7):
+        start(scheduler, [2] * 16, max_tokens=1)
+        start(scheduler, [3] * 16, max_tokens=1)
+        scheduler.step()
+    assert long_one.done
+
+
+def test_a_sequence_that_breaks_the_forward_pass_fails_alone():
+    scheduler = Scheduler(Summing(), ROOMY)
+    good = start(scheduler, [1, 2], max_tokens=5)
+    scheduler.step()
+    bad, later = start(scheduler, [POISON]), start(scheduler, [3] * 40, max_tokens=5)
+
+    finish(scheduler, good, bad, later)
+
+    assert str(bad.error) == "poison"
+    assert (good.tokens, later.tokens) == (alone([1, 2], 5), alone([3] * 40, 5))
+
+
+@pytest.mark.parametrize(
+    ("prompt", "given", "tokens", "reason"),
+    [
+        ([49], {"ignore_eos": False}, 1, "stop"),
+        ([49], {"ignore_eos": False, "min_tokens": 2, "max_tokens": 2}, 2, "length"),
+        ([1], {"stop_token_ids": (5,)}, 2, "stop"),
+        ([1] * 297, {"max_tokens": None}, 3, "length"),
+        ([1] * 297, {"max_tokens": 50}, 3, "length"),
+    ],
+)
+def test_a_sequence_ends_at_an_end_token_or_a_limit(prompt, given, tokens, reason):
+    scheduler = Scheduler(Summing(), ROOMY)
+    generation = start(scheduler, prompt, **given)
+    finish(scheduler, generation)
+    assert (generation.report().tokens, generation.finish_reason) == (tokens, reason)
+
+
+@pytest.mark.parametrize(
+    ("prompt", "message"), [("", "empty"), ("a" * 300, "300 tokens"), ("a" * 601, "601 characters")]
+)
+def test_a_prompt_that_cannot_be_answered_is_refused(prompt, message):
+    with pytest.raises(BadRequest, match=message):
+        LANGUAGE.tokenize(prompt, Sampling())
+
+
+def test_a_long_prompt_keeps_its_end_when_truncation_is_asked_for():
+    assert LANGUAGE.tokenize("a" * 999 + "bc", Sampling(truncate_prompt_tokens=2)) == [98, 99]
+    assert len(LANGUAGE.tokenize("a" * 999, Sampling(truncate_prompt_tokens=-1))) == 299
