@@ -13,3 +13,5 @@ CONTAINER = "tritonup-triton"
 # Triton's own ports, on loopback. They are below the range that Linux hands to clients.
 HTTP_PORT, GRPC_PORT, METRICS_PORT = TRITON_PORTS = (28000, 28001, 28002)
 METRICS_URL = f"http://127.0.0.1:{METRICS_PORT}/metrics"
+INFERENCE_SOURCE = "127.0.0.2"
+"""The gateway sends inferences, and nothing else, from this address."""

@@ -1,23 +1,26 @@
-"""The scripts, units and config files that go to a host. Each names a value as `@{name}`."""
+"""The scripts, units and config files that go to a host.
+
+Each names a value as `@{name}`. The constants of `layout` are always there, as `@{ROOT}` is.
+"""
 
 import hashlib
+import re
 import shlex
-import string
 from collections.abc import Sequence
 from pathlib import Path
 
+from provisioning import layout
+
 _FOLDER = Path(__file__).parent
-
-
-class _Template(string.Template):
-    """`$` belongs to the shell and to nginx, and a bare `@` stays as it is."""
-
-    pattern = r"@\{(?P<braced>[a-z_]+)\}|(?P<escaped>(?!))|(?P<named>(?!))|(?P<invalid>(?!))"  # type: ignore[assignment]
+_PLACEHOLDER = re.compile(r"@\{(\w+)\}")  # `$` belongs to the shell and to nginx.
+_LAYOUT = {name: value for name, value in vars(layout).items() if name.isupper()}
 
 
 def render(name: str, /, **values: object) -> str:
     """Fill in values as they are. The caller answers for their being safe in that file."""
-    return _Template((_FOLDER / name).read_text(encoding="utf-8")).substitute(values)
+    known = _LAYOUT | values
+    text = (_FOLDER / name).read_text(encoding="utf-8")
+    return _PLACEHOLDER.sub(lambda match: str(known[match[1]]), text)
 
 
 def script(name: str, /, **values: str | int | Sequence[str]) -> str:
@@ -33,6 +36,6 @@ def digest() -> str:
     """A hash of all templates, which changes when a host needs newer ones."""
     total = hashlib.sha256()
     for path in sorted(_FOLDER.iterdir()):
-        if path.is_file() and not path.name.startswith((".", "__")):
+        if path.suffix in (".sh", ".service", ".conf"):
             total.update(path.read_text(encoding="utf-8").encode() + b"\0")
     return total.hexdigest()

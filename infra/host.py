@@ -1,0 +1,132 @@
+"""Triton on a host that SSH reaches, whoever owns it."""
+
+import hashlib
+import json
+import shutil
+from collections.abc import Mapping
+from typing import Any
+
+import pulumi
+
+from infra import keys
+from infra.host_resources import HostClaim, HostServer
+from provisioning import layout, rsync, templates
+from provisioning.variables import require_deliverable
+from tritonup import backends
+from tritonup.errors import DeployError, RepositoryError, SettingsError
+from tritonup.images import image_for
+from tritonup.repository import Release
+from tritonup.settings.host import HostSettings
+
+
+def check_deployable(
+    settings: HostSettings, release: Release, *, gpu: bool = True, own_key: bool = True
+) -> None:
+    """Refuse what would fail on any host. `own_key` is for a login with a key from the state."""
+    for program in rsync.programs(own_key=own_key):
+        if not shutil.which(program):
+            package = "rsync" if program == "rsync" else "openssh-client"
+            raise DeployError(
+                f"This computer has no `{program}`, which copying the models needs. "
+                f"Install it, for example with `sudo apt-get install {package}`."
+            )
+    if not gpu and "tensorrt" in release.backends:
+        raise RepositoryError("TensorRT needs a GPU. Leave its models out, or set `gpu` to true.")
+    _image(settings, release, gpu)
+    require_deliverable(settings.plain_env())
+    if set(range(settings.port, settings.port + 3)) & set(layout.TRITON_PORTS):
+        raise SettingsError(
+            f"Triton itself has the ports {layout.HTTP_PORT} to {layout.METRICS_PORT} on the "
+            "host. Choose another `port`."
+        )
+
+
+class TritonHost(pulumi.ComponentResource):
+    """Provisions a host, and serves a release there behind TLS and an API key.
+
+    `access` has the keys that `Access.from_props` reads. `address` is where clients find the host,
+    if that is not the address in `access`. A `rented` host is left as it is on delete.
+    """
+
+    outputs: Mapping[str, pulumi.Output[Any]]
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        settings: HostSettings,
+        release: Release,
+        access: Mapping[str, pulumi.Input[Any]],
+        machine_id: pulumi.Input[str],
+        rented: bool,
+        gpu: bool = True,
+        address: pulumi.Input[str] | None = None,
+        opts: pulumi.ResourceOptions | None = None,
+    ) -> None:
+        check_deployable(settings, release, gpu=gpu, own_key="privateKey" in access)
+        super().__init__("tritonup:index:TritonHost", name, None, opts)
+        child = pulumi.ResourceOptions(parent=self)
+        address = access["address"] if address is None else address
+        authority = keys.CertificateAuthority(f"{name}-ca", opts=child)
+        identity = keys.ServerCertificate(
+            f"{name}-certificate",
+            authority=authority,
+            address=address,
+            keepers={"machine": machine_id},
+            opts=child,
+        )
+        api_key = keys.ApiKey(
+            f"{name}-api-key", keepers={"version": settings.api_key_version}, opts=child
+        )
+        on_host = pulumi.ResourceOptions(
+            parent=self,
+            depends_on=opts.depends_on if opts else None,
+            additional_secret_outputs=["access"] if "privateKey" in access else None,
+        )
+        host = {
+            "access": dict(access),
+            "machineId": machine_id,
+            "owner": authority.id,
+            "stack": f"{pulumi.get_project()}/{pulumi.get_stack()}",
+        }
+        # A resource of its own, so that `destroy` also cleans up after a first `up` that failed.
+        token = "rented" if rented else HostClaim(f"{name}-claim", host, on_host).id
+        server = HostServer(
+            f"{name}-server",
+            {
+                **host,
+                "token": token,
+                "rented": rented,
+                "gpu": gpu,
+                "repository": str(settings.model_repository),
+                "models": list(release.selected),
+                "release": release.id,
+                "recipe": _recipe(release),
+                "image": _image(settings, release, gpu),
+                "toolkitRepository": settings.toolkit_repository,
+                # As text, since Pulumi drops a map's empty values and names that start with `__`.
+                "env": pulumi.Output.secret(json.dumps(settings.plain_env(), sort_keys=True)),
+                "loadSeconds": settings.load_timeout.total_seconds(),
+                "address": address,
+                "port": settings.port,
+                "allowedCidrs": list(settings.allowed_cidrs),
+                "apiKey": api_key.value,
+                "caCert": authority.certificate,
+                "certificate": identity.certificate,
+                "certificateKey": identity.private_key,
+            },
+            on_host,
+        )
+        # All through the server, so that after a failed update they still say what serves.
+        self.outputs = {key: getattr(server, key) for key in HostServer.PUBLISHED}
+        self.register_outputs(dict(self.outputs))
+
+
+def _image(settings: HostSettings, release: Release, gpu: bool) -> str:
+    return settings.image or image_for(release.backends, gpu=gpu).name
+
+
+def _recipe(release: Release) -> str:
+    """Changes when a newer tritonup would put other files on the host."""
+    portable = backends.digest(set(release.backends) & set(backends.PORTABLE))
+    return hashlib.sha256((templates.digest() + portable).encode()).hexdigest()[:12]

@@ -1,0 +1,152 @@
+"""The dynamic resources of a `TritonHost`. The providers' import paths are in users' state."""
+
+import json
+import secrets
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import pulumi
+from pulumi import dynamic
+
+from infra.dynamic import Props, Provider, changed, plain_errors, report
+from provisioning import layout, service, tenancy
+from provisioning.connection import Access, HostUnreachableError, Remote, connect
+from provisioning.credentials import Certified
+from provisioning.deploy import Wanted, deploy
+from provisioning.gateway import Gateway
+from tritonup.errors import DeployError
+from tritonup.repository import build_release
+
+# Not `repository`, whose path may differ between computers: `release` stands for its content.
+# Nor the settings that only steer a deployment, such as `loadSeconds`.
+_SERVER_INPUTS = (
+    *("access", "owner", "token", "gpu", "release", "recipe", "image", "env", "address", "port"),
+    *("allowedCidrs", "apiKey", "caCert", "certificate"),
+)
+_SERVER_SECRETS = ["env", "apiKey", "certificateKey", "versions"]
+_RENTED_WAIT_SECONDS = 300
+_OWN_WAIT_SECONDS = 20
+_GLANCE_SECONDS = 5
+
+
+class HostClaim(dynamic.Resource, module="tritonup", name="HostClaim"):
+    """Our share of the user's own host. Deleting it removes all that we put there."""
+
+    def __init__(self, name: str, props: Mapping[str, Any], opts: pulumi.ResourceOptions) -> None:
+        super().__init__(ClaimProvider(), name, dict(props), opts)
+
+
+class HostServer(dynamic.Resource, module="tritonup", name="HostServer"):
+    """A release that is proven on a host."""
+
+    PUBLISHED = ("httpUrl", "grpcUrl", "metricsUrl", "apiKey", "caCert", "release", "engines")
+
+    def __init__(self, name: str, props: Mapping[str, Any], opts: pulumi.ResourceOptions) -> None:
+        secret = pulumi.ResourceOptions(additional_secret_outputs=_SERVER_SECRETS)
+        everything = {**dict.fromkeys(self.PUBLISHED), **props}
+        super().__init__(ServerProvider(), name, everything, opts.merge(secret))
+
+
+class ClaimProvider(Provider):
+    @plain_errors
+    def create(self, props: Props) -> dynamic.CreateResult:
+        token = secrets.token_hex(8)
+        with connect(_access(props), wait=_OWN_WAIT_SECONDS, report=report) as remote:
+            tenancy.claim(remote, tenancy.Claim(props["owner"], token, props["stack"]))
+        return dynamic.CreateResult(token, props)
+
+    def diff(self, _id: str, olds: Props, news: Props) -> dynamic.DiffResult:
+        return _diff(olds, news, ["access"])
+
+    def update(self, _id: str, _olds: Props, news: Props) -> dynamic.UpdateResult:
+        return dynamic.UpdateResult(news)
+
+    @plain_errors
+    def delete(self, id_: str, props: Props) -> None:
+        try:
+            with connect(_access(props), wait=_GLANCE_SECONDS) as remote:
+                _vacate(remote, id_)
+        except HostUnreachableError as error:
+            report(
+                f"Warning: {error} Nothing was removed from it. If it comes back, it serves "
+                f"again until you run `sudo bash {layout.UNINSTALL}` there."
+            )
+
+
+class ServerProvider(Provider):
+    """Its delete does nothing: the claim cleans the user's host, and a rented one vanishes."""
+
+    @plain_errors
+    def create(self, props: Props) -> dynamic.CreateResult:
+        return dynamic.CreateResult(secrets.token_hex(8), _deploy(props))
+
+    def read(self, id_: str, props: Props) -> dynamic.ReadResult:
+        """Never raises, since that would block `destroy`. The update that follows raises."""
+        try:
+            with connect(_access(props), timeout=_GLANCE_SECONDS) as remote:
+                serving = service.status(remote).serving
+        except HostUnreachableError:
+            report(f"Warning: {props['address']} does not answer, so its state was not refreshed.")
+            return dynamic.ReadResult(id_, props)
+        except Exception as error:
+            return dynamic.ReadResult(id_, {**props, "drift": str(error) or repr(error)})
+        wrong = [name for name, version in props["versions"].items() if serving[name] != version]
+        drift = f"not serving as deployed: {', '.join(sorted(wrong))}" if wrong else ""
+        return dynamic.ReadResult(id_, {**props, "drift": drift})
+
+    def diff(self, _id: str, olds: Props, news: Props) -> dynamic.DiffResult:
+        return _diff(olds, news, [*_SERVER_INPUTS, "drift"])
+
+    @plain_errors
+    def update(self, _id: str, _olds: Props, news: Props) -> dynamic.UpdateResult:
+        return dynamic.UpdateResult(_deploy(news))
+
+
+def _vacate(remote: Remote, token: str) -> None:
+    report(f"Removing tritonup from {remote.route.hostname}")
+    try:
+        tenancy.vacate(remote, token)
+    except HostUnreachableError as error:
+        # The host was there a moment ago, so another `destroy` can finish the job.
+        raise DeployError(str(error)) from None
+
+
+def _diff(olds: Props, news: Props, keys: Iterable[str]) -> dynamic.DiffResult:
+    replaces = changed(olds, news, ["machineId"])
+    return dynamic.DiffResult(bool(replaces or changed(olds, news, keys)), replaces)
+
+
+def _access(props: Props) -> Access:
+    return Access.from_props(props["access"])
+
+
+def _deploy(props: Props) -> Props:
+    release = build_release(Path(props["repository"]), props["models"], expect=props["release"])
+    wanted = Wanted(
+        image=props["image"],
+        gpu=props["gpu"],
+        rented=props["rented"],
+        toolkit_repository=props["toolkitRepository"],
+        env=json.loads(props["env"]),
+        load_seconds=props["loadSeconds"],
+        gateway=Gateway(
+            address=props["address"],
+            port=int(props["port"]),
+            allowed_cidrs=tuple(props["allowedCidrs"]),
+            api_key=props["apiKey"],
+            ca_cert=props["caCert"],
+            identity=Certified(props["certificate"], props["certificateKey"]),
+        ),
+    )
+    wait = _RENTED_WAIT_SECONDS if wanted.rented else _OWN_WAIT_SECONDS
+    with connect(_access(props), wait=wait, report=report) as remote:
+        tenancy.claim(remote, tenancy.Claim(props["owner"], props["token"], props["stack"]))
+        deployed = deploy(remote, release, wanted, report)
+    return {
+        **props,
+        **wanted.gateway.urls(),
+        "engines": dict(deployed.engines),
+        "versions": dict(deployed.versions),
+        "drift": "",
+    }

@@ -1,0 +1,63 @@
+"""Use apt on a host where cloud-init or unattended upgrades may hold its locks."""
+
+import re
+import shlex
+import time
+from collections.abc import Sequence
+
+from provisioning import templates
+from provisioning.remote import Done, Remote, failure
+from tritonup.commands import tail
+from tritonup.errors import DeployError
+from tritonup.progress import Report
+
+# apt's own option to wait covers the lock on dpkg, but not those on the lists and the archives.
+_LOCKED = re.compile(r"Could not get lock|Unable to lock|lock was locked by|is locked by another")
+_INTERRUPTED = "dpkg was interrupted"
+_REPAIR = "DEBIAN_FRONTEND=noninteractive dpkg --force-confold --configure -a"
+_UPDATE = "apt-get update -q -o Acquire::Retries=3"
+_LOCK_SECONDS = 900
+_COMMAND_SECONDS = 1200
+
+
+def install(
+    remote: Remote, packages: Sequence[str], *, protected: Sequence[str], report: Report
+) -> None:
+    """Install what is missing of `packages`, unless that would upgrade a `protected` one."""
+    # One dead source among the user's makes this fail, yet the lists that we need may be fine.
+    update = _patiently(remote, _UPDATE, "update apt's lists", report)
+    doing = f"install {', '.join(packages)}"
+    script = templates.script("apt-install.sh", packages=packages, protected=protected)
+    done = _patiently(remote, script, doing, report)
+    if _INTERRUPTED in done.stderr:
+        report("Finishing an installation that was interrupted")
+        _patiently(remote, _REPAIR, "finish an interrupted installation", report)
+        done = _patiently(remote, script, doing, report)
+    if done.code:
+        error = failure(doing, shlex.join(["apt-get", "install", *packages]), done)
+        before = f"\nBefore that, `{_UPDATE}` said:\n{tail(update.stderr)}" if update.stderr else ""
+        raise DeployError(f"{error}{before}")
+
+
+def hold(remote: Remote, packages: Sequence[str], report: Report) -> None:
+    """Keep `packages` at their versions."""
+    script, doing = shlex.join(["apt-mark", "hold", *packages]), "hold the driver's packages"
+    if (done := _patiently(remote, script, doing, report)).code:
+        raise failure(doing, script, done)
+
+
+def _patiently(remote: Remote, script: str, doing: str, report: Report) -> Done:
+    give_up, announced = time.monotonic() + _LOCK_SECONDS, False
+    while True:
+        done = remote.run(script, doing=doing, timeout=_COMMAND_SECONDS, check=False)
+        if not done.code or not _LOCKED.search(done.stderr):
+            return done
+        if time.monotonic() > give_up:
+            raise DeployError(
+                f"Could not {doing}: another program has held apt's lock for "
+                f"{_LOCK_SECONDS // 60} minutes. Try again when it has ended.\n{tail(done.stderr)}"
+            )
+        if not announced:
+            report("Waiting for another program to release apt's lock")
+            announced = True
+        time.sleep(2)

@@ -1,0 +1,162 @@
+"""The container image on a host: pull it, see what is in it, and add the models' requirements."""
+
+import hashlib
+import json
+import re
+import shlex
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from provisioning import layout, templates
+from provisioning.listing import Listing
+from provisioning.progress import Progress
+from provisioning.remote import Remote, failure
+from provisioning.variables import env_file
+from tritonup.backends import PORTABLE
+from tritonup.errors import DeployError
+from tritonup.repository import Release
+
+_PULL_PAUSES = (1, 4, 10)
+_PULL_SECONDS = 3600
+_BUILD_SECONDS = 3600
+_REFUSED = re.compile(r"manifest unknown|not found|denied|unauthorized|no space left", re.I)
+_OWN_ENGINES = {"python": "Triton's Python backend", "ensemble": "Triton's ensemble scheduler"}
+
+
+@dataclass(frozen=True)
+class Contents:
+    """What an image turned out to hold."""
+
+    name: str
+    id: str
+    entrypoint: tuple[str, ...]
+    backends: frozenset[str]
+    cuda: str
+    pins: tuple[str, ...]
+    """Its own torch, NumPy and vLLM, as pip's constraints."""
+
+    def portable_backends(self, release: Release) -> list[str]:
+        """The backends that we must add. Raises `DeployError` for one that we cannot."""
+        lacking = [name for name in release.backends if name not in self.backends]
+        for model in release.models:
+            # A portable backend runs on the Python backend.
+            addable = model.backend in PORTABLE and "python" in self.backends
+            if model.backend in lacking and not addable:
+                raise DeployError(
+                    f"`{model.name}` needs the `{model.backend}` backend, and {self.name} has only "
+                    f"{', '.join(sorted(self.backends)) or 'none'}. Set `image` to one that has it."
+                )
+        return lacking
+
+    def engines(self, release: Release) -> dict[str, str]:
+        """What serves each model, in words."""
+        known = _OWN_ENGINES | {n: PORTABLE[n].engine for n in self.portable_backends(release)}
+        return {
+            model.name: known.get(model.backend, f"The image's own {model.backend} backend")
+            for model in release.models
+        }
+
+
+def gpu_options(gpu: bool) -> str:
+    """Bash that sets the array `gpu` to the options of `docker run`."""
+    return templates.script("gpu-options.sh" if gpu else "cpu-options.sh")
+
+
+def pull(remote: Remote, image: str, progress: Progress) -> None:
+    """Download the image. Docker keeps the finished layers of an attempt that fails."""
+    script, doing = templates.script("pull.sh", image=image), f"pull {image}"
+    with progress.step(f"Pulling {image}"):
+        for pause in (*_PULL_PAUSES, None):
+            done = remote.run(script, doing=doing, timeout=_PULL_SECONDS, check=False)
+            if not done.code:
+                return
+            if pause is None or _REFUSED.search(done.stderr):
+                raise DeployError(
+                    f"{failure(doing, f'docker pull {image}', done)}\nCheck the `image` setting. "
+                    "A private image needs `docker login` on the host, as root."
+                )
+            progress.report(f"The pull failed, and starts again in {pause} s")
+            time.sleep(pause)
+
+
+def probe(remote: Remote, image: str) -> Contents:
+    """List the image's backends and packages, since its name proves nothing."""
+    name = shlex.quote(image)
+    script = (
+        f"docker image inspect --format $'id={{{{.Id}}}}\\nentry={{{{json .Config.Entrypoint}}}}' "
+        f"{name}; docker run --rm --interactive --network none --env NVIDIA_VISIBLE_DEVICES=void "
+        f"--entrypoint sh {name}"
+    )
+    inside = templates.script("probe-image.sh")
+    listing = Listing(
+        remote.run(script, doing=f"look into {image}", stdin=inside, timeout=300).stdout
+    )
+    if "triton" not in listing.all("has"):
+        raise DeployError(
+            f"{image} has no /opt/tritonserver/bin/tritonserver. Set `image` to one of NVIDIA's "
+            "Triton images, or to one that is built on them."
+        )
+    return Contents(
+        name=image,
+        id=listing.first("id"),
+        entrypoint=tuple(json.loads(listing.first("entry")) or ()),
+        backends=frozenset(listing.all("backend")),
+        cuda=listing.first("cuda"),
+        pins=tuple(listing.all("pin")),
+    )
+
+
+def check_gpu(remote: Remote, contents: Contents, progress: Progress) -> None:
+    """Run `nvidia-smi` in a container that is started as Triton's will be."""
+    command = (
+        f'docker run --rm --network none "${{gpu[@]}}" --entrypoint nvidia-smi {contents.id} -L'
+    )
+    with progress.step("Checking the GPU from inside a container"):
+        doing = "use the GPU in a container"
+        done = remote.run(gpu_options(True) + command, doing=doing, timeout=300, check=False)
+        found = re.findall(r"^GPU \d+: (.*?)(?: \(UUID.*)?$", done.stdout, re.M)
+        if done.code or not found:
+            raise DeployError(
+                f"{failure(doing, command, done)}\nReinstall nvidia-container-toolkit on the host, "
+                "or reboot it, and run `pulumi up` again."
+            )
+        progress.report(f"Found {', '.join(found)}")
+
+
+def with_requirements(
+    remote: Remote,
+    contents: Contents,
+    requirements: Sequence[str],
+    env: Mapping[str, str],
+    progress: Progress,
+) -> str:
+    """The name of an image that has `requirements` too. It is built once for each set of them."""
+    if not requirements:
+        return contents.id
+    lines = sorted(set(requirements))
+    for_pip = sorted((name, value) for name, value in env.items() if name.startswith("PIP_"))
+    key = hashlib.sha256(json.dumps([contents.id, lines, for_pip]).encode()).hexdigest()
+    tag = f"tritonup-models:{key[:16]}"
+    if not remote.run(f"docker image inspect {tag}", doing="look for a layer", check=False).code:
+        return tag
+    with progress.step("Installing the models' requirements"):
+        files = {
+            "requirements.txt": "\n".join(lines),
+            "constraints.txt": "\n".join(contents.pins),
+            "env": env_file(env),
+        }
+        remote.write_folder(f"{layout.ROOT}/build", files)
+        entrypoint = f"ENTRYPOINT {json.dumps(contents.entrypoint)}"
+        script = templates.script(
+            "build-layer.sh", base=contents.id, tag=tag, entrypoint=entrypoint
+        )
+        doing = "install the models' requirements"
+        done = remote.run(script, doing=doing, timeout=_BUILD_SECONDS, check=False)
+    if done.code:
+        raise DeployError(
+            f"{failure(doing, 'pip install -c constraints.txt -r requirements.txt', done)}\n"
+            f"Mend the models' requirements.txt. The image's own {', '.join(contents.pins)} "
+            "cannot be replaced: for other versions of those, set `image`."
+        )
+    return tag

@@ -1,0 +1,48 @@
+"""Tell the user, and the cost guard on the host, that a deployment is under way."""
+
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from provisioning import layout
+from provisioning.connection import Remote
+from tritonup.errors import DeployError
+from tritonup.progress import Report
+
+_BEAT_SECONDS = 15
+_BEATS_PER_REPORT = 2
+
+
+class Progress:
+    """The steps of one deployment, of which several may run at once."""
+
+    def __init__(self, remote: Remote, report: Report) -> None:
+        self._remote = remote
+        self.report = report
+
+    @contextmanager
+    def step(self, title: str) -> Iterator[None]:
+        """Announce a step, and show signs of life until it ends."""
+        self.report(title)
+        self._touch()
+        ended = threading.Event()
+        threading.Thread(target=self._beat, args=(title, ended), daemon=True).start()
+        try:
+            yield
+        finally:
+            ended.set()
+
+    def _beat(self, title: str, ended: threading.Event) -> None:
+        start, beats = time.monotonic(), 0
+        while not ended.wait(_BEAT_SECONDS):
+            beats += 1
+            if beats % _BEATS_PER_REPORT == 0:
+                minutes, seconds = divmod(int(time.monotonic() - start), 60)
+                self.report(f"{title} ({minutes}:{seconds:02})")
+            self._touch()
+
+    def _touch(self) -> None:
+        # If the link or the disk is at fault, the step itself fails with a better message.
+        with suppress(DeployError):
+            self._remote.run(f"touch {layout.ACTIVITY_FILE}", doing="note the activity")

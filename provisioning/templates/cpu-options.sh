@@ -1,0 +1,1 @@
+gpu=(--env NVIDIA_VISIBLE_DEVICES=void)

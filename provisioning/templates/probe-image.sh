@@ -1,0 +1,17 @@
+# Runs in the image, and prints `name=value` lines.
+echo "cuda=${CUDA_VERSION:-}"
+[ -x /opt/tritonserver/bin/tritonserver ] && echo has=triton
+for folder in /opt/tritonserver/backends/*; do
+    name=${folder##*/}
+    if [ -e "$folder/libtriton_$name.so" ] || [ -e "$folder/model.py" ]; then echo "backend=$name"; fi
+done
+python3 - 2> /dev/null <<'END'
+from importlib import metadata
+
+for name in ("numpy", "torch", "torchaudio", "torchvision", "vllm"):
+    try:
+        print(f"pin={name}=={metadata.version(name)}")
+    except metadata.PackageNotFoundError:
+        pass
+END
+exit 0
