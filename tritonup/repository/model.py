@@ -5,28 +5,20 @@ import json
 import re
 from dataclasses import dataclass, replace
 from functools import cached_property
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from google.protobuf import text_format
 
-from tritonup.errors import RepositoryError
 from tritonup.repository import config as configs
-from tritonup.repository.files import ModelFile, walk
-from tritonup.repository.requirements import read_requirements
-from tritonup.repository.sample import read_sample
+from tritonup.repository.config import CONFIG
+from tritonup.repository.files import ModelFile
+from tritonup.repository.findings import FaultyFile
+from tritonup.repository.hashes import hash_files
+from tritonup.repository.sample import SAMPLE
+from tritonup.repository.source import REQUIREMENTS, Source
+from tritonup.repository.text import MOST_BYTES, read_text, to_bytes
 
-CONFIG = "config.pbtxt"
-_VERSION = re.compile(r"0|[1-9][0-9]*")
-# Triton infers a missing backend from the name of the model's file.
-_FILE_BACKENDS = {
-    "model.savedmodel": "tensorflow",
-    "model.graphdef": "tensorflow",
-    "model.plan": "tensorrt",
-    "model.onnx": "onnxruntime",
-    "model.xml": "openvino",
-    "model.pt": "pytorch",
-    "model.py": "python",
-}
+_ENGINE_SETTINGS = re.compile(r"[0-9]+/(model|multi_lora)\.json")
 
 
 @dataclass(frozen=True)
@@ -59,54 +51,58 @@ class Model:
         if not configs.needs_gpu(self.config):
             return self
         config = configs.on_cpu(self.config)
-        written = ModelFile.of_bytes(CONFIG, text_format.MessageToString(config).encode())
-        files = tuple(written if file.path == CONFIG else file for file in self.files)
+        files = tuple(_written(config) if file.path == CONFIG else file for file in self.files)
         return replace(self, config=config, files=files)
 
 
-def read_model(folder: Path) -> Model:
-    """Read the model in `folder`. The user's files are never changed."""
-    sources = {path.relative_to(folder).as_posix(): path for path in walk(folder)}
-    mended = {
-        name: configs.read_text(source)
-        for name, source in sources.items()
-        if name == CONFIG or re.fullmatch(r"([0-9]+/)?requirements\.txt", name)
-    }
-    config = configs.parse_config(mended.get(CONFIG, ""), folder / CONFIG)
-    backend = configs.backend_of(config) or _backend_by_file(folder, config, list(sources))
-    numbers = [p.name for p in folder.iterdir() if p.is_dir() and _VERSION.fullmatch(p.name)]
-    if not numbers and backend != "ensemble":
-        raise RepositoryError(f"{folder} has no version folder. Put the model's file in `1/`.")
-    read_sample(folder)  # A faulty one must be refused before anything is rented.
+def cut_model(source: Source) -> Model:
+    """Mend and hash a source that has no error."""
+    mended = {path: file for path in source.listing.files if (file := _mended(source, path))}
+    if configs.compose_names(source.config):
+        mended[CONFIG] = _written(source.config)
+    untouched = {path: stat for path, stat in source.listing.files.items() if path not in mended}
+    hashes = hash_files(source.folder, untouched)
     return Model(
-        name=folder.name,
-        folder=folder,
-        config=config,
-        backend=backend,
-        # Git drops an ensemble's empty version folder, and Triton insists on one.
-        versions=tuple(sorted(map(int, numbers))) or (1,),
+        name=source.name,
+        folder=source.folder,
+        config=source.config,
+        backend=source.backend,
+        versions=source.versions,
         files=tuple(
-            ModelFile.of_bytes(name, mended[name].encode())
-            if name in mended
-            else ModelFile.on_disk(name, source)
-            for name, source in sources.items()
+            mended.get(path)
+            or ModelFile(
+                path, hashes[path], stat.st_size, bool(stat.st_mode & 0o100), source.folder / path
+            )
+            for path, stat in source.listing.files.items()
         ),
-        requirements=tuple(
-            line for name in mended if name != CONFIG for line in read_requirements(folder / name)
-        ),
+        requirements=tuple(line.text for line in source.requirements),
     )
 
 
-def _backend_by_file(folder: Path, config: configs.ModelConfig, paths: list[str]) -> str:
-    names = {config.default_model_filename} - {""} or {
-        parts[1] for path in paths if len(parts := PurePosixPath(path).parts) > 1
-    }
-    for name, backend in _FILE_BACKENDS.items():
-        if name in names:
-            return backend
-    if "." in folder.name:  # Triton's last resort is a folder named `model.<backend>`.
-        return folder.name.partition(".")[2]
-    raise RepositoryError(
-        f"Cannot tell which backend serves {folder}. Name one in its {CONFIG}, "
-        'such as `backend: "python"`.'
+def _mended(source: Source, path: str) -> ModelFile | None:
+    """A text file whose line ends and byte-order mark mean nothing. Data keeps every byte."""
+    status = source.listing.files[path]
+    code = path.endswith(".py")
+    if status.st_size > MOST_BYTES or not (code or _is_setting(source, path)):
+        return None
+    try:
+        content = to_bytes(read_text(source.folder / path))
+    except FaultyFile:
+        return None
+    if code and len(content) == status.st_size:
+        return None
+    return ModelFile.of_bytes(path, content, executable=code and bool(status.st_mode & 0o100))
+
+
+def _is_setting(source: Source, path: str) -> bool:
+    return (
+        path in (CONFIG, SAMPLE)
+        or REQUIREMENTS.fullmatch(path) is not None
+        or (source.backend == "vllm" and _ENGINE_SETTINGS.fullmatch(path) is not None)
+        # Triton would keep a carriage return as part of each label.
+        or any(path == output.label_filename for output in source.config.output)
     )
+
+
+def _written(config: configs.ModelConfig) -> ModelFile:
+    return ModelFile.of_bytes(CONFIG, text_format.MessageToString(config).encode())

@@ -7,10 +7,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from tritonup.errors import RepositoryError, suggest
+from tritonup.errors import RepositoryError
 from tritonup.repository.config import needs_gpu
-from tritonup.repository.files import is_litter
-from tritonup.repository.model import Model, read_model
+from tritonup.repository.findings import refuse_errors
+from tritonup.repository.model import Model, cut_model
+from tritonup.repository.selection import select
 
 
 @dataclass(frozen=True)
@@ -74,43 +75,11 @@ def build_release(root: Path, names: Sequence[str] = (), *, expect: str | None =
 
     `expect` is the id that a preview showed: other content is then refused.
     """
-    root = root.expanduser()
-    available = _model_names(root)
-    models: dict[str, Model] = {}
-
-    def add(name: str, callers: tuple[str, ...]) -> None:
-        if name in callers:
-            raise RepositoryError(f"Ensembles call each other: {' → '.join((*callers, name))}.")
-        if name not in available:
-            asker = f"The ensemble `{callers[-1]}`" if callers else "The `models` setting"
-            raise RepositoryError(
-                f"{asker} names `{name}`, which is not in {root}.{suggest(name, available)}"
-            )
-        if name not in models:
-            model = read_model(root / name)
-            for member in model.members:
-                add(member, (*callers, name))
-            models[name] = model
-
-    selected = tuple(sorted(set(names or available)))
-    for name in selected:
-        add(name, ())
-    digests = sorted((name, model.digest) for name, model in models.items())
+    selection = select(root, names)
+    refuse_errors(selection.findings)
+    models = tuple(map(cut_model, selection.sources.values()))
+    digests = sorted((model.name, model.digest) for model in models)
     identity = hashlib.sha256(json.dumps(digests).encode()).hexdigest()[:16]
     if expect not in (None, identity):
         raise RepositoryError(f"{root} changed during the update. Run `pulumi up` again.")
-    return Release(identity, tuple(models.values()), selected)
-
-
-def _model_names(root: Path) -> list[str]:
-    if not root.is_dir():
-        raise RepositoryError(
-            f"There is no folder {root.absolute()}. Point `modelRepository` at your models."
-        )
-    folders = (path.name for path in root.iterdir() if path.is_dir())
-    names = [name for name in folders if not is_litter(name) and not name.startswith(".")]
-    if not names:
-        raise RepositoryError(
-            f"{root} holds no model. Each model is a folder: `NAME/1/model.onnx`."
-        )
-    return names
+    return Release(identity, models, selection.selected)

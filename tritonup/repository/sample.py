@@ -1,13 +1,12 @@
 """The request with which a model is proved, if its author supplies one."""
 
 import base64
-import json
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tritonup.errors import RepositoryError
-from tritonup.repository.config import read_text
+from tritonup.repository.findings import FaultyFile
+from tritonup.repository.text import read_json
 
 SAMPLE = "sample_request.json"
 
@@ -25,17 +24,15 @@ def read_sample(folder: Path) -> Sample | None:
     path = folder / SAMPLE
     if not path.is_file():
         return None
-    try:
-        content = json.loads(read_text(path), object_hook=_bytes)
-    except (ValueError, TypeError, RecursionError) as error:
-        raise RepositoryError(f"{path} is not valid JSON: {error}.") from None
-    match content:
+    match read_json(path, _bytes):
         case {"inputs": dict(inputs), **rest} if set(rest) <= {"parameters"}:
             if isinstance(parameters := rest.get("parameters", {}), dict):
                 return Sample(inputs, parameters)
-    raise RepositoryError(
-        f'{path} must look like {{"inputs": {{"NAME": VALUE}}, "parameters": {{}}}}; '
-        "the parameters may be left out."
+    raise FaultyFile(
+        path,
+        'It must look like {"inputs": {"NAME": VALUE}, "parameters": {}}.',
+        "Give each input's value under its name; the parameters may be left out.",
+        1,
     )
 
 

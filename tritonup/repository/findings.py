@@ -1,0 +1,71 @@
+"""What is wrong with a repository: where, why, and what to do about it."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from tritonup.errors import RepositoryError
+
+Severity = Literal["error", "warning", "note"]
+
+
+@dataclass(frozen=True)
+class Finding:
+    """An error would fail the deployment, a warning looks unwise, and a note was not judged."""
+
+    severity: Severity
+    file: Path
+    line: int | None
+    """None for a folder, or for a file as a whole."""
+    cause: str
+    fix: str
+
+    @property
+    def place(self) -> str:
+        return _printable(f"{self.file}:{self.line}" if self.line else str(self.file))
+
+    def __str__(self) -> str:
+        return f"{self.place}: {_printable(self.cause)} {_printable(self.fix)}"
+
+
+class FaultyFile(RepositoryError):
+    """A file cannot be read at all."""
+
+    def __init__(self, file: Path, cause: str, fix: str, line: int | None = None) -> None:
+        self.finding = Finding("error", file, line, cause, fix)
+        super().__init__(str(self.finding))
+
+
+def error(file: Path, cause: str, fix: str, line: int | None = None) -> Finding:
+    return Finding("error", file, line, cause, fix)
+
+
+def warning(file: Path, cause: str, fix: str, line: int | None = None) -> Finding:
+    return Finding("warning", file, line, cause, fix)
+
+
+def unreadable(file: Path, reason: OSError) -> FaultyFile:
+    return FaultyFile(file, f"Cannot read it: {reason.strerror}.", "Make it readable.")
+
+
+def refuse_errors(findings: Iterable[Finding]) -> None:
+    """Raise one `RepositoryError` that lists every error, if there is any."""
+    errors = [str(finding) for finding in findings if finding.severity == "error"]
+    if len(errors) > 1:
+        listed = "".join(f"\n  - {text}" for text in errors)
+        raise RepositoryError(f"The models have {len(errors)} errors:{listed}")
+    if errors:
+        raise RepositoryError(errors[0])
+
+
+def quoted(names: Iterable[object], most: int = 8) -> str:
+    """`a`, `b`, `c`, cut short when there are many."""
+    words = [f"`{name}`" for name in names]
+    rest = f" and {len(words) - most} more" if len(words) > most else ""
+    return ", ".join(words[:most]) + rest if words else "none"
+
+
+def _printable(text: str) -> str:
+    """Names come from users' files, and must not steer their terminal."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
