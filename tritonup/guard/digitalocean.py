@@ -128,6 +128,9 @@ class Api:
     def month_to_date_usd(self) -> float:
         """The whole account's usage, which can be a day old."""
         content = self.call("GET", "/v2/customers/my/balance")
+        this_month = time.strftime("%Y-%m", time.gmtime())
+        if str(content.get("generated_at") or this_month) < this_month:
+            return 0.0  # The figure is still last month's.
         try:
             return float(content["month_to_date_usage"])
         except (KeyError, TypeError, ValueError):

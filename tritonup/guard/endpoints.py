@@ -123,10 +123,22 @@ class Aws:
             )
         return endpoint
 
-    def names(self) -> list[str]:
-        """Of all the region's endpoints."""
-        endpoints = self._listing("list_endpoints", "Endpoints")
-        return [endpoint["EndpointName"] for endpoint in endpoints]
+    def tagged(self) -> list[Endpoint]:
+        """The region's endpoints that have a deployment's tags."""
+        found, refusals = [], []
+        listing = self._listing("list_endpoints", "Endpoints")
+        for listed in listing:
+            try:
+                if endpoint_tags.identity(self._tags(listed["EndpointArn"])):
+                    found.append(self.endpoint(listed["EndpointName"]))
+            except AwsError as error:
+                # One that has just gone, or that is closed to us, must not hide the others.
+                if error.code not in ("ValidationException", "AccessDeniedException"):
+                    raise
+                refusals.append(error)
+        if refusals and len(refusals) == len(listing) and refusals[0].code != "ValidationException":
+            raise refusals[0]
+        return list(filter(None, found))
 
     def tag(self, endpoint: Endpoint, tags: Mapping[str, str]) -> None:
         """Write those of `tags` that differ from the endpoint's."""

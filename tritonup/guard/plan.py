@@ -209,10 +209,7 @@ def _lines(ledger: Ledger, now: float, *, new: bool) -> list[str]:
     else:
         lines.append(f"Worst case: {words.usd(worst)} in all, before storage, traffic and tax.")
     if verdict.ends is not None:
-        lines.append(
-            f"Teardown: about {words.moment(verdict.ends)}, in {words.span(verdict.ends - now)}, "
-            f"because of {words.cause(verdict.cause, ledger)}."
-        )
+        lines.append(words.teardown(ledger, verdict, now))
     figures = words.limits(ledger)
     if policy.IDLE in figures:
         lines.append(f"It also goes after {figures[policy.IDLE]} without an inference.")

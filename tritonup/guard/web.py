@@ -64,6 +64,7 @@ def _opener(url: str) -> urllib.request.OpenerDirector:
     if parts.hostname not in _LOOPBACK:
         opener.add_handler(urllib.request.ProxyHandler())
     opener.add_handler(urllib.request.HTTPHandler())
-    opener.add_handler(urllib.request.HTTPSHandler())
+    if parts.scheme == "https":  # It loads every trusted certificate.
+        opener.add_handler(urllib.request.HTTPSHandler())
     opener.add_handler(urllib.request.UnknownHandler())
     return opener

@@ -50,6 +50,13 @@ def cause(name: str | None, ledger: Ledger | None = None) -> str:
     return f"{phrase} of {figure}" if figure else phrase
 
 
+def teardown(ledger: Ledger, verdict: policy.Verdict, now: float) -> str:
+    if verdict.ends is None:
+        return "Teardown: none is in sight."
+    when = "now" if verdict.due else f"about {moment(verdict.ends)}, in {span(verdict.ends - now)}"
+    return f"Teardown: {when}, because of {cause(verdict.cause, ledger)}."
+
+
 def limits(ledger: Ledger) -> dict[str, str]:
     """The figure of each limit in force, by the cause that it gives."""
     now = ledger.limits

@@ -1,0 +1,3 @@
+from tests.tritonup.guard.support import api, webhook
+
+__all__ = ["api", "webhook"]

@@ -1,0 +1,36 @@
+import json
+import os
+import subprocess
+from contextlib import contextmanager
+
+from tests.tritonup.guard.support import until
+
+
+def as_json(project, *arguments, code=0, **options):
+    result = project.tritonup(*arguments, "--json", check=False, **options)
+    assert result.code == code, result.output
+    return json.loads(result.stdout)
+
+
+def states(report):
+    """What `reap --json` says of each server, by the droplet's id or the endpoint's name."""
+    names = {one["server"].split()[1]: one for one in report["servers"]}
+    return {int(n) if n.isdigit() else n: (one["state"], one["cause"]) for n, one in names.items()}
+
+
+@contextmanager
+def receiving(project, *arguments, env):
+    """Runs `tritonup alerts`, and yields its address and its log. It ends by being killed."""
+    log = project.workdir / f"alerts-{os.urandom(4).hex()}.log"
+    command = ["tritonup", "alerts", "--listen", "127.0.0.1:0", *arguments]
+    with log.open("w") as file:
+        process = subprocess.Popen(
+            command, cwd=project.path, env=project.env | env, stdout=file, stderr=file
+        )
+    try:
+        until(lambda: "Listening" in log.read_text() or process.poll() is not None)
+        assert process.poll() is None, log.read_text()
+        yield log.read_text().split(" at ")[1].split()[0].rpartition("/")[0], log.read_text
+    finally:
+        process.kill()
+        process.wait()

@@ -1,0 +1,1 @@
+"""A webhook receiver that turns a verified alert into a teardown."""

@@ -1,0 +1,94 @@
+"""Judge one server from outside, and delete it if it must go."""
+
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from tritonup.guard import notify, words
+from tritonup.guard.errors import GuardError, LedgerError
+from tritonup.guard.ledger import Identity
+from tritonup.guard.servers import Observation, Server
+
+# An outcome's states, which `tritonup reap --json` prints.
+WITHIN_LIMITS = "within limits"
+WOULD_TEAR_DOWN = "would tear down"
+TORN_DOWN = "torn down"
+GONE = "gone"
+FAILED = "failed"
+
+
+@dataclass
+class Outcome:
+    identity: Identity
+    server: str
+    state: str
+    cause: str | None = None
+    """Of the teardown, be it past or to come."""
+    ends: int | None = None
+    spent_usd: float | None = None
+    problems: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Order:
+    """To tear down whatever the limits say."""
+
+    cause: str
+    detail: str = ""
+
+
+def judge(
+    server: Server,
+    *,
+    order: Order | None = None,
+    dry_run: bool = False,
+    timeout: float,
+    tell: Callable[[Identity, str], None],
+) -> Outcome:
+    """Never raises a `GuardError`. `tell` gets the messages, and must not block."""
+    outcome = Outcome(server.identity, server.name, WITHIN_LIMITS)
+    try:
+        now = time.time()
+        seen = _observe(server, now, order)
+        if seen:
+            outcome.cause, outcome.ends = seen.verdict.cause, seen.verdict.ends
+            outcome.spent_usd = seen.verdict.spent_usd
+        if order:
+            outcome.cause, outcome.ends = order.cause, int(now)
+        elif seen is None:
+            outcome.state = GONE
+            return outcome
+        elif not seen.verdict.due:
+            outcome.problems += seen.blind_spots
+            if not dry_run:
+                server.record(seen)
+            return outcome
+        if dry_run:
+            outcome.state = WOULD_TEAR_DOWN
+            return outcome
+        tell(server.identity, _starting(server, seen, outcome.cause, order, now))
+        server.delete(str(outcome.cause), timeout)
+    except GuardError as error:
+        outcome.state = FAILED
+        outcome.problems.append(str(error))
+    else:
+        outcome.state = TORN_DOWN
+        tell(server.identity, notify.confirmed(server.identity, server.name))
+    return outcome
+
+
+def _observe(server: Server, now: float, order: Order | None) -> Observation | None:
+    if not order:
+        return server.observe(now)
+    with suppress(LedgerError):  # An order needs no limits: the deployment's tag is enough.
+        return server.observe(now)
+    return None
+
+
+def _starting(
+    server: Server, seen: Observation | None, cause: str | None, order: Order | None, now: float
+) -> str:
+    if seen:
+        return notify.starting(seen.ledger, server.name, cause, now, order.detail if order else "")
+    return f"Tearing down {server.identity} ({server.name}) because of {words.cause(cause)}."

@@ -1,0 +1,123 @@
+"""`tritonup alerts`: receive webhooks, and tear a stack down when one calls for it."""
+
+import os
+import re
+import time
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tritonup.guard import policy, teardown, words
+from tritonup.guard.alerts import sns
+from tritonup.guard.alerts.alert import Alert
+from tritonup.guard.alerts.journal import Journal
+from tritonup.guard.alerts.receiver import Receiver, Source
+from tritonup.guard.alerts.shared_secret import SharedSecret
+from tritonup.guard.errors import GuardError, LedgerError
+from tritonup.guard.servers import Server
+from tritonup.guard.teardown import Order
+from tritonup.paths import state_dir
+from tritonup_cli.guard import clouds
+from tritonup_cli.guard.reaper import Reaper
+from tritonup_cli.guard.stacks import GuardedStack
+from tritonup_cli.stack import Stack, StackOption
+
+SECRET_VARIABLE = "TRITONUP_ALERT_SECRET"
+_SHORTEST_SECRET = 16
+_TEARDOWN_SECONDS = 900
+
+
+def alerts(
+    stack: StackOption = None,
+    listen: Annotated[str, typer.Option(metavar="HOST:PORT")] = "127.0.0.1:9095",
+    sns_topic: Annotated[
+        list[str] | None, typer.Option(metavar="ARN", help="An SNS topic to accept.")
+    ] = None,
+    sns_name: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="A Budget or an alarm that counts; by default any."),
+    ] = None,
+    journal: Annotated[
+        Path | None, typer.Option(help="The file that keeps accepted alerts across restarts.")
+    ] = None,
+) -> None:
+    """Tear a stack down on an alert from SNS, from Alertmanager or in a signed request.
+
+    The last two need a secret in TRITONUP_ALERT_SECRET.
+    """
+    address = re.fullmatch(r"\[?(.+?)\]?:([0-9]{1,5})", listen)
+    if not address or int(address[2]) > 65535:
+        raise typer.BadParameter("--listen takes HOST:PORT, such as 127.0.0.1:9095")
+    for topic in sns_topic or ():
+        if not sns.TOPIC.fullmatch(topic):
+            raise typer.BadParameter(f"{topic} is not like arn:aws:sns:us-east-1:123456789012:NAME")
+    found = Stack.find(stack)
+    guarded = GuardedStack(found)
+    if not guarded.cloud:
+        found.settings()  # Says what is wrong with a stack that is missing or broken.
+        raise GuardError(f"The stack `{guarded.name}` rents nothing. Name another with --stack.")
+    sources = _sources(guarded, sns_topic or [], sns_name or [])
+    path = journal or state_dir() / "alerts" / f"{found.project.name}.{guarded.name}.sqlite"
+    kept = Journal(path)
+    try:
+        receiver = Receiver(
+            (address[1], int(address[2])), sources, kept, partial(tear_down, found), _report
+        )
+    except OSError as error:
+        raise GuardError(f"Cannot listen on {listen}: {error.strerror}. Change --listen.") from None
+    with receiver, suppress(KeyboardInterrupt):
+        origin = f"http://{listen.rpartition(':')[0]}:{receiver.server_address[1]}"
+        _report(f"Listening for `{guarded.name}` at {', '.join(origin + p for p in sources)}")
+        # Now, and not at the first alert, is the time to learn of missing credentials.
+        for problem in clouds.survey([guarded], only=guarded.cloud).problems:
+            _report(f"Alerts are kept, but no teardown can succeed yet. {problem}")
+        receiver.serve_forever()
+
+
+def tear_down(stack: Stack, alert: Alert) -> None:
+    """Raises unless the servers that the alert concerns are confirmed gone."""
+    guarded = GuardedStack(stack)
+    servers = [one for one in clouds.survey_one(guarded).servers if _concerns(alert, one)]
+    if not servers:
+        _report(f"Nothing to tear down for: {alert.reason}. It concerns no running deployment.")
+        return
+    reaper = Reaper([guarded], dry_run=False, timeout=_TEARDOWN_SECONDS, report=_report)
+    outcomes = reaper.run(servers, Order(policy.ALERT, alert.reason))
+    if any(outcome.state == teardown.FAILED for outcome in outcomes):
+        raise GuardError("a server is not confirmed as gone.")
+
+
+def _concerns(alert: Alert, server: Server) -> bool:
+    if (
+        alert.raised < server.started
+        or alert.deployment_id not in (None, server.identity.deployment_id)
+        or (alert.endpoint_name is not None and server.name != f"endpoint {alert.endpoint_name}")
+    ):
+        return False
+    if alert.month_usd is not None:
+        with suppress(LedgerError):
+            seen = server.observe(time.time())
+            limit = seen.ledger.limits.monthly_limit_usd if seen else None
+            return limit is not None and alert.month_usd >= limit
+    return True
+
+
+def _sources(stack: GuardedStack, topics: list[str], names: list[str]) -> dict[str, Source]:
+    sources: dict[str, Source] = {"/sns": sns.Sns(topics, names, sns.download)} if topics else {}
+    secret = os.environ.get(SECRET_VARIABLE, "").strip()
+    if len(secret) >= _SHORTEST_SECRET:
+        shared = SharedSecret(stack.stack.project.name, stack.name, secret)
+        return sources | {"/alertmanager": shared.alertmanager, "/signed": shared.signed}
+    if secret or not sources:
+        raise GuardError(
+            f"Set {SECRET_VARIABLE} to at least {_SHORTEST_SECRET} characters "
+            "(`openssl rand -hex 32`), or leave it unset and give --sns-topic."
+        )
+    return sources
+
+
+def _report(line: str) -> None:
+    typer.echo(f"{words.iso(time.time())} {line}")

@@ -1,0 +1,74 @@
+"""`tritonup extend`: give a running deployment more money or time."""
+
+import json
+import time
+from dataclasses import replace
+from typing import Annotated, Any
+
+import typer
+
+from tritonup.guard import policy, words
+from tritonup.guard.errors import GuardError
+from tritonup.guard.extension import extended
+from tritonup.guard.ledger import Limits
+from tritonup_cli.guard import clouds, options
+from tritonup_cli.guard.clouds import DeploymentOption
+from tritonup_cli.guard.figures import limits_json, limits_text
+from tritonup_cli.guard.stacks import GuardedStack
+from tritonup_cli.stack import JsonOption, Stack, StackOption
+
+
+def _duration(help_text: str) -> Any:
+    return typer.Option(parser=options.seconds, metavar="DURATION", help=help_text)
+
+
+def _amount(help_text: str) -> Any:
+    return typer.Option(parser=options.dollars, metavar="USD", help=help_text)
+
+
+def extend(
+    stack: StackOption = None,
+    by: Annotated[int | None, _duration("Move the deadline by this much, such as 2h.")] = None,
+    add_usd: Annotated[float | None, _amount("Add this to the budget.")] = None,
+    ttl: Annotated[int | None, _duration("The new ttl, from the deployment's start.")] = None,
+    budget: Annotated[float | None, _amount("The new budget, spend so far included.")] = None,
+    idle_timeout: Annotated[int | None, _duration("The new idle timeout.")] = None,
+    monthly_limit: Annotated[float | None, _amount("The new limit on the account's month.")] = None,
+    deployment: DeploymentOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Raise a running deployment's limits. The next `pulumi up` keeps them."""
+    totals, additions = Limits(budget, ttl, idle_timeout, monthly_limit), Limits(add_usd, by)
+    if totals == additions == Limits():
+        raise typer.BadParameter("say what to extend, such as --by 2h or --add-usd 5")
+    if (ttl and by) or (budget and add_usd):
+        raise typer.BadParameter("give a limit either a new total or an addition, not both")
+    guarded = GuardedStack(Stack.find(stack))
+    if guarded.rents_nothing:
+        raise GuardError(f"The stack `{guarded.name}` rents nothing, so it has no limits.")
+
+    # Only the newest: an older server is the stray of an interrupted `up`.
+    servers = clouds.survey_one(guarded, deployment).servers
+    now = time.time()
+    seen = servers[-1].observe(now) if servers else None
+    if seen is None or seen.status == "Deleting":
+        raise GuardError(
+            f"The stack `{guarded.name}` has no server to extend. "
+            "`pulumi up` starts one, with a new budget."
+        )
+    stored = extended(seen.stored, to=totals, by=additions)
+    if stored != seen.stored:
+        servers[-1].write(stored)
+
+    ledger = replace(seen.ledger, limits=stored.limits)
+    verdict = policy.decide(ledger, now)
+    if as_json:
+        typer.echo(json.dumps(limits_json(ledger, verdict, now), indent=2))
+    else:
+        typer.echo(f"The limits of {ledger.identity} are now: {limits_text(ledger)}.")
+        typer.echo(words.teardown(ledger, verdict, now))
+    if verdict.due:
+        raise GuardError(
+            f"It is still past {words.cause(verdict.cause, ledger)}, and will be torn down unless "
+            "you extend that further."
+        )

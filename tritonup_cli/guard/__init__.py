@@ -1,0 +1,1 @@
+"""What `cost`, `extend`, `reap` and `alerts` share."""

@@ -1,0 +1,147 @@
+"""`tritonup reap`: tear down what is past its limits."""
+
+import json
+from collections.abc import Sequence
+from contextlib import suppress
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tritonup.errors import SettingsError
+from tritonup.guard import policy, servers, teardown, words
+from tritonup.guard.digitalocean import Api, ApiError
+from tritonup.guard.droplet_tags import Ending
+from tritonup.guard.errors import GuardError
+from tritonup.guard.ledger import Identity
+from tritonup.guard.teardown import Order, Outcome
+from tritonup.settings.stack_file import ProjectFiles
+from tritonup_cli.guard import clouds, options
+from tritonup_cli.guard.clouds import DeploymentOption, Survey
+from tritonup_cli.guard.reaper import Reaper, describe
+from tritonup_cli.guard.stacks import AWS, DIGITALOCEAN, GuardedStack
+from tritonup_cli.stack import JsonOption, Stack
+
+
+class Cloud(StrEnum):
+    digitalocean = DIGITALOCEAN
+    aws = AWS
+
+
+def reap(
+    stack: Annotated[
+        str | None,
+        typer.Option("--stack", "-s", help="Only this stack; by default all in the account."),
+    ] = None,
+    now: Annotated[
+        bool, typer.Option("--now", help="Tear down --stack or --deployment, whatever its limits.")
+    ] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Change nothing.")] = False,
+    deployment: DeploymentOption = None,
+    cloud: Annotated[Cloud | None, typer.Option(help="Only this cloud.")] = None,
+    region: Annotated[
+        list[str] | None,
+        typer.Option(help="An AWS region to search, or `all`; by default the configured ones."),
+    ] = None,
+    timeout: Annotated[
+        int,
+        typer.Option(
+            parser=options.seconds, metavar="DURATION", help="How long to wait for each deletion."
+        ),
+    ] = "15m",  # type: ignore[assignment]
+    as_json: JsonOption = False,
+) -> None:
+    """Tear down every deployment that is past a limit. Run it from cron or CI."""
+    if now and not (stack or deployment):
+        raise typer.BadParameter("--now needs --stack or --deployment")
+
+    def report(line: str) -> None:
+        typer.echo(line, err=as_json)
+
+    stacks = _stacks(stack, required=now and not deployment)
+    named = stacks[0] if stack and stacks else None
+    if named and named.rents_nothing:
+        raise GuardError(f"The stack `{named.name}` rents nothing. `pulumi destroy` removes it.")
+
+    def wanted(identity: Identity) -> bool:
+        in_stack = named.is_named_in(identity) if named else stack in (None, identity.stack)
+        return in_stack and deployment in (None, identity.deployment_id)
+
+    only = cloud.value if cloud else named.cloud if named else None
+    found = clouds.survey(stacks, only=only, regions=region or ())
+    chosen = [server for server in found.servers if wanted(server.identity)]
+    if now and named and not deployment:
+        own = named.own(chosen)
+        found.problems += [_namesake(one) for one in chosen if not own]
+        chosen = own
+    reaper = Reaper(stacks, dry_run=dry_run, timeout=timeout, report=report)
+    outcomes = reaper.run(chosen, Order(policy.REQUEST) if now else None)
+    for outcome in _self_deleted(found):
+        if wanted(outcome.identity):
+            report(describe(outcome))
+            outcomes.append(outcome)
+    if not outcomes and not found.problems:
+        report("No deployment has a server.")
+    if now and not chosen and not dry_run:
+        if deployment:
+            found.problems.append(f"No server has the deployment id {deployment}.")
+        elif named and not reaper.destroy(named):
+            found.problems.append(f"The stack `{named.name}` was not destroyed.")
+
+    if as_json:
+        listed = [_as_json(outcome) for outcome in outcomes]
+        content = {"servers": listed, "destroyed": reaper.destroyed, "problems": found.problems}
+        typer.echo(json.dumps(content, indent=2))
+    for problem in found.problems:
+        typer.echo(f"error: {problem}", err=True)
+    if found.problems or any(outcome.problems for outcome in outcomes):
+        raise typer.Exit(1)
+
+
+def _stacks(name: str | None, *, required: bool) -> Sequence[GuardedStack]:
+    """Those of the project in this folder. Tags are enough, so there need be none."""
+    try:
+        project = ProjectFiles.find(Path.cwd())
+    except SettingsError:
+        if required:
+            raise
+        return []
+    if name and not project.stack_file(name).exists() and not required:
+        project.settings(name)  # Raises, with the nearest name: a typo must not pass for peace.
+    names = [name] if name else project.stack_names()
+    return [GuardedStack(Stack(project, one)) for one in names]
+
+
+def _self_deleted(found: Survey) -> list[Outcome]:
+    alive = {server.identity.deployment_id for server in found.servers}
+    reports: dict[Identity, Ending] = {}
+    for cloud in found.clouds:
+        with suppress(ApiError):  # These are news, and nothing bills for want of them.
+            reports.update(servers.self_deleted(cloud) if isinstance(cloud, Api) else [])
+    return [
+        Outcome(who, f"droplet {end.droplet_id}", teardown.GONE, end.cause, end.when, end.spent_usd)
+        for who, end in reports.items()
+        if who.deployment_id not in alive
+    ]
+
+
+def _namesake(server: servers.Server) -> str:
+    return (
+        f"The {server.name} has this stack's name, but is not in its state. If it is yours, run "
+        f"`tritonup reap --now --deployment {server.identity.deployment_id}`."
+    )
+
+
+def _as_json(outcome: Outcome) -> dict[str, object]:
+    return {
+        "project": outcome.identity.project,
+        "stack": outcome.identity.stack,
+        "deploymentId": outcome.identity.deployment_id,
+        "server": outcome.server,
+        "state": outcome.state,
+        "cause": outcome.cause,
+        "endsAt": words.iso(outcome.ends),
+        "spentUsd": None if outcome.spent_usd is None else round(outcome.spent_usd, 4),
+        "problems": outcome.problems,
+    }
