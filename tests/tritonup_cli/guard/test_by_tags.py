@@ -1,7 +1,12 @@
 """The guard's commands where there is no Pulumi state: the tags are all that they have."""
 
-import pytest
+import shlex
+import sys
 
+import pytest
+import yaml
+
+from tests.support.environment import CHECKOUT
 from tests.support.project import Project
 from tests.tritonup.guard.senders import SECRET, alertmanager, post, signed
 from tests.tritonup.guard.support import HOUR, deletions, deploy, until
@@ -143,3 +148,22 @@ def test_alerts_does_not_start_without_a_way_to_tell_who_sent_one(project):
     result = project.tritonup("alerts", "--stack", "do-gpu", check=False, env=env)
     assert result.code == 1
     assert "at least 16 characters" in result.stderr
+
+
+def test_the_documented_signed_request_tears_down(api, project):
+    deploy(api, project=project.name, budget_usd=14)
+    example = (CHECKOUT / "docs/alerts.md").read_text().split("```python")[1].split("```")[0]
+    env = {"TRITONUP_ALERT_SECRET": SECRET}
+    with receiving(project, "--stack", "do-gpu", env=env) as (url, _):
+        script = example.replace("http://127.0.0.1:9095", url)
+        assert project.run(sys.executable, "-c", script, env=env).stdout == "202\n"
+        until(lambda: not api.droplets)
+
+
+def test_the_example_workflows_step_reaps_with_its_other_secrets_unset(api, project):
+    deploy(api, project=project.name, ttl=60)
+    workflow = yaml.safe_load((CHECKOUT / "examples/reap.yml").read_text())
+    step = workflow["jobs"]["reap"]["steps"][-1]
+    # GitHub passes a secret that is not set as empty text.
+    project.run(*shlex.split(step["run"]), env=dict.fromkeys(step["env"], "") | api.env)
+    assert api.droplets == {}
