@@ -9,19 +9,16 @@ import subprocess
 import sys
 from pathlib import Path
 
-from tests.rig import projects
+from tests.rig import aws, projects
 from tests.rig.cache import RigError
-from tests.rig.janitor import cgroups_of, end_cgroups, inside
 from tests.rig.rig import Rig, build, unavailable
 from tests.support.environment import scrubbed
 
 
 def run(command: list[str]) -> int:
-    from tests.rig import aws
-
     if "/" in command[0] and Path(command[0]).exists():
         command[0] = str(Path(command[0]).absolute())
-    with Rig() as rig, contextlib.ExitStack() as stack:
+    with Rig() as rig, rig.slot.adopting(), contextlib.ExitStack() as stack:
         host, workdir = rig.host(wait=False), rig.new_workdir()
         project = projects.new_project(workdir, rig.digitalocean, {"KUBECONFIG": os.devnull})
         (workdir / "aws").mkdir()
@@ -33,10 +30,11 @@ def run(command: list[str]) -> int:
         projects.add_stack(project, "ssh", projects.ssh_settings(host))
         projects.add_stack(project, "do-gpu", projects.droplet_settings(rig.digitalocean))
 
-        # In the rig's cgroup, all that the command starts ends with the rig.
-        cgroup = cgroups_of(rig.slot.name)[0] / "command"
-        stack.callback(end_cgroups, [cgroup])
-        child = subprocess.Popen(inside(cgroup, command), cwd=project.path, env=project.env)
+        try:
+            child = subprocess.Popen(command, cwd=project.path, env=project.env)
+        except OSError as error:
+            print(f"rig: cannot run {command[0]}: {error.strerror}", file=sys.stderr)
+            return 127
         signal.signal(signal.SIGINT, lambda *_: None)  # The terminal tells the command itself.
         for number in (signal.SIGTERM, signal.SIGHUP):
             signal.signal(number, lambda number, _: child.send_signal(number))

@@ -100,6 +100,20 @@ class Slot:
             )
         self.folder.mkdir()
 
+    @contextlib.contextmanager
+    def adopting(self):
+        """Every process that this one starts meanwhile ends with the block, or with the slot."""
+        top = cgroups_of(self.name)[0]
+        lines = Path("/proc/self/cgroup").read_text().splitlines()
+        home = top.parent / next(line[4:] for line in lines if line.startswith("0::/"))
+        (top / "adopted").mkdir(parents=True)
+        (top / "adopted/cgroup.procs").write_text(str(os.getpid()))
+        try:
+            yield
+        finally:
+            (home / "cgroup.procs").write_text(str(os.getpid()))
+            end_cgroups([top / "adopted"])
+
     def release(self) -> None:
         self._janitor.stdin.close()
         if self._janitor.wait(timeout=180):

@@ -4,7 +4,6 @@ import os
 import signal
 import socket
 import subprocess
-import sys
 import time
 from pathlib import Path
 
@@ -115,21 +114,11 @@ def test_an_upgraded_driver_works_only_after_a_reboot(host):
     assert "580.105.08" in host.run("nvidia-smi").stdout
 
 
-OWNER = """
-import sys
-from tests.rig.rig import Rig
-with Rig() as rig:
-    rig.host().run("true")
-    print(rig.slot.name, flush=True)
-    sys.stdin.read()
-"""
-
-
-def test_nothing_outlives_a_killed_owner(rig):
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    command = [sys.executable, "-c", OWNER]
-    with subprocess.Popen(command, cwd=CHECKOUT, start_new_session=True, **pipes) as owner:
-        name = owner.stdout.readline().strip()
+def test_nothing_outlives_a_killed_run(rig):
+    pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "text": True}
+    command = [CHECKOUT / "tests/rig/run", "setsid", "sh", "-c", "pwd -P; exec sleep 600"]
+    with subprocess.Popen(command, start_new_session=True, **pipes) as owner:
+        name = Path(owner.stdout.readline().strip()).relative_to(DISKS.resolve()).parts[0]
         processes = psutil.Process(owner.pid).children(recursive=True)
         assert "sshd" in {process.name() for process in processes}
         traces = [DISKS / name, Path("/run/netns", name), Path("/sys/class/net", name)]
