@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 import sys
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -18,7 +19,7 @@ from tests.support.environment import CHECKOUT
 from tests.support.triton import serve, wait_for
 from tests.tritonup.backends.support import calls
 from tests.tritonup.backends.support.calls import generate, infer, stream, strings, together
-from tests.tritonup.backends.support.environment import python_for, run_script
+from tests.tritonup.backends.support.environment import python_for, reloadable, run_script
 
 pytestmark = pytest.mark.integration
 
@@ -67,6 +68,8 @@ def expected(repository):
 
 @pytest.fixture(scope="module")
 def served(repository, expected):
+    with (repository / "smollm/config.pbtxt").open("a") as file:
+        file.write('parameters { key: "REPORT_CUSTOM_METRICS" value { string_value: "true" } }')
     for name, engine in ENGINES.items():
         (repository / name / "1").mkdir(parents=True, exist_ok=True)
         (repository / name / "1/model.json").write_text(json.dumps(engine))
@@ -244,9 +247,18 @@ def test_bad_requests_fail_alone_with_the_reason(served, expected):
         assert reason in answer["error"]
 
 
+def metrics(served):
+    return requests.get(f"{served.metrics_url.removesuffix('/metrics')}/metrics", timeout=60).text
+
+
+def engines(served):
+    return set(re.findall(r'engine="(\w+)"', metrics(served)))
+
+
 def generated(served):
-    metrics = requests.get(f"{served.metrics_url.removesuffix('/metrics')}/metrics", timeout=60)
-    return float(re.search(r'generation_tokens_total\{model="smollm".*\} (\S+)', metrics.text)[1])
+    return float(
+        re.search(r'generation_tokens_total\{.*model="smollm".*\} (\S+)', metrics(served))[1]
+    )
 
 
 @pytest.mark.parametrize("streaming", [True, False])
@@ -274,3 +286,29 @@ def test_a_short_request_overtakes_a_long_one_which_stops_when_cancelled(served,
 
     wait_for(only_mine_are_counted)
     assert generated(served) - before < 2000
+
+
+def test_a_reload_under_load_loses_no_request(served, tmp_path):
+    answers, enough = [], threading.Event()
+
+    with reloadable(served, "windowed", tmp_path) as (server, reload):
+        first = engines(server)
+
+        def keep_asking():
+            while not enough.is_set():
+                answers.append(generate(server, "windowed", "a", max_tokens=50, **GREEDY))
+                time.sleep(0.01)
+
+        with ThreadPoolExecutor(2) as pool:
+            clients = [pool.submit(keep_asking) for _ in range(2)]
+            try:
+                reload()
+                # Past the old engine's end, which takes its token counters with it.
+                wait_for(lambda: len(engines(server)) == 1 and engines(server) != first)
+                so_far = len(answers)
+                wait_for(lambda: len(answers) > so_far + 4)
+            finally:
+                enough.set()
+        assert [client.exception() for client in clients] == [None, None]
+
+    assert len({answer["text_output"] for answer in answers}) == 1

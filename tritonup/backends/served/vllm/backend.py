@@ -2,6 +2,7 @@
 
 import json
 import queue
+import secrets
 import threading
 import time
 import traceback
@@ -122,6 +123,9 @@ class _Counters:
 
     def __init__(self, args: dict[str, str], *, enabled: bool) -> None:
         labels = {"model": args["model_name"], "version": args["model_version"]}
+        # Triton frees a series when any one of its owners unloads, and then crashes on the next
+        # use. During a reload two engines overlap, so each must have series of its own.
+        labels["engine"] = secrets.token_hex(4)
         self._families = {
             kind: pb_utils.MetricFamily(
                 name=f"vllm:{kind}_tokens_total",

@@ -63,11 +63,11 @@ class PackedNetwork:
         self, module: Any, query: Any, key: Any, value: Any, *_: Any, **options: Any
     ) -> tuple[Any, None]:
         """Takes [1, head, token, width] and returns [1, token, head, width]."""
-        new = [tensor[0].transpose(0, 1) for tensor in (query, key, value)]
+        new = [tensor[0].transpose(0, 1).to(self.layout.dtype) for tensor in (query, key, value)]
         window, scale = options.get("sliding_window"), options.get("scaling")
         parts = [group.attend(self._layer, new, window, scale) for group in self._groups]
         self._layer += 1
-        return (parts[0] if len(parts) == 1 else torch.cat(parts))[None], None
+        return (parts[0] if len(parts) == 1 else torch.cat(parts))[None].to(query.dtype), None
 
     def _probe(self) -> Layout:
         """Learn the shapes to cache by a trial; refuse a model that mixes tokens otherwise."""
@@ -92,7 +92,9 @@ class PackedNetwork:
                 f"The portable engine cannot batch {type(self._model).__name__}, whose layers are "
                 "not all plain attention. Deploy it to a GPU with NVIDIA's vLLM image."
             )
-        return Layout([(t.shape[1], t.shape[3]) for t in seen], seen[0].dtype, self._device)
+        # On a CPU, attention for one new token is faster in float32, twice so in a long context.
+        dtype = torch.float32 if self._device.type == "cpu" else seen[0].dtype
+        return Layout([(t.shape[1], t.shape[3]) for t in seen], dtype, self._device)
 
 
 class _Group:
