@@ -30,8 +30,8 @@ lint: $(INSTALLED)
 docs: $(INSTALLED)
 	$(BIN)/python -m tritonup.settings.reference > docs/settings.md
 
-lock:
-	uv pip compile --quiet --universal --python-version 3.11 --extra dev --no-annotate \
+lock: $(INSTALLED)
+	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --extra dev --no-annotate \
 		--custom-compile-command 'make lock' pyproject.toml -o requirements.lock
 
 python-is-new:

@@ -38,7 +38,7 @@ class Project:
             **(env or {}),
         }
         self.log = ""  # All that the commands printed, to search for secrets.
-        if not self.path.exists():
+        if not (self.path / "Pulumi.yaml").exists():
             write_project(self.path)
         self.files = ProjectFiles.find(self.path)
         self.name = self.files.name

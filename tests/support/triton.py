@@ -45,7 +45,7 @@ def serve(repository, models=None, *, env=None):
     port = free_ports()
     try:
         server.deploy(
-            build_release(Path(repository), models or ()), Launch(port, env or {}), silent
+            build_release(Path(repository), models or ()), Launch(port, env or {}, 600), silent
         )
         yield Served(*ports.urls(port).values(), server.log, server.runtime.python)
     finally:

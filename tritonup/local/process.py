@@ -54,6 +54,14 @@ def leader(server_id: str) -> psutil.Process | None:
     return None
 
 
+def dead_children(pid: int) -> set[int]:
+    """The children that have ended without that process noticing."""
+    try:
+        return {child.pid for child in psutil.Process(pid).children() if not _alive(child)}
+    except psutil.Error:
+        return set()
+
+
 def stop(server_id: str, *, grace: float) -> None:
     """Give Triton `grace` seconds to finish its requests, then kill whatever is left."""
     # Listed first, because a child that cleared its environment is known only by its parent.

@@ -80,11 +80,13 @@ def prepare(folder: Path, release: Release, report: Report) -> Runtime:
     """Do all the slow work, and stage `release` in the new `folder`."""
     engines(release)
     portable = portable_backends(release)
-    needs = [line for name in portable for line in backends.PORTABLE[name].requirements]
+    gpu = _has_gpu()
+    needed = [backends.PORTABLE[name] for name in portable]
+    needs = [line for b in needed for line in (b.gpu_requirements if gpu else b.requirements)]
     interpreter = find_interpreter(report)
     triton = ensure_triton(interpreter, report)
     environment = ensure_environment(interpreter, [*release.requirements, *needs], report)
-    if release.gpu_models and not _has_gpu():
+    if release.gpu_models and not gpu:
         names = ", ".join(release.gpu_models)
         report(f"Notice: this computer has no NVIDIA GPU, so KIND_GPU runs on the CPU: {names}")
         release = release.on_cpu()

@@ -2,6 +2,7 @@
 
 import re
 import secrets
+import shlex
 import shutil
 import time
 from collections.abc import Mapping
@@ -128,6 +129,7 @@ class LocalServer:
             log=self.log,
         )
         started = reported = time.monotonic()
+        dead: set[int] = set()
         with HttpClient(ports.urls(launch.port)["httpUrl"], timeout=5) as client:
             while triton.poll() is None:
                 # The metrics port opens last, and Triton exits if it cannot.
@@ -140,6 +142,10 @@ class LocalServer:
                         f"longer, raise `loadTimeout`.\n{self._reason(launch)}"
                     )
                 if now - reported > _REPORT_SECONDS:
+                    # Triton waits for ever for a model's process that died while starting.
+                    before, dead = dead, process.dead_children(triton.pid)
+                    if before & dead:
+                        raise DeployError(f"A model's process crashed:\n{self._reason(launch)}")
                     report(f"Still loading after {now - started:.0f} s; weights download only once")
                     reported = now
                 time.sleep(0.2)
@@ -152,8 +158,8 @@ class LocalServer:
         # No model control: any local program, or a web page, could run code through its load API.
         command = [
             str(runtime.executable),
-            f"--model-repository={runtime.models}",
-            f"--backend-directory={runtime.backends}",
+            f"--model-repository={self._shell_safe(runtime.models)}",
+            f"--backend-directory={self._shell_safe(runtime.backends)}",
             "--model-control-mode=none",
             f"--exit-timeout-secs={_DRAIN_SECONDS}",
             f"--backend-config=shm-region-prefix-name={self._memory_prefix}",
@@ -163,6 +169,11 @@ class LocalServer:
         ):
             command += [f"--{service}-address={ports.ADDRESS}", f"--{service}-port={number}"]
         return command
+
+    def _shell_safe(self, path: Path) -> Path:
+        # The Python backend hands these paths to a shell unquoted. Triton runs in `self.folder`.
+        plain = shlex.quote(str(path)) == str(path)
+        return path if plain else path.resolve().relative_to(self.folder.resolve())
 
     def _log_text(self) -> str:
         return self.log.read_text(encoding="utf-8", errors="replace")

@@ -1,0 +1,80 @@
+"""What stops a droplet from being rented, through the real Pulumi CLI. No host boots here."""
+
+import pytest
+
+from tests.rig.projects import scratch_project
+from tests.support.triton import write_scale_model
+
+pytestmark = pytest.mark.integration
+
+SIZE = "gpu-4000adax1-20gb"
+
+
+@pytest.fixture
+def project(tmp_path, digitalocean):
+    project = scratch_project(tmp_path, api=digitalocean, config={"models": ["scale"]})
+    write_scale_model(project.models)
+    yield project
+    assert "Traceback" not in project.log
+
+
+def refusal(project, **options):
+    failed = project.up("do-gpu", check=False, **options)
+    assert failed.code, failed.output
+    return failed.output
+
+
+def test_a_preview_shows_the_price_and_the_limits_and_creates_nothing(project, digitalocean):
+    digitalocean.sizes[SIZE]["price_hourly"] = 0.8
+    shown = project.pulumi("preview").output
+    assert "costs $0.80 an hour, $595 a month (from DigitalOcean's API)" in shown
+    assert "Worst case: $14.00" in shown or "Worst case: $13.9" in shown
+    assert "caught only by a scheduled `tritonup reap`" in shown
+    assert "HostServer" in shown
+
+    digitalocean.fail(500, times=99, method="GET", path="/v2/sizes")
+    assert "costs $0.76 an hour, $565 a month (from a table of" in project.pulumi("preview").output
+    assert digitalocean.leftovers(tags=True) == []
+
+
+def test_wrong_settings_and_tokens_are_refused_before_anything_is_made(project, digitalocean):
+    bad = refusal(project, env={"DIGITALOCEAN_TOKEN": "dop_v1_revoked"})
+    assert "does not accept the token" in bad
+    assert "dop_v1_revoked" not in bad
+
+    project.configure("do-gpu", size="gpu-mi300x1-192gb")
+    assert "has an AMD GPU" in refusal(project)
+
+    project.configure("do-gpu", size=None, budgetUsd=None)
+    assert "nothing limits what that may cost" in refusal(project)
+
+    project.configure("do-gpu", budgetUsd=14, guardToken=digitalocean.new_token("droplet:read"))
+    assert "`guardToken` lacks the scope droplet:delete" in refusal(project)
+    assert digitalocean.leftovers(tags=True) == []
+
+
+def test_quota_and_stock_each_have_their_message_and_destroy_finds_strays(project, digitalocean):
+    # The token is in the stack's configuration here, where the other tests have it in the shell.
+    project.set_secret("do-gpu", "digitalocean:token", project.env.pop("DIGITALOCEAN_TOKEN"))
+    digitalocean.gpu_limit = 0
+    quota = refusal(project)
+    assert "422" in quota
+    assert "the account has no GPU quota left" in quota
+    assert "no stock" not in quota
+
+    digitalocean.gpu_limit = 9
+    digitalocean.sizes[SIZE]["regions"] = ["nyc2"]
+    stock = refusal(project)
+    assert "Size is not available in this region" in stock
+    assert "`pulumi config set region nyc2`" in stock
+    assert "GPU quota" not in stock
+
+    [tag] = [tag for tag in digitalocean.tags if tag.count(":") == 1]
+    digitalocean.add_droplet(name="left-by-a-killed-up", tags=[tag])
+    stranger = digitalocean.add_droplet(name="stranger", tags=["tritonup:0123456789abcdef"])
+    assert digitalocean.token not in project.export("do-gpu")
+    project.destroy("do-gpu")
+    assert list(digitalocean.droplets) == [stranger["id"]]
+    assert set(digitalocean.tags) == {"tritonup:0123456789abcdef"}
+    assert not digitalocean.keys
+    assert not digitalocean.firewalls
