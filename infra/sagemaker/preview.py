@@ -1,0 +1,109 @@
+"""What the program says and refuses before the endpoint is touched, in a preview too."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+import pulumi
+
+from infra.sagemaker.site import identity_of
+from tritonup.errors import TritonupError
+from tritonup.guard.endpoints import Endpoint
+from tritonup.guard.ledger import new_id
+from tritonup.guard.plan import expires_at
+from tritonup.sagemaker.account import Account
+from tritonup.sagemaker.endpoint import NamedEndpoint
+from tritonup.sagemaker.prices import instance_price
+from tritonup.sagemaker.quotas import check_quota
+from tritonup.sagemaker.rollout import Order
+from tritonup.settings.sagemaker import SageMakerSettings
+
+_A = TypeVar("_A")
+_T = TypeVar("_T")
+
+
+class Preview:
+    """Each method hands back the output that it took, so that what uses it waits for the check."""
+
+    def __init__(self, account: Account, settings: SageMakerSettings) -> None:
+        self._account, self._settings = account, settings
+        self.price = instance_price(account, settings)
+        self._endpoint: NamedEndpoint | None = None
+        self._live: Endpoint | None = None
+
+    def affordable(
+        self, deployment_id: pulumi.Output[str], name: pulumi.Output[str], about: pulumi.Resource
+    ) -> pulumi.Output[str]:
+        """`name`, if the limits and the account's quota allow the deployment."""
+
+        def check(known: list[str] | None) -> None:
+            if known:
+                self._endpoint = NamedEndpoint(self._account, *known)
+                self._live = self._endpoint.observe()
+            self._order().plan(self._live, new_config=False)
+            for warning in self._quota_warnings():
+                pulumi.log.warn(warning, about)
+
+        return _then(pulumi.Output.all(name, deployment_id), check, name)
+
+    def announced(self, config: pulumi.Output[str], about: pulumi.Resource) -> pulumi.Output[str]:
+        """`config`, once the user has been told what running it costs."""
+
+        def announce(known: str | None) -> None:
+            new = self._live is None or self._live.config_name != known
+            kind, price = self._settings.instance_type, self.price
+            each = f"{kind} in {self._account.region}: ${price.hourly_usd:.3f} an hour each"
+            lines = self._order().plan(self._live, new_config=new).lines
+            pulumi.log.info("\n".join([f"{each}, from {price.source}.", *lines]), about)
+
+        return _then(config, announce, config)
+
+    def expiry(self, proved: pulumi.Output[str]) -> pulumi.Output[str | None]:
+        """From the endpoint's own tags, so that it shows what `tritonup extend` did."""
+
+        def read(_: str) -> str | None:
+            live = self._endpoint.observe() if self._endpoint else None
+            return expires_at(live.ledger) if live and live.ledger else None
+
+        return proved.apply(_plainly(read))
+
+    def _order(self) -> Order:
+        deployment_id = self._endpoint.deployment_id if self._endpoint else new_id()
+        return Order(identity_of(deployment_id), self._settings, self.price.hourly_usd)
+
+    def _quota_warnings(self) -> list[str]:
+        settings = self._settings
+        running = self._live.instances.get(settings.instance_type, 0) if self._live else 0
+        if running >= settings.most_replicas:
+            return []  # The list of quotas is long, and asking for it takes seconds.
+        return check_quota(
+            self._account,
+            settings.instance_type,
+            replicas=settings.replicas,
+            most_replicas=settings.most_replicas,
+            running=running,
+        )
+
+
+def _then(
+    value: pulumi.Output[_T], action: Callable[[_T | None], None], result: pulumi.Output[str]
+) -> pulumi.Output[str]:
+    """`result`, after `action(value)`; a value that the preview does not know is `None`."""
+
+    def act(known: _T | None) -> pulumi.Output[str]:
+        _plainly(action)(known)
+        return result
+
+    is_known = pulumi.Output.all(value.is_known())
+    return is_known.apply(lambda known: value.apply(act) if known[0] else act(None))
+
+
+def _plainly(function: Callable[[_A], _T]) -> Callable[[_A], _T]:
+    """Have Pulumi show a `TritonupError` from an `apply` without its traceback."""
+
+    def wrapper(argument: _A) -> _T:
+        try:
+            return function(argument)
+        except TritonupError as error:
+            raise pulumi.RunError(str(error)) from None
+
+    return wrapper

@@ -1,0 +1,230 @@
+"""The dynamic resources of the `sagemaker` target. These providers' paths are in users' state."""
+
+import re
+import secrets
+from contextlib import suppress
+from dataclasses import asdict
+from datetime import timedelta
+from pathlib import Path
+
+import pulumi
+from pulumi import dynamic
+
+from infra.dynamic import Props, Provider, changed, plain_errors, report
+from tritonup.errors import SettingsError, TritonupError
+from tritonup.guard.ledger import Identity, new_id
+from tritonup.repository import Release, build_release
+from tritonup.sagemaker import packing, quotas, rollout
+from tritonup.sagemaker.account import Account
+from tritonup.sagemaker.client import SageMakerClient
+from tritonup.sagemaker.endpoint import NamedEndpoint
+from tritonup.sagemaker.images import Image
+from tritonup.sagemaker.store import Store
+from tritonup.settings.sagemaker import SageMakerSettings
+
+_ORDERED = (
+    *("instance_type", "replicas", "max_replicas"),
+    *("budget_usd", "ttl", "idle_timeout", "monthly_limit_usd", "allow_unlimited_spend"),
+)
+
+
+class Name(dynamic.Resource, module="tritonup", name="SageMakerName"):
+    """The deployment's id, which is this resource's, and the name of all that it creates."""
+
+    name: pulumi.Output[str]
+
+
+class NameProvider(Provider):
+    def create(self, props: Props) -> dynamic.CreateResult:
+        deployment_id = new_id()
+        words = re.findall("[a-z0-9]+", props["stack"].lower()[:24])
+        name = "-".join(["tritonup", *words, deployment_id])
+        return dynamic.CreateResult(deployment_id, {**props, "name": name})
+
+    @plain_errors
+    def diff(self, _id: str, _olds: Props, _news: Props) -> dynamic.DiffResult:
+        old, new = _account(_olds), _account(_news)
+        if (old.id, old.region) != (new.id, new.region):
+            raise SettingsError(
+                f"The deployment is in account {old.id}, {old.region}, and cannot move to account "
+                f"{new.id}, {new.region}. Go back to the first, or run `pulumi destroy` there."
+            )
+        return dynamic.DiffResult(changes=False)
+
+
+class Archives(dynamic.Resource, module="tritonup", name="SageMakerArchives"):
+    """The release in the bucket. Old archives go once a new one is proved, or with the bucket."""
+
+    keys: pulumi.Output[list[str]]
+
+
+class ArchivesProvider(Provider):
+    @plain_errors
+    def create(self, props: Props) -> dynamic.CreateResult:
+        return dynamic.CreateResult(props["bucket"], _upload(props))
+
+    def read(self, id_: str, props: Props) -> dynamic.ReadResult:
+        with suppress(TritonupError):
+            stored = Store(_account(props), props["bucket"]).keys()
+            props = {**props, "missing": sorted(set(props["keys"]) - set(stored))}
+        return dynamic.ReadResult(id_, props)
+
+    def diff(self, _id: str, _olds: Props, _news: Props) -> dynamic.DiffResult:
+        keys = ("account", "fingerprint", "missing")
+        return dynamic.DiffResult(changes=bool(changed(_olds, _news, keys)))
+
+    @plain_errors
+    def update(self, _id: str, _olds: Props, _news: Props) -> dynamic.UpdateResult:
+        return dynamic.UpdateResult(_upload(_news))
+
+
+class Lease(dynamic.Resource, module="tritonup", name="SageMakerLease"):
+    """Is in the state before the endpoint exists, and so can always delete it, by its name."""
+
+    tags: pulumi.Output[dict[str, str]]
+    attempt: pulumi.Output[Props]
+    """New whenever the endpoint must be watched and proved."""
+
+
+class LeaseProvider(Provider):
+    @plain_errors
+    def create(self, props: Props) -> dynamic.CreateResult:
+        return dynamic.CreateResult(props["endpoint"], _admit(props))
+
+    def read(self, id_: str, props: Props) -> dynamic.ReadResult:
+        with suppress(TritonupError):
+            proved = rollout.proved_config(_endpoint(props).observe())
+            props = {**props, "unproved": proved != props["config"]}
+        return dynamic.ReadResult(id_, props)
+
+    def diff(self, _id: str, _olds: Props, _news: Props) -> dynamic.DiffResult:
+        keys = ("account", "config", "order", "unproved")
+        return dynamic.DiffResult(changes=bool(changed(_olds, _news, keys)))
+
+    @plain_errors
+    def update(self, _id: str, _olds: Props, _news: Props) -> dynamic.UpdateResult:
+        return dynamic.UpdateResult(_admit(_news))
+
+    @plain_errors
+    def delete(self, _id: str, _props: Props) -> None:
+        _endpoint(_props).delete(report)
+
+
+class Watch(dynamic.Resource, module="tritonup", name="SageMakerWatch"):
+    """Runs beside the endpoint's create or update, since nothing runs after one that fails."""
+
+
+class Proof(dynamic.Resource, module="tritonup", name="SageMakerProof"):
+    """Exists once the live endpoint has answered on the release."""
+
+    release: pulumi.Output[str]
+
+
+class _Step(Provider):
+    """Runs once for each attempt, and leaves nothing to delete."""
+
+    def run(self, props: Props) -> None:
+        raise NotImplementedError
+
+    @plain_errors
+    def create(self, props: Props) -> dynamic.CreateResult:
+        self.run(props)
+        return dynamic.CreateResult(props["endpoint"], _without_secrets(props))
+
+    def diff(self, _id: str, _olds: Props, _news: Props) -> dynamic.DiffResult:
+        return dynamic.DiffResult(changes=bool(changed(_olds, _news, ("attempt", "release"))))
+
+    @plain_errors
+    def update(self, _id: str, _olds: Props, _news: Props) -> dynamic.UpdateResult:
+        self.run(_news)
+        return dynamic.UpdateResult(_without_secrets(_news))
+
+
+class WatchProvider(_Step):
+    def run(self, props: Props) -> None:
+        endpoint, attempt = _endpoint(props), props["attempt"]
+        config, modified = attempt["config"], attempt.get("modified")
+        if not rollout.watch(endpoint, config, modified, report, hide=props.get("hide", ())):
+            count = int(props["replicas"]) * (1 if modified is None else 2)
+            request = quotas.how_to_request(endpoint.account, props["instanceType"], count)
+            report(f"SageMaker has not begun. If it answered ResourceLimitExceeded: {request}")
+
+
+class ProofProvider(_Step):
+    def run(self, props: Props) -> None:
+        endpoint, config = _endpoint(props), props["attempt"]["config"]
+        with SageMakerClient.from_outputs(props["client"]) as client:
+            release, hide = _release(props), props.get("hide", ())
+            rollout.confirm(endpoint, config, client, release, report, hide=hide)
+        try:
+            Store(endpoint.account, endpoint.name).prune(keep=props["keys"])
+        except TritonupError as error:
+            report(f"{error} They stay until the next update.")
+
+
+def account_props(account: Account) -> Props:
+    profile = {"profile": account.profile} if account.profile else {}
+    return {"id": account.id, "region": account.region, **profile}
+
+
+def release_props(settings: SageMakerSettings, release: Release) -> Props:
+    repository = str(settings.model_repository)
+    return {"repository": repository, "models": list(release.selected), "release": release.id}
+
+
+def image_props(image: Image) -> Props:
+    return asdict(image) | {"packages": list(image.packages)}
+
+
+def order_props(settings: SageMakerSettings, instance_usd: float) -> Props:
+    """The settings that the guard plans with, none of which is secret."""
+    given = {name: value for name in _ORDERED if (value := getattr(settings, name))}
+    return {
+        "project": pulumi.get_project(),
+        "stack": pulumi.get_stack(),
+        "instanceUsd": instance_usd,
+        "settings": {
+            name: f"{value.total_seconds():.0f}s" if isinstance(value, timedelta) else value
+            for name, value in given.items()
+        },
+    }
+
+
+def _account(props: Props) -> Account:
+    return Account(**props["account"])
+
+
+def _endpoint(props: Props) -> NamedEndpoint:
+    return NamedEndpoint(_account(props), props["endpoint"], props["deploymentId"])
+
+
+def _release(props: Props) -> Release:
+    return build_release(Path(props["repository"]), props["models"], expect=props["release"])
+
+
+def _without_secrets(props: Props) -> Props:
+    return {key: value for key, value in props.items() if key != "hide"}
+
+
+def _upload(props: Props) -> Props:
+    given = props["image"]
+    cuda, packages = int(given.get("cuda") or 0) or None, tuple(given.get("packages", ()))
+    image = Image(**{"host": None, **given, "cuda": cuda, "packages": packages})
+    archives = packing.pack(_release(props), image, report, secrets=props["secrets"])
+    return {**props, "keys": Store(_account(props), props["bucket"]).upload(archives, report)}
+
+
+def _admit(props: Props) -> Props:
+    given = props["order"]
+    order = rollout.Order(
+        Identity(props["deploymentId"], given["project"], given["stack"]),
+        SageMakerSettings.model_validate(given["settings"]),
+        given["instanceUsd"],
+    )
+    admission = rollout.admit(_endpoint(props), order, props["config"], report)
+    attempt = {
+        "id": secrets.token_hex(4),
+        "config": props["config"],
+        "modified": admission.modified,
+    }
+    return {**props, "tags": admission.tags, "attempt": attempt}

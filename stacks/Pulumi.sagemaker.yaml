@@ -1,0 +1,10 @@
+# A SageMaker endpoint with one T4 GPU. Every key is in docs/settings.md.
+config:
+  tritonup:target: sagemaker
+  tritonup:region: us-east-1
+  tritonup:instanceType: ml.g4dn.xlarge
+  tritonup:models:
+    - linear_regression_model
+  # The endpoint is deleted before it costs more, or after this long without an inference.
+  tritonup:budgetUsd: 14
+  tritonup:idleTimeout: 1h

@@ -1,0 +1,1 @@
+"""Serve a release on a SageMaker endpoint: what lies below the Pulumi resources."""

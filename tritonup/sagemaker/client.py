@@ -1,0 +1,172 @@
+"""A client of a SageMaker endpoint, which signs its requests with the caller's AWS credentials."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any, Self
+
+import boto3
+import stamina
+import urllib3
+from botocore.config import Config
+from botocore.exceptions import BotoCoreError, ClientError
+from numpy.typing import NDArray
+
+from tritonup.client import protocol
+from tritonup.client.base import Client, Tensors
+from tritonup.client.signature import Signature
+from tritonup.errors import InferenceError, UnreachableError, suggest
+from tritonup.sagemaker.account import advice, error_code
+
+MOST_BYTES = 6_291_456
+_JSON = "application/json"
+_BINARY = "application/vnd.sagemaker-triton.binary+json;json-header-size="
+# SageMaker gives a model 60 s. Only `_ran_nothing` is retried, since a model may keep state.
+_CONFIG = Config(connect_timeout=10, read_timeout=70, retries={"total_max_attempts": 1})
+_LOAD_SECONDS = 420  # A multi-model endpoint loads a model on its first call, for up to 360 s.
+
+
+class SageMakerClient(Client):
+    """`signatures` has each model's config as JSON, since no route of an endpoint tells it."""
+
+    def __init__(
+        self,
+        endpoint_name: str,
+        *,
+        region: str,
+        signatures: Mapping[str, str],
+        target_models: Mapping[str, str] | None = None,
+        profile: str | None = None,
+    ) -> None:
+        self.endpoint_name = endpoint_name
+        self._region, self._profile = region, profile
+        self._signatures = signatures
+        self._target_models = target_models or {}
+
+    @classmethod
+    def from_outputs(cls, outputs: Mapping[str, Any]) -> Self:
+        """A client for the stack that has these outputs."""
+        if not outputs.get("signatures"):
+            raise UnreachableError("The stack's last `pulumi up` did not finish. Run it again.")
+        return cls(
+            outputs["endpointName"],
+            region=outputs["region"],
+            signatures=outputs["signatures"],
+            target_models=outputs.get("targetModels"),
+            profile=outputs.get("awsProfile"),
+        )
+
+    def signature(self, model: str, *, version: str = "") -> Signature:
+        if model not in self._signatures:
+            raise InferenceError(
+                f"The endpoint has no model `{model}` to call, only "
+                f"{', '.join(sorted(self._signatures))}.{suggest(model, self._signatures)}"
+            )
+        if version:
+            raise InferenceError(
+                "SageMaker always calls a model's latest version. Leave the version out, and "
+                "choose one with `version_policy` in config.pbtxt."
+            )
+        return Signature.from_config(json.loads(self._signatures[model]))
+
+    def infer(
+        self,
+        model: str,
+        inputs: Mapping[str, NDArray[Any]],
+        *,
+        version: str = "",
+        parameters: Mapping[str, Any] | None = None,
+        binary: bool = True,
+    ) -> Tensors:
+        if self.signature(model, version=version).decoupled:
+            raise InferenceError(f"`{model}` streams its answers. Use `generate` or `stream`.")
+        body, json_size = protocol.encode_request(inputs, parameters, binary=binary)
+        content_type = _JSON if json_size is None else f"{_BINARY}{json_size}"
+        return self._invoke(self._request(model, body, content_type))
+
+    def stream(
+        self, model: str, body: Mapping[str, Any], *, version: str = ""
+    ) -> Iterator[dict[str, Any]]:
+        if not self.signature(model, version=version).decoupled:
+            raise InferenceError(f"On SageMaker, `{model}` takes only tensors. Use `infer`.")
+        return self._stream(self._request(model, json.dumps(dict(body)).encode(), _JSON))
+
+    def close(self) -> None:
+        if runtime := vars(self).pop("_runtime", None):
+            runtime.close()
+
+    @cached_property
+    def _runtime(self) -> Any:
+        session = boto3.Session(region_name=self._region, profile_name=self._profile)
+        return session.client("sagemaker-runtime", config=_CONFIG)
+
+    def _request(self, model: str, body: bytes, content_type: str) -> dict[str, Any]:
+        if len(body) > MOST_BYTES:
+            smaller = "a smaller batch" + (", or binary tensors" if content_type == _JSON else "")
+            raise InferenceError(
+                f"The request has {len(body):,} bytes, and SageMaker takes at most "
+                f"{MOST_BYTES:,}. Send {smaller}."
+            )
+        request = {"EndpointName": self.endpoint_name, "ContentType": content_type, "Body": body}
+        return request | (
+            {"TargetModel": self._target_models[model]} if self._target_models else {}
+        )
+
+    def _invoke(self, request: dict[str, Any]) -> Tensors:
+        with self._translated():
+            for attempt in stamina.retry_context(
+                _ran_nothing, attempts=None, timeout=_LOAD_SECONDS
+            ):
+                with attempt:
+                    response = self._runtime.invoke_endpoint(**request)
+            content = response["Body"].read()
+        size = re.search(r"json-header-size=([0-9]+)", response.get("ContentType", ""))
+        return protocol.decode_response(content, int(size[1]) if size else None)
+
+    def _stream(self, request: dict[str, Any]) -> Iterator[dict[str, Any]]:
+        with self._translated():
+            events = self._runtime.invoke_endpoint_with_response_stream(**request)["Body"]
+            try:
+                parts = (
+                    event["PayloadPart"]["Bytes"] for event in events if "PayloadPart" in event
+                )
+                yield from protocol.server_sent_events(parts)
+            finally:
+                events.close()
+
+    @contextmanager
+    def _translated(self) -> Iterator[None]:
+        try:
+            yield
+        except ClientError as error:
+            if error_code(error) == "ModelError":
+                original = error.response.get("OriginalMessage") or str(error)
+                reason = protocol.error_text(original.encode())
+                raise InferenceError(f"The server answered: {reason}") from None
+            if re.search(r"Endpoint \S+ of account \d+ not found", str(error)):
+                raise UnreachableError(
+                    f"The endpoint {self.endpoint_name} is not there, perhaps because a limit "
+                    "ended it. `pulumi up` brings it back."
+                ) from None
+            raise InferenceError(advice(error)) from None
+        except (BotoCoreError, urllib3.exceptions.HTTPError) as error:
+            raise UnreachableError(
+                f"Could not call the endpoint {self.endpoint_name}. {advice(error)}"
+            ) from None
+
+
+class Rehearsal(SageMakerClient):
+    """Builds and judges each request, and sends none."""
+
+    def _invoke(self, request: dict[str, Any]) -> Tensors:
+        return {}
+
+    def _stream(self, request: dict[str, Any]) -> Iterator[dict[str, Any]]:
+        return iter(())
+
+
+def _ran_nothing(error: BaseException) -> bool:
+    codes = ("ModelNotReadyException", "ThrottlingException")
+    return isinstance(error, ClientError) and error_code(error) in codes

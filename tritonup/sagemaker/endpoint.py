@@ -1,0 +1,132 @@
+"""A deployment's endpoint, found by its name whether or not Pulumi's state has it."""
+
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from botocore.exceptions import BotoCoreError, ClientError
+
+from tritonup.errors import DeployError
+from tritonup.guard.endpoints import IN_PROGRESS, Aws, Endpoint
+from tritonup.progress import Report
+from tritonup.sagemaker.account import Account, advice, explained
+from tritonup.triton_log import failure_reason
+
+# The longest download and start-up that SageMaker allows, and time for it to notice.
+_LONGEST_SECONDS = 3 * 3600
+_MOST_LOG_PAGES = 5
+
+
+def log_group(endpoint_name: str) -> str:
+    return f"/aws/sagemaker/Endpoints/{endpoint_name}"
+
+
+def variant_name(instance_type: str) -> str:
+    """Autoscaling cannot follow a variant to another type, so each type has its own."""
+    return instance_type.replace(".", "-")
+
+
+def scaling_id(endpoint_name: str, variant: str) -> str:
+    return f"endpoint/{endpoint_name}/variant/{variant}"
+
+
+@dataclass(frozen=True)
+class NamedEndpoint:
+    account: Account
+    name: str
+    deployment_id: str
+
+    @cached_property
+    def aws(self) -> Aws:
+        return Aws(self.account.session)
+
+    def observe(self) -> Endpoint | None:
+        """`None` when it is gone. Raises `ForeignError` for another deployment's."""
+        return self.aws.read(self.name, self.deployment_id)
+
+    def wait(
+        self, until: Callable[[Endpoint | None], bool], seconds: float, report: Report
+    ) -> Endpoint | None:
+        """The endpoint once `until` holds for it, or as it is after `seconds`."""
+        started, told = time.monotonic(), ""
+        while (
+            not until(seen := self.observe()) and (waited := time.monotonic() - started) < seconds
+        ):
+            if seen and seen.status != told and seen.status != "InService":
+                report(f"The endpoint is {(told := seen.status)}; waiting for SageMaker")
+            time.sleep(min(0.25 + waited / 10, 5))
+        return seen
+
+    def settled(self, report: Report) -> Endpoint | None:
+        """The endpoint once SageMaker is no longer creating, updating or deleting it."""
+        seen = self.wait(lambda seen: not is_busy(seen), _LONGEST_SECONDS, report)
+        if seen and is_busy(seen):
+            raise DeployError(
+                f"The endpoint {self.name} is still {seen.status} after three hours, and may bill. "
+                "Try again later, or ask AWS Support to end it."
+            )
+        return seen
+
+    def delete(self, report: Report) -> None:
+        """Return once AWS confirms that it is gone, waiting out a create or an update."""
+        self.account.require_signed_in()
+        if (seen := self.observe()) and seen.status in IN_PROGRESS:
+            report(f"The endpoint is {seen.status}; SageMaker can delete it only after that")
+        self.aws.delete(self.name, self.deployment_id, timeout=_LONGEST_SECONDS)
+
+    def switch_to(self, config: str) -> None:
+        with explained(f"update the endpoint {self.name}"):
+            sagemaker = self.account.client("sagemaker")
+            sagemaker.update_endpoint(EndpointName=self.name, EndpointConfigName=config)
+
+    def stop_scaling(self, variant: str) -> None:
+        with explained("turn autoscaling off for the update"):
+            scaling = self.account.client("application-autoscaling")
+            found = scaling.describe_scalable_targets(
+                ServiceNamespace="sagemaker", ResourceIds=[scaling_id(self.name, variant)]
+            )
+            for target in found["ScalableTargets"]:
+                keys = ("ServiceNamespace", "ResourceId", "ScalableDimension")
+                scaling.deregister_scalable_target(**{key: target[key] for key in keys})
+
+    def diagnosis(self, config: str, hide: Iterable[str], *, reason: bool = True) -> str:
+        """SageMaker's `FailureReason` and the log of `config`'s newest instance. Never raises."""
+        lines = []
+        try:
+            sagemaker = self.account.client("sagemaker")
+            found = sagemaker.describe_endpoint(EndpointName=self.name) if reason else {}
+            if found.get("FailureReason"):
+                lines.append(f"FailureReason: {found['FailureReason']}")
+            made = sagemaker.describe_endpoint_config(EndpointConfigName=config)["CreationTime"]
+            if log := self._newest_log(made.timestamp()):
+                lines += [f"From the log ({log_group(self.name)}):", failure_reason(log, hide=hide)]
+            else:
+                lines.append(
+                    "The container logged nothing. If it never started, check that `image` exists "
+                    "and that `inferenceAmiVersion` suits its CUDA."
+                )
+        except (BotoCoreError, ClientError) as error:
+            lines.append(f"The log could not be read. {advice(error)}")
+        return "\n".join(lines)
+
+    def _newest_log(self, since: float) -> str:
+        logs, group = self.account.client("logs"), log_group(self.name)
+        streams = logs.describe_log_streams(
+            logGroupName=group, orderBy="LastEventTime", descending=True
+        )["logStreams"]
+        newest = max(streams, key=lambda stream: stream["creationTime"], default=None)
+        if newest is None or newest["creationTime"] < since * 1000:
+            return ""
+        request: dict[str, Any] = {"logGroupName": group, "logStreamName": newest["logStreamName"]}
+        for _ in range(_MOST_LOG_PAGES):  # Backwards from the end, where a page can be empty.
+            page = logs.get_log_events(**request, limit=2000, startFromHead=False)
+            if page["events"]:
+                break
+            request["nextToken"] = page["nextBackwardToken"]
+        return "\n".join(event["message"] for event in page["events"])
+
+
+def is_busy(endpoint: Endpoint | None) -> bool:
+    return endpoint is not None and endpoint.status in (*IN_PROGRESS, "Deleting")

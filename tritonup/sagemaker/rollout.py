@@ -1,0 +1,192 @@
+"""What happens around the AWS provider's create or update of an endpoint.
+
+`admit` comes before it, `watch` runs beside it, and `confirm` follows it. The provider alone would
+forget an endpoint whose create failed, show no log, and call a rollback a success.
+"""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tritonup.client import Client
+from tritonup.errors import DeployError, TritonupError
+from tritonup.guard.endpoints import Endpoint
+from tritonup.guard.ledger import Identity
+from tritonup.guard.plan import Plan, plan_endpoint, require_an_hour
+from tritonup.progress import Report
+from tritonup.proof import prove
+from tritonup.repository import Release
+from tritonup.sagemaker.endpoint import NamedEndpoint, is_busy, variant_name
+from tritonup.settings.sagemaker import SageMakerSettings
+
+# A tag that tells how far the endpoint got, since a program cannot read its own state. Without it,
+# the state lacks the endpoint. Its last value is the name of the config that was proved.
+PROGRESS = "tritonup-rollout"
+_CREATED = "created"  # The provider was about to record it.
+_RECORDED = "recorded"
+_START_SECONDS = 60
+_BROKEN = ("Failed", "OutOfService")
+
+
+@dataclass(frozen=True)
+class Order:
+    """What the user asks to rent, and within which limits."""
+
+    identity: Identity
+    settings: SageMakerSettings
+    instance_usd: float
+
+    def plan(self, live: Endpoint | None, *, new_config: bool) -> Plan[dict[str, str]]:
+        """Raises `GuardError` for what the budget cannot cover."""
+        live = live if live and live.status != "Deleting" else None
+        ledger = live.ledger if live else None
+        peak = self.instance_usd * self.settings.most_replicas
+        # Scaling out is an update too, during which SageMaker refuses a deletion.
+        grows = ledger is None or round(peak, 6) > ledger.peak_hourly_usd
+        return plan_endpoint(
+            self.settings,
+            live,
+            identity=self.identity,
+            instance_type=self.settings.instance_type,
+            instance_usd=self.instance_usd,
+            replicas=self.settings.replicas,
+            most_replicas=self.settings.most_replicas,
+            now=time.time(),
+            changing=new_config or grows,
+        )
+
+
+@dataclass(frozen=True)
+class Admission:
+    tags: dict[str, str]
+    """For an endpoint that is about to be created."""
+    modified: float | None
+    """When the endpoint last changed; `None` when there is none."""
+
+
+def proved_config(live: Endpoint | None) -> str:
+    """The config that the endpoint runs, if it has answered on it; else nothing."""
+    if live is None or live.status in (*_BROKEN, "Deleting"):
+        return ""
+    return live.config_name if live.tags.get(PROGRESS) == live.config_name else ""
+
+
+def admit(endpoint: NamedEndpoint, order: Order, config: str, report: Report) -> Admission:
+    """Bring the endpoint to where the provider can create or update it, if the budget allows."""
+    live = endpoint.settled(report)
+    if live and (PROGRESS not in live.tags or live.status in _BROKEN):
+        report(f"Deleting the endpoint that an earlier `pulumi up` left ({live.status})")
+        endpoint.delete(report)
+        if PROGRESS in live.tags:
+            raise DeployError(
+                f"The endpoint had become {live.status} and could not be updated, so it was "
+                "deleted. Run `pulumi up` again to create it anew."
+            )
+        # What it cost still counts.
+        return Admission(order.plan(live, new_config=True).tags, None)
+    tags = order.plan(live, new_config=live is None or live.config_name != config).tags
+    if live is None:
+        return Admission(tags, None)
+    endpoint.aws.tag(live, tags)
+    if live.tags[PROGRESS] == _CREATED:
+        # If the state lacks it after all, this run fails, and the next one deletes it.
+        endpoint.aws.untag(live, PROGRESS)
+    for variant in set(live.variants) - {variant_name(order.settings.instance_type)}:
+        endpoint.stop_scaling(variant)
+    return Admission(tags, live.modified)
+
+
+def watch(
+    endpoint: NamedEndpoint,
+    config: str,
+    modified: float | None,
+    report: Report,
+    *,
+    hide: Sequence[str] = (),
+    start_seconds: float = _START_SECONDS,
+) -> bool:
+    """Follow the provider's work, and raise with the reason if it fails. False: it never began."""
+
+    def begun(seen: Endpoint | None) -> bool:
+        if seen is None:
+            return modified is not None
+        return is_busy(seen) or seen.config_name == config or seen.modified != modified
+
+    if not begun(endpoint.wait(begun, start_seconds, report)):
+        return False
+    live = _require_running(endpoint, config, report, hide)
+    if modified is None:
+        endpoint.aws.tag(live, {PROGRESS: _CREATED})
+    return True
+
+
+def confirm(
+    endpoint: NamedEndpoint,
+    config: str,
+    client: Client,
+    release: Release,
+    report: Report,
+    *,
+    hide: Sequence[str] = (),
+) -> None:
+    """Require that the endpoint runs `config` and answers. If not, undo what can be undone."""
+    live = _require_running(endpoint, config, report, hide)
+    previous = live.tags.get(PROGRESS, _CREATED)
+    if previous == _CREATED:
+        endpoint.aws.tag(live, {PROGRESS: (previous := _RECORDED)})
+    try:
+        answers = prove(client, release)
+    except DeployError as error:
+        diagnosis = endpoint.diagnosis(config, hide, reason=False)
+        undone = _undo(endpoint, live, previous, report)
+        raise DeployError(f"{error}\n{diagnosis}\n{undone}") from None
+    endpoint.aws.tag(live, {PROGRESS: config})
+    for answer in answers:
+        report(f"{answer.model}: {answer.request} → {answer.response}")
+
+
+def _require_running(
+    endpoint: NamedEndpoint, config: str, report: Report, hide: Sequence[str]
+) -> Endpoint:
+    live = endpoint.settled(report)
+    if live is None:
+        raise DeployError(
+            f"The endpoint {endpoint.name} was deleted before it could answer, by a limit or by "
+            "hand. Run `pulumi up` again to create it anew."
+        )
+    if live.status in _BROKEN:
+        diagnosis = endpoint.diagnosis(config, hide)
+        raise DeployError(f"The endpoint failed.\n{diagnosis}\n{_discard(endpoint, report)}")
+    if live.config_name != config or live.status != "InService":
+        raise DeployError(
+            f"The update failed, and SageMaker rolled it back: the endpoint is {live.status} on "
+            f"the config {live.config_name}.\n{endpoint.diagnosis(config, hide)}\n"
+            "Mend the cause and run `pulumi up` again."
+        )
+    return live
+
+
+def _undo(endpoint: NamedEndpoint, live: Endpoint, previous: str, report: Report) -> str:
+    if previous == _RECORDED:
+        return _discard(endpoint, report)
+    if previous == live.config_name:
+        return "The endpoint was left as it is."
+    report("Putting the previous release back")
+    try:
+        if ledger := live.ledger:
+            require_an_hour(ledger, time.time())
+        endpoint.switch_to(previous)
+        after = endpoint.settled(report)
+    except TritonupError as error:
+        return f"The previous release could not be put back. {error}"
+    if after is None or after.config_name != previous:
+        return "The previous release could not be put back. Run `pulumi up` with models that work."
+    return "The previous release serves again."
+
+
+def _discard(endpoint: NamedEndpoint, report: Report) -> str:
+    try:
+        endpoint.delete(report)
+    except TritonupError as error:
+        return f"The endpoint could not be deleted, and may bill. Run `pulumi destroy`. {error}"
+    return "The endpoint was deleted, so nothing bills. Mend the cause and run `pulumi up` again."
