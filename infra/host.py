@@ -106,6 +106,7 @@ class TritonHost(pulumi.ComponentResource):
                 "toolkitRepository": settings.toolkit_repository,
                 # As text, since Pulumi drops a map's empty values and names that start with `__`.
                 "env": pulumi.Output.secret(json.dumps(settings.plain_env(), sort_keys=True)),
+                "secretNames": sorted(settings.secret_env_names()),
                 "loadSeconds": settings.load_timeout.total_seconds(),
                 "address": address,
                 "port": settings.port,

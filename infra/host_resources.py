@@ -11,7 +11,14 @@ from pulumi import dynamic
 
 from infra.dynamic import Props, Provider, changed, plain_errors, report
 from provisioning import layout, service, tenancy
-from provisioning.connection import Access, HostUnreachableError, Remote, connect
+from provisioning.connection import (
+    Access,
+    HostKeyError,
+    HostUnreachableError,
+    LoginError,
+    Remote,
+    connect,
+)
 from provisioning.credentials import Certified
 from provisioning.deploy import Wanted, deploy
 from provisioning.gateway import Gateway
@@ -72,6 +79,11 @@ class ClaimProvider(Provider):
                 f"Warning: {error} Nothing was removed from it. If it comes back, it serves "
                 f"again until you run `sudo bash {layout.UNINSTALL}` there."
             )
+        except (HostKeyError, LoginError) as error:
+            raise DeployError(
+                f"{error}\n`destroy` logs in as the last `pulumi up` did. To give the host up "
+                f"instead, run `sudo bash {layout.UNINSTALL}` there, and `pulumi stack rm --force`."
+            ) from None
 
 
 class ServerProvider(Provider):
@@ -129,6 +141,7 @@ def _deploy(props: Props) -> Props:
         rented=props["rented"],
         toolkit_repository=props["toolkitRepository"],
         env=json.loads(props["env"]),
+        secret_names=frozenset(props.get("secretNames") or ()),
         load_seconds=props["loadSeconds"],
         gateway=Gateway(
             address=props["address"],

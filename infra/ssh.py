@@ -26,6 +26,7 @@ class Ssh(Deployment):
         check_deployable(settings, release, gpu=settings.gpu, own_key=False)
         _require_file("sshKeyFile", settings.ssh_key_file)
         _require_file("knownHostsFile", settings.known_hosts_file)
+        _require_private(settings.ssh_key_file)
         given = {
             "address": settings.host,
             "port": settings.ssh_port,
@@ -55,4 +56,12 @@ def _require_file(key: str, name: str | None) -> None:
         raise SettingsError(
             f"`{key}` names {path.absolute()}, which is no file. Correct it, or remove it with "
             f"`pulumi config rm {key}` to use what `ssh` would."
+        )
+
+
+def _require_private(name: str | None) -> None:
+    """Fabric would take such a key, and rsync's `ssh` would refuse it minutes later."""
+    if name and not name.endswith(".pub") and Path(name).expanduser().stat().st_mode & 0o077:
+        raise SettingsError(
+            f"Others can read your key, so `ssh` refuses it. Run `chmod 600 {name}`."
         )

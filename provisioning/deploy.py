@@ -11,6 +11,7 @@ from provisioning.prepare import prepare
 from provisioning.progress import Progress
 from provisioning.service import GATEWAY, TRITON, Files, Service, version_of
 from provisioning.sync import sync
+from provisioning.variables import masked
 from tritonup import images
 from tritonup.backends import PORTABLE
 from tritonup.client import HttpClient
@@ -31,8 +32,14 @@ class Wanted:
     rented: bool
     toolkit_repository: str
     env: Mapping[str, str] = field(repr=False)
+    secret_names: frozenset[str]
     load_seconds: float
     gateway: gateway.Gateway
+
+    @property
+    def secrets(self) -> list[str]:
+        """The values that no message may show."""
+        return [self.gateway.api_key, *(self.env[name] for name in self.secret_names)]
 
 
 @dataclass(frozen=True)
@@ -46,6 +53,14 @@ class Deployed:
 
 def deploy(remote: Remote, release: Release, wanted: Wanted, report: Report) -> Deployed:
     """Do whatever is still missing on a host that has been claimed. Slow work comes first."""
+    # Models, pip and nginx may all quote a secret.
+    try:
+        return _deploy(remote, release, wanted, lambda line: report(masked(line, wanted.secrets)))
+    except DeployError as error:
+        raise type(error)(masked(str(error), wanted.secrets)) from None
+
+
+def _deploy(remote: Remote, release: Release, wanted: Wanted, report: Report) -> Deployed:
     progress = Progress(remote, report)
     folder = release.id
     if not wanted.gpu and release.gpu_models:
@@ -66,7 +81,12 @@ def deploy(remote: Remote, release: Release, wanted: Wanted, report: Report) -> 
     portable = contents.portable_backends(release)
     files = {
         TRITON: triton.service_files(
-            image=layer, release=folder, portable=portable, gpu=wanted.gpu, env=wanted.env
+            image=layer,
+            entrypoint=contents.entrypoint,
+            release=folder,
+            portable=portable,
+            gpu=wanted.gpu,
+            env=wanted.env,
         ),
         GATEWAY: wanted.gateway.service_files(ipv6="ipv6" in facts.has),
     }
@@ -87,8 +107,9 @@ def _ready_image(
         least = images.least_driver_for_cuda(contents.cuda)
         plan.require_driver(facts, wanted.image, least, rented=wanted.rented)
         image.check_gpu(remote, contents, progress)
-    needs = [line for name in portable for line in PORTABLE[name].requirements]
-    requirements = [*release.requirements, *needs]
+    requirements = list(release.requirements)
+    for backend in (PORTABLE[name] for name in portable):
+        requirements += backend.gpu_requirements if wanted.gpu else backend.requirements
     return contents, image.with_requirements(remote, contents, requirements, wanted.env, progress)
 
 
@@ -137,7 +158,7 @@ def _launch(
 
 def _start_triton(remote: Remote, version: str, wanted: Wanted) -> None:
     run = TRITON.switch(remote, version)
-    triton.await_ready(remote, run, seconds=wanted.load_seconds, env=wanted.env)
+    triton.await_ready(remote, run, seconds=wanted.load_seconds)
 
 
 def _prove(remote: Remote, release: Release, door: gateway.Gateway, report: Report) -> list[Answer]:

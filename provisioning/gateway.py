@@ -53,7 +53,7 @@ class Gateway:
             "nginx.conf": templates.render(
                 "nginx.conf",
                 api_key=self.api_key,
-                networks=" ".join(f"{network} 0;" for network in networks),
+                networks=" ".join(f"{network} 1;" for network in networks),
                 listen_http=listen(0, "ssl"),
                 # The `http2` directive is newer than the nginx of Ubuntu 24.04 and Debian 12.
                 listen_grpc=listen(1, "ssl http2"),

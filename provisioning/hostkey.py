@@ -12,7 +12,10 @@ _RELOAD_SECONDS = 60
 
 
 def user_data(one_use: KeyPair) -> str:
-    """The cloud-init document that gives a new host this key."""
+    """The cloud-init document that gives a new host this key.
+
+    Its text must never change, not even a comment: a cloud replaces a machine over that.
+    """
     private, public = json.dumps(one_use.private), json.dumps(one_use.public)
     return templates.render("user-data.yaml", private=private, public=public)
 

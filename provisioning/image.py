@@ -30,7 +30,8 @@ class Contents:
 
     name: str
     id: str
-    entrypoint: tuple[str, ...]
+    entrypoint: str
+    """A program that runs its arguments: NVIDIA's sets up CUDA first."""
     backends: frozenset[str]
     cuda: str
     pins: tuple[str, ...]
@@ -84,9 +85,8 @@ def probe(remote: Remote, image: str) -> Contents:
     """List the image's backends and packages, since its name proves nothing."""
     name = shlex.quote(image)
     script = (
-        f"docker image inspect --format $'id={{{{.Id}}}}\\nentry={{{{json .Config.Entrypoint}}}}' "
-        f"{name}; docker run --rm --interactive --network none --env NVIDIA_VISIBLE_DEVICES=void "
-        f"--entrypoint sh {name}"
+        f"docker image inspect --format 'id={{{{.Id}}}}' {name}; docker run --rm --interactive "
+        f"--network none --env NVIDIA_VISIBLE_DEVICES=void --entrypoint sh {name}"
     )
     inside = templates.script("probe-image.sh")
     listing = Listing(
@@ -100,7 +100,7 @@ def probe(remote: Remote, image: str) -> Contents:
     return Contents(
         name=image,
         id=listing.first("id"),
-        entrypoint=tuple(json.loads(listing.first("entry")) or ()),
+        entrypoint=listing.first("entrypoint") or "env",
         backends=frozenset(listing.all("backend")),
         cuda=listing.first("cuda"),
         pins=tuple(listing.all("pin")),
@@ -147,10 +147,7 @@ def with_requirements(
             "env": env_file(env),
         }
         remote.write_folder(f"{layout.ROOT}/build", files)
-        entrypoint = f"ENTRYPOINT {json.dumps(contents.entrypoint)}"
-        script = templates.script(
-            "build-layer.sh", base=contents.id, tag=tag, entrypoint=entrypoint
-        )
+        script = templates.script("build-layer.sh", base=contents.id, tag=tag)
         doing = "install the models' requirements"
         done = remote.run(script, doing=doing, timeout=_BUILD_SECONDS, check=False)
     if done.code:

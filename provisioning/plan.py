@@ -139,7 +139,7 @@ def require_driver(facts: Facts, image: str, least: int | None, *, rented: bool)
         raise DeployError(
             f"The host's NVIDIA driver is {facts.driver}, and {image} needs {least} or newer. "
             "Upgrade the driver and reboot, or set `image` to an older release: "
-            "those up to 25.06 run on driver 525."
+            "those before 25.08 run on driver 525."
         )
 
 

@@ -1,6 +1,7 @@
 """Run commands and write files on a host, as root."""
 
 import io
+import re
 import select
 import shlex
 import socket
@@ -25,6 +26,7 @@ _PRELUDE = (
 _TIMED_OUT = 124  # The status of `timeout`.
 _GRACE_SECONDS = 10
 _CHUNK = 1 << 16
+_SUDO_REFUSAL = re.compile(r"sudo(-rs)?: .*(is required|not found|a tty)|not in the sudoers")
 
 
 class HostUnreachableError(DeployError):
@@ -181,8 +183,7 @@ def _send(channel: paramiko.Channel, data: bytes) -> None:
 
 
 def _sudo_refused(done: Done) -> bool:
-    signs = ("sudo: a password is required", "sudo: command not found", "not in the sudoers")
-    return any(sign in done.stderr for sign in signs)
+    return bool(_SUDO_REFUSAL.search(done.stderr))
 
 
 def _bytes(content: str | bytes) -> bytes:

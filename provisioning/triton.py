@@ -19,13 +19,23 @@ _LOG_LINES = 3000
 
 
 def service_files(
-    *, image: str, release: str, portable: Sequence[str], gpu: bool, env: Mapping[str, str]
+    *,
+    image: str,
+    entrypoint: str,
+    release: str,
+    portable: Sequence[str],
+    gpu: bool,
+    env: Mapping[str, str],
 ) -> Files:
     """All that decides how Triton runs. `release` is a folder's name below `RELEASES`."""
     texts = {
         "unit": templates.render("triton.service"),
         "start": templates.script(
-            "start-triton.sh", image=image, release=release, portable=portable
+            "start-triton.sh",
+            image=image,
+            entrypoint=entrypoint,
+            release=release,
+            portable=portable,
         ),
         "gpu-options.sh": gpu_options(gpu),
         "env": env_file(env),
@@ -40,22 +50,22 @@ def service_files(
     return files
 
 
-def await_ready(remote: Remote, run: str, *, seconds: float, env: Mapping[str, str]) -> None:
+def await_ready(remote: Remote, run: str, *, seconds: float) -> None:
     """Wait until the `run` that `Service.switch` began has loaded its models."""
     script = templates.script("await-triton.sh", invocation=run, seconds=int(seconds))
     done = remote.run(script, doing="wait for Triton", timeout=seconds + 60, check=False)
     if done.code == _ENDED:
-        raise DeployError(f"Triton did not start:\n{_reason(remote, run, env)}")
+        raise DeployError(f"Triton did not start:\n{_reason(remote, run)}")
     if done.code == _TOO_SLOW:
         raise DeployError(
             f"The models did not load in {seconds:.0f} s. If they need longer, raise "
-            f"`loadTimeout`. Triton's log:\n{_reason(remote, run, env)}"
+            f"`loadTimeout`. Triton's log:\n{_reason(remote, run)}"
         )
     if done.code:
         raise failure("wait for Triton", script, done)
 
 
-def _reason(remote: Remote, run: str, env: Mapping[str, str]) -> str:
+def _reason(remote: Remote, run: str) -> str:
     script = (
         f"journalctl --sync; journalctl _SYSTEMD_INVOCATION_ID={run} "
         f"--all --quiet --output cat --lines {_LOG_LINES} --no-pager"
@@ -63,4 +73,4 @@ def _reason(remote: Remote, run: str, env: Mapping[str, str]) -> str:
     log = remote.run(script, doing="read Triton's log").stdout
     # What `docker` says as systemd clears up after a container that is gone already.
     log = re.sub(r"^Error.*No such container.*\n", "", log, flags=re.M)
-    return failure_reason(log, hide=env.values())
+    return failure_reason(log)

@@ -1,4 +1,5 @@
 # Its verdict does not matter: a host whose first boot had errors may still serve.
-if command -v cloud-init > /dev/null && [ ! -e /run/cloud-init/result.json ]; then
+state=$(systemctl is-system-running 2> /dev/null) || true
+if [[ $state == @(initializing|starting) ]] && command -v cloud-init > /dev/null; then
     cloud-init status --wait || true
 fi

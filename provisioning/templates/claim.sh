@@ -1,5 +1,5 @@
 # The file `owner` has three lines: the stack's identity, this claim's token, and the stack's name.
-if [ -s @{ROOT}/owner ] && [ "$(head -n 1 @{ROOT}/owner)" != @{owner} ]; then
+if [ -s @{ROOT}/owner ] && ! grep -qxF -e @{owner} -e @{token} @{ROOT}/owner; then
     tail -n 1 @{ROOT}/owner
     exit 3
 fi

@@ -1,6 +1,7 @@
 # Runs in the image, and prints `name=value` lines.
 echo "cuda=${CUDA_VERSION:-}"
 [ -x /opt/tritonserver/bin/tritonserver ] && echo has=triton
+[ -x /opt/nvidia/nvidia_entrypoint.sh ] && echo entrypoint=/opt/nvidia/nvidia_entrypoint.sh
 for folder in /opt/tritonserver/backends/*; do
     name=${folder##*/}
     if [ -e "$folder/libtriton_$name.so" ] || [ -e "$folder/model.py" ]; then echo "backend=$name"; fi

@@ -29,6 +29,6 @@ exec docker run --rm --name @{CONTAINER} --user 0 --security-opt no-new-privileg
     --volume @{RELEASES}:/models:ro --volume @{ROOT}/cache:/root/.cache \
     --volume "$here/env:/run/tritonup/env:ro" \
     --env HF_HOME=/root/.cache/huggingface --env PYTHONUNBUFFERED=1 \
-    "${gpu[@]}" "${backends[@]}" @{image} \
+    "${gpu[@]}" "${backends[@]}" --entrypoint @{entrypoint} @{image} \
     sh -c '. /run/tritonup/env && exec "$@"' sh \
     /opt/tritonserver/bin/tritonserver --model-repository=/models/current --exit-timeout-secs=30

@@ -1,5 +1,6 @@
 key=/etc/ssh/ssh_host_ed25519_key
 umask 077
+rm -f "$key.new"
 cat > "$key.new"
 # This fails on a key that arrived cut short.
 ssh-keygen -y -f "$key.new" > "$key.new.pub"

@@ -1,0 +1,193 @@
+"""What clients can and cannot do through the gateway of one deployment."""
+
+import json
+import queue
+import shutil
+import socket
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tritonclient.grpc as grpc_client
+import tritonclient.http as http_client
+from tritonclient.utils import InferenceServerException
+
+from provisioning import layout
+from tests.infra.ssh_site import ROOT, Site
+from tests.support.triton import write_scale_model
+from tritonup.client import connect
+
+pytestmark = pytest.mark.integration
+
+# Another machine on the host's own network, which uses the host as its router.
+NEIGHBOUR = """
+    set -e; ip netns add neighbour; ip link add near type veth peer name far netns neighbour
+    ip address add 192.0.2.1/30 dev near; ip link set near up
+    ip netns exec neighbour sh -ec 'ip address add 192.0.2.2/30 dev far; ip link set far up
+        ip route add default via 192.0.2.1'
+"""
+
+
+@pytest.fixture(scope="module")
+def served(rig):
+    site = Site(rig, rig.host(flavour="preinstalled", user="ubuntu"), models=["scale", "gated"])
+    write_scale_model(site.project.models)
+    shutil.copytree(Path(__file__).parent / "gated_model", site.project.models / "gated")
+    site.up()
+    return site
+
+
+def tensor(client, name, value, dtype, datatype):
+    return client.InferInput(name, [1], datatype).set_data_from_numpy(np.array([value], dtype))
+
+
+def test_tritonclient_works_over_http(served):
+    client = http_client.InferenceServerClient(
+        served.outputs["httpUrl"].removeprefix("https://"), ssl=True, ssl_context_factory=served.tls
+    )
+    key = {"headers": served.bearer}
+    result = client.infer("scale", [tensor(http_client, "x", 4, np.float32, "FP32")], "1", **key)
+    assert result.as_numpy("y") == [8]
+    assert client.is_server_live(**key) and client.is_model_ready("scale", **key)
+    assert client.get_server_metadata(**key)["name"] == "triton"
+    assert client.get_model_metadata("scale", **key)["versions"] == ["1"]
+    assert client.get_model_config("scale", **key)["backend"] == "python"
+    assert len(client.get_inference_statistics(**key)["model_stats"]) == 2
+    assert "nv_inference_count" in served.request("GET", "/metrics", port=8002)[1]
+
+
+def test_tritonclient_works_over_grpc(served):
+    key = {"headers": served.bearer, "client_timeout": 60}
+    with served.grpc() as client:
+        result = client.infer("scale", [tensor(grpc_client, "x", 4, np.float32, "FP32")], **key)
+        assert result.as_numpy("y") == [8]
+        assert client.is_server_live(**key) and client.is_server_ready(**key)
+        assert client.is_model_ready("scale", **key)
+        assert client.get_server_metadata(**key).name == "triton"
+        assert client.get_model_metadata("scale", **key).versions == ["1"]
+        assert client.get_model_config("scale", **key).config.backend == "python"
+        assert client.get_inference_statistics("scale", **key).model_stats
+        with pytest.raises(InferenceServerException, match="UNAUTHENTICATED.*apiKey"):
+            client.infer("scale", [tensor(grpc_client, "x", 4, np.float32, "FP32")])
+
+
+def test_a_large_body_reaches_triton(served):
+    body = json.dumps({"x": 3}) + " " * 20_000_000
+    status, answer = served.request("POST", "/v2/models/scale/generate", body=body)
+    assert (status, json.loads(answer)["y"]) == (200, 6)
+
+
+def test_server_sent_events_arrive_before_the_answer_ends(served):
+    from_gateway = f"ss -Htn state established src {layout.INFERENCE_SOURCE}"
+    with connect(served.outputs) as client:
+        parts = client.stream("gated", {"gate": 2})
+        assert next(parts)["part"] == 1
+        assert served.sh(from_gateway)
+        served.sh(f"touch {ROOT}/cache/gate2")
+        assert [part["part"] for part in parts] == [2]
+
+
+def test_a_grpc_stream_flows_both_ways_while_it_is_open(served):
+    parts = queue.Queue()
+    with served.grpc() as client:
+        client.start_stream(lambda result, error: parts.put(result or error), headers=served.bearer)
+        for gate in (3, 4):
+            client.async_stream_infer(
+                "gated", [tensor(grpc_client, "gate", gate, np.int32, "INT32")]
+            )
+            assert parts.get(timeout=60).as_numpy("part") == [1]
+            served.sh(f"touch {ROOT}/cache/gate{gate}")
+            assert parts.get(timeout=60).as_numpy("part") == [2]
+
+
+@pytest.mark.parametrize(
+    "header",
+    [None, "", "Bearer", "Bearer wrong", "{key}", "Basic {key}", "Bearer {key}x", "Bearer {upper}"],
+)
+def test_a_missing_or_wrong_key_gets_401_on_every_port(served, header):
+    key = served.outputs["apiKey"]
+    headers = {} if header is None else {"authorization": header.format(key=key, upper=key.upper())}
+    for method, path, port in [
+        ("GET", "/v2/health/live", 8000),
+        ("POST", "/v2/models/scale/generate_stream", 8000),
+        ("POST", "/v2/repository/index", 8000),
+        ("POST", "/inference.GRPCInferenceService/ServerLive", 8001),
+        ("GET", "/metrics", 8002),
+    ]:
+        status, body = served.request(method, path, port=port, headers=headers)
+        assert status == 401 and "apiKey" in json.loads(body)["error"]
+    with served.grpc() as client, pytest.raises(InferenceServerException, match="UNAUTHENTICATED"):
+        client.is_server_live(headers=headers, client_timeout=60)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "POST /v2/repository/index",
+        "POST /v2/repository/models/scale/load",
+        "POST /v2/repository/models/scale/unload",
+        "GET /v2/systemsharedmemory/status",
+        "POST /v2/systemsharedmemory/region/r/register",
+        "POST /v2/cudasharedmemory/unregister",
+        "GET /v2/trace/setting",
+        "POST /v2/models/scale/trace/setting",
+        "GET /v2/logging",
+        "POST /v2/logging",
+        "POST /v2/models/scale/config",
+        "DELETE /v2/models/scale",
+        "POST /v2/models/scale/infer/../../../logging",
+        "POST /v2/logging/../models/scale/infer",
+        "POST /v2/logging?/v2/models/scale/infer",
+        "POST /v2/logging#/../models/scale/infer",
+        "GET /v2/models/scale%2Ftrace%2fsetting",
+        "GET /v2/models/scale%252Ftrace%252Fsetting",
+        "GET /v2/models/%2e%2e/config",
+        "GET /v2/models/../config",
+        "GET //v2/logging",
+        "GET /v2/%6cogging",
+        "GET https://localhost/v2/logging",
+    ],
+)
+def test_http_calls_off_the_list_are_refused_even_with_the_key(served, call):
+    status, body = served.request(*call.split())
+    assert status == 403 and "only inference" in json.loads(body)["error"]
+
+
+def test_grpc_calls_off_the_list_are_refused_even_with_the_key(served):
+    with served.grpc() as client:
+        for call, *arguments in [
+            (client.get_model_repository_index,),
+            (client.load_model, "scale"),
+            (client.unload_model, "scale"),
+            (client.get_system_shared_memory_status,),
+            (client.register_system_shared_memory, "region", "/key", 8),
+            (client.unregister_cuda_shared_memory,),
+            (client.update_trace_settings,),
+            (client.get_log_settings,),
+        ]:
+            with pytest.raises(InferenceServerException, match="PERMISSION_DENIED"):
+                call(*arguments, headers=served.bearer, client_timeout=60)
+
+
+def test_nothing_answers_without_tls(served):
+    for port in (8000, 8001, 8002):
+        with socket.create_connection((served.host.address, port), timeout=60) as link:
+            key = served.bearer["authorization"]
+            link.sendall(f"GET /v2 HTTP/1.0\r\nAuthorization: {key}\r\n\r\n".encode())
+            assert link.recv(100).startswith(b"HTTP/1.1 400")
+
+
+def test_triton_itself_is_out_of_reach_from_outside_and_from_other_containers(served):
+    assert not any(served.host.accepts(port) for port in layout.TRITON_PORTS)
+    container = served.container()
+    address = container["NetworkSettings"]["Networks"]["tritonup"]["IPAddress"]
+    knock = f"python3 -c \"import socket; socket.create_connection(('{address}', 8000), 1)\""
+    served.sh(knock)
+    other = f"docker run --rm --entrypoint env {container['Image']} {knock}"
+    assert "timed out" in served.host.run(other, check=False).stderr
+
+    served.sh(NEIGHBOUR)
+    from_neighbour = f"ip netns exec neighbour {knock}"
+    assert "timed out" in served.host.run(from_neighbour, check=False).stderr
+    # Docker alone would let it through. The rule comes back when Triton next starts.
+    served.sh(f"iptables -D DOCKER-USER 1; {from_neighbour}")

@@ -1,0 +1,106 @@
+"""What we write for a host means there what it meant here."""
+
+import hashlib
+import os
+import subprocess
+from datetime import UTC, datetime, timedelta
+from ipaddress import ip_address
+
+import pytest
+import yaml
+from cryptography import x509
+from cryptography.x509.verification import PolicyBuilder, Store, VerificationError
+from hypothesis import given
+from hypothesis import strategies as st
+
+from provisioning import credentials, hostkey
+from provisioning.image import Contents
+from provisioning.sync import checksums
+from provisioning.variables import env_file, masked
+from tests.support.triton import write_scale_model
+from tritonup.errors import DeployError
+from tritonup.repository import build_release
+
+TEXT = st.text(st.characters(codec="utf-8", exclude_characters="\0") | st.sampled_from("'\"$`\\\n"))
+
+
+@given(TEXT)
+def test_any_value_survives_the_env_file(value):
+    script = env_file({"VALUE": value}) + 'printf %s "$VALUE"'
+    done = subprocess.run(["sh"], input=script.encode(), capture_output=True, check=True)
+    assert done.stdout.decode() == value
+
+
+def test_each_line_of_a_secret_is_hidden_and_a_short_value_garbles_nothing():
+    text = "error 1:\n  first-line\n  second-line"
+    assert masked(text, ["first-line\nsecond-line", "1"]) == "error 1:\n  [hidden]\n  [hidden]"
+
+
+def test_sha256sum_accepts_awkward_names_and_notices_a_change(tmp_path):
+    folder = write_scale_model(tmp_path / "models")
+    for name in ("a b", "back\\slash", "line\nbreak", "-dash", "ü", os.fsdecode(b"\xff")):
+        (folder / name).write_text("content")
+    sums = checksums(build_release(tmp_path / "models"))
+
+    def status():
+        command = ["sha256sum", "--check", "--quiet", "--strict"]
+        return subprocess.run(command, input=sums, cwd=folder.parent).returncode
+
+    assert status() == 0
+    (folder / "line\nbreak").write_text("changed")
+    assert status() == 1
+
+
+def test_user_data_carries_the_one_use_key_whole():
+    pair = credentials.new_key_pair()
+    text = hostkey.user_data(pair)
+    assert text.startswith("#cloud-config\n")
+    keys = yaml.safe_load(text)["ssh_keys"]
+    assert keys == {"ed25519_private": pair.private, "ed25519_public": pair.public}
+
+
+def test_user_data_never_changes_since_that_would_replace_every_droplet():
+    text = hostkey.user_data(credentials.KeyPair("private\n", "public"))
+    assert hashlib.sha256(text.encode()).hexdigest()[:16] == "dc2fc4751556367c"
+
+
+def test_a_certificate_is_good_for_its_host_and_its_authority_alone():
+    authority = credentials.new_authority()
+    issued = credentials.new_server_certificate(authority, ["gpu.example.com", "2001:db8::1"])
+
+    def verify(trusted, name):
+        store = Store([x509.load_pem_x509_certificate(trusted.certificate.encode())])
+        verifier = PolicyBuilder().store(store).build_server_verifier(name)
+        return verifier.verify(x509.load_pem_x509_certificate(issued.certificate.encode()), [])
+
+    assert verify(authority, x509.DNSName("gpu.example.com"))
+    assert verify(authority, x509.IPAddress(ip_address("2001:db8::1")))
+    with pytest.raises(VerificationError):
+        verify(authority, x509.DNSName("other.example.com"))
+    with pytest.raises(VerificationError):
+        verify(credentials.new_authority(), x509.DNSName("gpu.example.com"))
+    now = datetime.now(UTC)
+    assert not credentials.needs_renewal(issued.certificate, now + timedelta(days=600))
+    assert credentials.needs_renewal(issued.certificate, now + timedelta(days=700))
+
+
+@pytest.mark.parametrize(
+    ("backend", "in_image", "engine"),
+    [
+        ("pytorch", {"python", "pytorch"}, "The image's own pytorch backend"),
+        ("pytorch", {"python", "vllm"}, "PyTorch (portable)"),
+        ("pytorch", {"onnxruntime"}, None),
+        ("tensorrt", {"python", "vllm"}, None),
+    ],
+)
+def test_a_portable_backend_is_added_only_where_the_image_lacks_one(
+    tmp_path, backend, in_image, engine
+):
+    (write_scale_model(tmp_path) / "config.pbtxt").write_text(f'backend: "{backend}"')
+    release = build_release(tmp_path)
+    contents = Contents("mine:1", "sha256:0", "env", frozenset(in_image), "", ())
+    if engine:
+        assert contents.engines(release) == {"scale": engine}
+    else:
+        with pytest.raises(DeployError, match=f"`scale` needs the `{backend}` backend.*mine:1"):
+            contents.engines(release)
