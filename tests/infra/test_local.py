@@ -154,13 +154,13 @@ def test_a_failed_update_says_why_and_leaves_only_what_served_before(project):
 
 def test_up_recovers_from_a_killed_pulumi_and_a_reboot_and_spares_strangers(project):
     code = write_scale_model(project.models) / "1/model.py"
-    gate = project.workdir / "gate"
+    gate = project.workdir.parent / "gate"
     with code.open("a") as file:
         file.write(f"import time\nwhile not Path({str(gate)!r}).exists(): time.sleep(0.1)\n")
     command = ["pulumi", "up", "--yes", "--skip-preview", "--non-interactive"]
     with subprocess.Popen(command, cwd=project.path, env=project.env) as pulumi:
         wait_for(lambda: family(project))
-        for member in [*psutil.Process(pulumi.pid).children(recursive=True), pulumi]:
+        for member in [pulumi, *psutil.Process(pulumi.pid).children(recursive=True)]:
             if member not in family(project):
                 member.send_signal(signal.SIGKILL)
     gate.touch()

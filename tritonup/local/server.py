@@ -171,9 +171,11 @@ class LocalServer:
         return command
 
     def _shell_safe(self, path: Path) -> Path:
-        # The Python backend hands these paths to a shell unquoted. Triton runs in `self.folder`.
-        plain = shlex.quote(str(path)) == str(path)
-        return path if plain else path.resolve().relative_to(self.folder.resolve())
+        # The Python backend hands these paths to a shell unquoted, and crashes on a traceback that
+        # is not ASCII. Triton runs in `self.folder`, which gives a way around the path's name.
+        if shlex.quote(str(path)) == str(path):
+            return path
+        return "/proc/self/cwd" / path.resolve().relative_to(self.folder.resolve())
 
     def _log_text(self) -> str:
         return self.log.read_text(encoding="utf-8", errors="replace")
