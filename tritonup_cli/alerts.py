@@ -2,6 +2,7 @@
 
 import os
 import re
+import threading
 import time
 from contextlib import suppress
 from functools import partial
@@ -71,9 +72,7 @@ def alerts(
     with receiver, suppress(KeyboardInterrupt):
         origin = f"http://{listen.rpartition(':')[0]}:{receiver.server_address[1]}"
         _report(f"Listening for `{guarded.name}` at {', '.join(origin + p for p in sources)}")
-        # Now, and not at the first alert, is the time to learn of missing credentials.
-        for problem in clouds.survey([guarded], only=guarded.cloud).problems:
-            _report(f"Alerts are kept, but no teardown can succeed yet. {problem}")
+        threading.Thread(target=_try_credentials, args=[guarded], daemon=True).start()
         receiver.serve_forever()
 
 
@@ -88,6 +87,12 @@ def tear_down(stack: Stack, alert: Alert) -> None:
     outcomes = reaper.run(servers, Order(policy.ALERT, alert.reason))
     if any(outcome.state == teardown.FAILED for outcome in outcomes):
         raise GuardError("a server is not confirmed as gone.")
+
+
+def _try_credentials(stack: GuardedStack) -> None:
+    """Now, and not at the first alert, is the time to learn that they are missing."""
+    for problem in clouds.survey([stack], only=stack.cloud).problems:
+        _report(f"Alerts are kept, but no teardown can succeed yet. {problem}")
 
 
 def _concerns(alert: Alert, server: Server) -> bool:

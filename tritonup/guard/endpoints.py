@@ -65,7 +65,10 @@ class Endpoint:
         prices = endpoint_tags.prices(self.tags)
         dearest = max(prices.values(), default=ledger.peak_hourly_usd)
         hourly = sum(prices.get(kind, dearest) * count for kind, count in self.instances.items())
-        when = min(now - TICK_SECONDS, self.modified) if hourly > ledger.meter.hourly_usd else now
+        when = now - TICK_SECONDS if hourly > ledger.meter.hourly_usd else now
+        # A guessed price must not reach back: one failed call would then reprice the past.
+        if when < now and prices.keys() >= self.instances.keys():
+            when = min(when, self.modified)
         return replace(ledger, meter=ledger.meter.at_rate(hourly, when))
 
 
@@ -125,20 +128,9 @@ class Aws:
 
     def tagged(self) -> list[Endpoint]:
         """The region's endpoints that have a deployment's tags."""
-        found, refusals = [], []
         listing = self._listing("list_endpoints", "Endpoints")
-        for listed in listing:
-            try:
-                if endpoint_tags.identity(self._tags(listed["EndpointArn"])):
-                    found.append(self.endpoint(listed["EndpointName"]))
-            except AwsError as error:
-                # One that has just gone, or that is closed to us, must not hide the others.
-                if error.code not in ("ValidationException", "AccessDeniedException"):
-                    raise
-                refusals.append(error)
-        if refusals and len(refusals) == len(listing) and refusals[0].code != "ValidationException":
-            raise refusals[0]
-        return list(filter(None, found))
+        ours = (self.endpoint(one["EndpointName"]) for one in listing if self._is_tagged(one))
+        return list(filter(None, ours))
 
     def tag(self, endpoint: Endpoint, tags: Mapping[str, str]) -> None:
         """Write those of `tags` that differ from the endpoint's."""
@@ -252,6 +244,16 @@ class Aws:
                 Statistics=[statistic],
             )["Datapoints"]
         ]
+
+    def _is_tagged(self, listed: Json) -> bool:
+        try:
+            return endpoint_tags.identity(self._tags(listed["EndpointArn"])) is not None
+        except AwsError as error:
+            # A policy may well be limited to the names that `up` gives.
+            closed = error.code == "AccessDeniedException"
+            if _is_gone(error) or (closed and not listed["EndpointName"].startswith("tritonup")):
+                return False
+            raise
 
     def _tags(self, arn: str) -> dict[str, str]:
         return {t["Key"]: t["Value"] for t in self._listing("list_tags", "Tags", ResourceArn=arn)}

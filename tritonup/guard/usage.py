@@ -10,7 +10,7 @@ from pathlib import Path
 
 from tritonup.guard import web
 
-_SAMPLE = re.compile(r"^([a-z_:]+)(?:\{.*\})? ([0-9][0-9.]*(?:[eE][+-]?[0-9]+)?)(?: \d+)?$", re.M)
+_SAMPLE = re.compile(r"^([a-z_:]+)(?:\{.*\})? (\d+(?:\.\d*)?(?:[eE][+-]?\d+)?)(?: \d+)?$", re.M)
 _FINISHED = ("nv_inference_request_success", "nv_inference_request_failure")
 _UNDER_WAY = ("nv_inference_pending_request_count", "vllm:num_requests_running")
 _CONNECTIONS = Path("/proc/net/tcp")

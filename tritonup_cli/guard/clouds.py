@@ -116,6 +116,8 @@ def _aws(
         regions = session.get_available_regions("sagemaker")
     elif not regions:
         configured = stack and (stack.config("region") or stack.config("aws:region"))
-        region = configured or environ.get("AWS_REGION") or session.region_name
-        regions = [region] if region else []
+        # The setting, or the profile's region, may have changed since the last `up`.
+        deployed = stack and stack.plain_outputs.get("region")
+        usual = configured or environ.get("AWS_REGION") or session.region_name
+        regions = [region for region in (usual, deployed) if region]
     return {(AWS, profile, key, region): Aws(session, region) for region in regions}

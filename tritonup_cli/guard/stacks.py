@@ -51,7 +51,7 @@ class GuardedStack:
     def state(self) -> str | None:
         """With its secrets encrypted, or `None` if it cannot be read."""
         with suppress(TritonupError):
-            return self.stack.pulumi("stack", "export", doing="read the state", timeout=60)
+            return self.stack.pulumi("stack", "export", doing="read the state", timeout=30)
         return None
 
     @cached_property

@@ -1,0 +1,229 @@
+"""The guard on AWS: the Lambda's logic and the commands, on endpoints that start no Triton."""
+
+import json
+import time
+from datetime import UTC, datetime
+
+import boto3
+import pytest
+
+from tests.rig import aws
+from tests.support.project import Project
+from tests.tritonup.guard.senders import budget_text
+from tests.tritonup.guard.support import HOUR, ledger, until
+from tests.tritonup_cli.guard.support import as_json, states
+from tritonup.guard import aws_handler, endpoint_tags
+from tritonup.guard.endpoints import Aws, budget_name
+from tritonup.guard.ledger import Identity, new_id
+
+pytestmark = pytest.mark.integration
+
+PRICES = {"ml.g4dn.xlarge": 1.0, "ml.g4dn.2xlarge": 3.0}
+ROLE = "arn:aws:iam::123456789012:role/model"
+
+
+@pytest.fixture(scope="module")
+def started(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("aws")
+    with aws.start(folder, folder / "bin") as cloud:
+        cloud.sagemaker.boots, cloud.functions.scheduled = False, False
+        cloud.sagemaker.quotas["ml.g4dn.xlarge"] = 99
+        trust = {"Effect": "Allow", "Principal": {"Service": "sagemaker.amazonaws.com"}}
+        reads = {"Effect": "Allow", "Action": "s3:GetObject", "Resource": "*"}
+        trusts, policy = (
+            json.dumps({"Version": "2012-10-17", "Statement": [statement]})
+            for statement in (trust | {"Action": "sts:AssumeRole"}, reads)
+        )
+        iam = cloud.client("iam")
+        iam.create_role(RoleName="model", AssumeRolePolicyDocument=trusts)
+        iam.put_role_policy(RoleName="model", PolicyName="reads", PolicyDocument=policy)
+        cloud.client("s3").create_bucket(Bucket="models")
+        cloud.client("s3").put_object(Bucket="models", Key="m.tar.gz", Body=b"")
+        for region in ("us-east-1", "eu-west-1"):
+            image = f"123456789012.dkr.ecr.{region}.amazonaws.com/own:1"
+            container = {"Image": image, "ModelDataUrl": "s3://models/m.tar.gz"}
+            sagemaker = cloud.client("sagemaker", region)
+            sagemaker.create_model(ModelName="m", PrimaryContainer=container, ExecutionRoleArn=ROLE)
+            for kind in PRICES:
+                variant = {"VariantName": "v", "ModelName": "m", "InitialInstanceCount": 1}
+                sagemaker.create_endpoint_config(
+                    EndpointConfigName=kind.replace(".", "-"),
+                    ProductionVariants=[variant | {"InstanceType": kind}],
+                )
+        yield cloud
+
+
+@pytest.fixture
+def cloud(started, monkeypatch):
+    for name, value in started.env.items():
+        monkeypatch.setenv(name, value)
+    yield started
+    started.denied.clear()
+    started.sagemaker.close()
+
+
+@pytest.fixture
+def project(cloud, tmp_path):
+    made = Project(tmp_path, env=cloud.env)
+    made.configure("sagemaker", target="sagemaker", region="us-east-1")
+    return made
+
+
+class Deployed:
+    """An endpoint as `pulumi up` left it `age` seconds ago."""
+
+    def __init__(self, cloud, *, age=HOUR, project="shop", region="us-east-1", wait=True, **limits):
+        self.cloud, self.id = cloud, new_id()
+        self.name, self.started = f"tritonup-{self.id}", int(time.time() - age)
+        identity = Identity(self.id, project, "sagemaker")
+        made = ledger(started=self.started, hourly=1, margin=900, identity=identity, **limits)
+        tags = endpoint_tags.encode(made)
+        for kind, usd in PRICES.items():
+            tags |= endpoint_tags.encode_price(kind, usd)
+        cloud.client("sagemaker", region).create_endpoint(
+            EndpointName=self.name,
+            EndpointConfigName="ml-g4dn-xlarge",
+            Tags=[{"Key": key, "Value": value} for key, value in tags.items()],
+        )
+        self.live = cloud.sagemaker.endpoints[self.name]
+        if wait:
+            self.settle()
+            self.live.modified = self.started
+
+    def settle(self):
+        until(lambda: self.live.status == "InService")
+
+    def tick(self, seconds, *, event=None, webhook=None):
+        return aws_handler.enforce(
+            Aws(boto3.Session()),
+            self.name,
+            self.id,
+            notify_url=webhook and webhook.url,
+            event=event or {},
+            now=self.started + seconds,
+        )
+
+    def used(self, seconds, count, metric="Invocations"):
+        when = datetime.fromtimestamp(self.started + seconds, UTC)
+        point = {"MetricName": metric, "Dimensions": self.live.dimensions, "Timestamp": when}
+        self.cloud.client("cloudwatch").put_metric_data(
+            Namespace="AWS/SageMaker", MetricData=[point | {"Value": count}]
+        )
+
+    def alert(self, name=None, **figures):
+        return {
+            "Records": [{"Sns": {"Message": budget_text(name or budget_name(self.id), **figures)}}]
+        }
+
+
+WITHIN = ("within limits", None)
+
+
+def test_scaling_and_both_fleets_of_an_update_are_metered_until_the_budget_ends_it(cloud, webhook):
+    it = Deployed(cloud, age=9 * HOUR, budget_usd=14, peak=3)
+    it.live.fleet.count, it.live.modified = 3, it.started + 2 * HOUR
+    assert it.tick(3 * HOUR, webhook=webhook) == WITHIN
+    assert endpoint_tags.decode(it.live.tags).meter.spent(it.started + 3 * HOUR) == 2 + 3
+
+    with cloud.sagemaker.held():
+        cloud.client("sagemaker").update_endpoint(
+            EndpointName=it.name, EndpointConfigName="ml-g4dn-2xlarge"
+        )
+        it.live.modified = it.started + 3 * HOUR
+        assert (
+            it.tick(3.5 * HOUR, webhook=webhook) == it.tick(3.5 * HOUR, webhook=webhook) == WITHIN
+        )
+        assert endpoint_tags.decode(it.live.tags).meter.spent(it.started + 3.5 * HOUR) == 5 + 3
+        assert it.tick(4.3 * HOUR, webhook=webhook) == ("waiting", "budget")
+        assert it.tick(4.4 * HOUR, webhook=webhook) == ("waiting", "budget")
+    it.settle()
+    assert it.tick(4.5 * HOUR, webhook=webhook) == ("gone", "budget")
+    assert it.tick(5 * HOUR, webhook=webhook) == ("absent", None)
+    assert len(webhook.texts) == 3
+    for text, said in zip(webhook.texts, ("50%", "has cost $12.80", "confirms"), strict=True):
+        assert said in text
+
+
+def test_a_config_that_cannot_be_read_is_metered_dearly_but_only_meanwhile(cloud):
+    it = Deployed(cloud, age=11 * HOUR, budget_usd=14)
+    cloud.denied.add("sagemaker:DescribeEndpointConfig")
+    assert it.tick(10 * HOUR) == WITHIN
+    cloud.denied.clear()
+    assert it.tick(10 * HOUR + 60) == WITHIN
+    spent = endpoint_tags.decode(it.live.tags).meter.spent(it.started + 11 * HOUR)
+    assert spent == pytest.approx(11 + 2 * 120 / HOUR, abs=1e-4)
+
+
+def test_idleness_follows_cloudwatch_and_a_failed_query_is_never_idleness(cloud):
+    it = Deployed(cloud, age=9 * HOUR, idle_timeout=HOUR)
+    it.used(3000, 5)
+    assert it.tick(1.5 * HOUR) == WITHIN
+    it.used(2 * HOUR, 1, "ConcurrentRequestsPerModel")
+    assert it.tick(2.9 * HOUR) == WITHIN
+    it.used(3.4 * HOUR, 0)
+    cloud.denied.add("cloudwatch:GetMetricStatistics")
+    assert it.tick(3.5 * HOUR) == WITHIN
+    cloud.denied.clear()
+    assert it.tick(3.5 * HOUR) == ("gone", "idle")
+
+
+def test_only_its_own_budgets_actual_spend_over_the_limit_in_force_counts(cloud):
+    it = Deployed(cloud, monthly_limit_usd=1200)
+    assert it.tick(60, event=it.alert("marketing")) == WITHIN
+    assert it.tick(60, event=it.alert(kind="FORECASTED")) == WITHIN
+    assert it.tick(60, event=it.alert(budgeted="500.00", actual="510.00")) == WITHIN  # Extended.
+    it.live.tags[endpoint_tags.DEPLOYMENT] = new_id()
+    assert it.tick(60, event=it.alert()) == ("foreign", None)
+    it.live.tags[endpoint_tags.DEPLOYMENT] = it.id
+    assert it.tick(60, event=it.alert()) == ("gone", "monthly")
+
+
+def test_reap_finds_endpoints_by_their_tags_in_every_region(cloud, project):
+    late, far = (Deployed(cloud, ttl=60, region=r) for r in ("us-east-1", "eu-west-1"))
+    idle, busy = (Deployed(cloud, idle_timeout=1800) for _ in range(2))
+    busy.used(HOUR - 600, 1)
+    monthly = Deployed(cloud, monthly_limit_usd=100)
+    cloud.client("budgets").create_budget(
+        AccountId="123456789012",
+        Budget={
+            "BudgetName": budget_name(monthly.id),
+            "BudgetType": "COST",
+            "TimeUnit": "MONTHLY",
+            "BudgetLimit": {"Amount": "100", "Unit": "USD"},
+            "CalculatedSpend": {"ActualSpend": {"Amount": "100.50", "Unit": "USD"}},
+        },
+    )
+    cloud.client("sagemaker").create_endpoint(
+        EndpointName="theirs", EndpointConfigName="ml-g4dn-xlarge"
+    )
+    assert states(as_json(project, "reap", "--region", "all")) == {
+        late.name: ("torn down", "ttl"),
+        far.name: ("torn down", "ttl"),
+        idle.name: ("torn down", "idle"),
+        monthly.name: ("torn down", "monthly"),
+        busy.name: ("within limits", "idle"),
+    }
+    assert set(cloud.sagemaker.endpoints) == {busy.name, "theirs"}
+    cloud.denied.add("sagemaker:ListTags")
+    assert "ListTags" in as_json(project, "reap", code=1)["problems"][0]
+
+
+def test_the_lambda_finishes_what_reap_could_not_wait_for(cloud, project):
+    with cloud.sagemaker.held():
+        it = Deployed(cloud, project=project.name, budget_usd=14, wait=False)
+        report = as_json(project, "reap", "--now", "-s", "sagemaker", "--timeout", "1s", code=1)
+        assert "it is Creating" in report["servers"][0]["problems"][0]
+    it.settle()
+    assert it.tick(HOUR) == ("gone", "request")
+
+
+def test_cost_counts_invocations_and_the_lambda_obeys_extend(cloud, project):
+    it = Deployed(cloud, project=project.name, age=2 * HOUR, ttl=3 * HOUR)
+    it.used(60, 1500)
+    it.used(HOUR, 2500)
+    shown = as_json(project, "cost", "--stack", "sagemaker")
+    assert shown["inferences"] == 4000
+    assert shown["usdPerThousandInferences"] == pytest.approx(0.5, abs=0.02)
+    project.tritonup("extend", "--stack", "sagemaker", "--ttl", "5h")
+    assert it.tick(5 * HOUR - 1) == WITHIN
+    assert it.tick(5 * HOUR) == ("gone", "ttl")
