@@ -71,6 +71,8 @@ def reap(
     only = cloud.value if cloud else named.cloud if named else None
     found = clouds.survey(stacks, only=only, regions=region or ())
     chosen = [server for server in found.servers if wanted(server.identity)]
+    if named and not chosen:
+        named.require_file()
     if now and named and not deployment:
         own = named.own(chosen)
         found.problems += [_namesake(one) for one in chosen if not own]
@@ -107,8 +109,6 @@ def _stacks(name: str | None, *, required: bool) -> Sequence[GuardedStack]:
         if required:
             raise
         return []
-    if name and not project.stack_file(name).exists() and not required:
-        project.settings(name)  # Raises, with the nearest name: a typo must not pass for peace.
     names = [name] if name else project.stack_names()
     return [GuardedStack(Stack(project, one)) for one in names]
 

@@ -87,6 +87,8 @@ def survey_one(stack: GuardedStack, deployment_id: str | None = None) -> Survey:
         found.servers = of_deployment(found.servers, deployment_id)
     else:
         found.servers = stack.own(found.servers)
+        if not found.servers:
+            stack.require_file()
     return found
 
 

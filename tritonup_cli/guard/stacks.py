@@ -38,6 +38,11 @@ class GuardedStack:
         """False for a stack whose target cannot be read."""
         return bool(self.target) and self.cloud is None
 
+    def require_file(self) -> None:
+        """A mistyped name must not pass for a stack that has no server."""
+        if not self.stack.project.stack_file(self.name).exists():
+            self.stack.settings()  # Raises, with the nearest name.
+
     def config(self, key: str) -> str | None:
         """One value, without judging the others. Only an encrypted one takes Pulumi."""
         full_key = key if ":" in key else f"{self.stack.project.name}:{key}"

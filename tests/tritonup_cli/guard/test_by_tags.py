@@ -105,6 +105,13 @@ def test_reap_without_a_cloud_to_look_in_is_a_failure(project):
         assert said in result.stderr
 
 
+@pytest.mark.parametrize("command", ["cost", "reap"])
+def test_a_mistyped_stack_does_not_pass_for_one_without_a_server(project, command):
+    result = project.tritonup(command, "--stack", "do-gp", check=False)
+    assert result.code == 1
+    assert "Did you mean `do-gpu`?" in result.stderr
+
+
 def test_extend_moves_the_limits_that_cost_shows_and_reap_obeys(api, project):
     droplet_id, _ = deploy(api, project=project.name, age=10 * HOUR, budget_usd=7, ttl=9 * HOUR)
     stack = ("--stack", "do-gpu")

@@ -122,6 +122,21 @@ def test_a_droplet_deletes_itself_with_no_client_running_though_provisioning_fai
     assert webhook.url not in project.log
 
 
+def test_a_new_droplet_that_cannot_be_armed_is_deleted(rig, api, webhook):
+    """Its token passes the checks before renting, and is revoked as the droplet boots."""
+    token = api.new_token("*")
+    project = new_project(rig, webhook, guardToken=token)
+    with ThreadPoolExecutor() as pool:
+        up = pool.submit(project.up, "do-gpu", check=False)
+        until(lambda: api.droplets or up.done(), 600)
+        api.revoke(token)
+    assert up.result().code != 0
+    assert "does not accept `guardToken`" in up.result().output
+    assert "The droplet was deleted" in up.result().output
+    assert api.droplets == {}
+    project.destroy("do-gpu")
+
+
 def test_a_serving_droplet_is_metered_extended_and_reaped_past_a_stale_lock(rig, api, webhook):
     project = new_project(rig, webhook, models=["chain", "gated"], ttl="2h")
     shutil.copytree(CHECKOUT / "tests/infra/gated_model", project.models / "gated")

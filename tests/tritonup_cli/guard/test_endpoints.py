@@ -1,5 +1,6 @@
 """The guard on AWS: the Lambda's logic and the commands, on endpoints that start no Triton."""
 
+import functools
 import json
 import time
 from datetime import UTC, datetime
@@ -69,6 +70,11 @@ def project(cloud, tmp_path):
     return made
 
 
+@functools.cache
+def _deployer(cloud):
+    return Aws(boto3.Session())
+
+
 class Deployed:
     """An endpoint as `pulumi up` left it `age` seconds ago."""
 
@@ -95,7 +101,7 @@ class Deployed:
 
     def tick(self, seconds, *, event=None, webhook=None):
         return aws_handler.enforce(
-            Aws(boto3.Session()),
+            _deployer(self.cloud),
             self.name,
             self.id,
             notify_url=webhook and webhook.url,
