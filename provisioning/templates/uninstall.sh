@@ -23,6 +23,7 @@ if docker info &> /dev/null; then
 fi
 iptables --wait --delete DOCKER-USER -o tritonup0 ! -i tritonup0 -m conntrack --ctstate NEW -j DROP \
     2> /dev/null || true
+shopt -s dotglob
 rm -rf --one-file-system /run/tritonup-gateway @{ROOT}/*
 # It stays if you made it a mount point or a link.
 rmdir @{ROOT} 2> /dev/null || true

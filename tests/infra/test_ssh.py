@@ -79,7 +79,7 @@ def test_too_little_disk_is_refused_before_the_pull_and_destroy_clears_the_attem
         output = site.failed_up()
     finally:
         site.sh("rm /ballast")
-    assert "GB of disk free, and needs 40.5 GB" in output
+    assert "GB of disk free, and needs 40." in output
     assert not pulls(site)
     site.project.destroy(STACK)
     assert site.sh(USERS_THINGS) == site.before

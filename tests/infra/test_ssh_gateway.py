@@ -67,7 +67,7 @@ def test_tritonclient_works_over_grpc(served):
         assert client.get_model_metadata("scale", **key).versions == ["1"]
         assert client.get_model_config("scale", **key).config.backend == "python"
         assert client.get_inference_statistics("scale", **key).model_stats
-        with pytest.raises(InferenceServerException, match="UNAUTHENTICATED.*apiKey"):
+        with pytest.raises(InferenceServerException, match=r"UNAUTHENTICATED.*apiKey"):
             client.infer("scale", [tensor(grpc_client, "x", 4, np.float32, "FP32")])
 
 
