@@ -8,7 +8,11 @@ import typer
 
 from tritonup.errors import TritonupError
 
-_COMMANDS = ("init", "setup", "check", "infer", "cost", "extend", "reap", "alerts")
+_COMMANDS = (
+    *("init", "setup", "check", "doctor"),
+    *("status", "logs", "tunnel", "infer", "bench", "tune"),
+    *("cost", "extend", "reap", "alerts"),
+)
 # So that a value such as -1.5 is not taken for an option.
 _CONTEXT = {"infer": {"ignore_unknown_options": True}}
 
