@@ -4,13 +4,11 @@ import json
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
-
-from google.protobuf import json_format
 
 from tritonup.errors import RepositoryError, SettingsError
 from tritonup.repository import Model, Release
 from tritonup.sagemaker.images import Image
+from tritonup.sagemaker.signatures import client_config
 from tritonup.settings import Settings
 
 SECRET_ARN, SECRET_VERSION = "TRITONUP_SECRET_ARN", "TRITONUP_SECRET_VERSION"
@@ -27,13 +25,6 @@ _ENGINES = {
     "onnxruntime": "NVIDIA's ONNX Runtime backend",
     "tensorrt": "NVIDIA's TensorRT backend",
     "vllm": "NVIDIA's vLLM backend",
-}
-_SIGNATURE_KEYS = ("max_batch_size", "input", "output", "model_transaction_policy")
-# The backend adds these when it loads a model, and SageMaker has no route by which to ask.
-_VLLM = {
-    "input": [{"name": "text_input", "data_type": "TYPE_STRING", "dims": [1]}],
-    "output": [{"name": "text_output", "data_type": "TYPE_STRING", "dims": [-1]}],
-    "model_transaction_policy": {"decoupled": True},
 }
 
 
@@ -63,8 +54,9 @@ def plan_serving(release: Release, image: Image, settings: Settings) -> Serving:
     """Raises `RepositoryError` or `SettingsError` for what this endpoint could not serve."""
     for model in release.models:
         _require_servable(model, image)
-    signatures = {model.name: _signature(model) for model in release.entry_points}
-    own = {"SAGEMAKER_TRITON_LOG_VERBOSE": "false"}  # Its default logs every request.
+    signatures = {model.name: client_config(model) for model in release.entry_points}
+    # By default every request is logged, and a model's Python reads files and variables as ASCII.
+    own = {"SAGEMAKER_TRITON_LOG_VERBOSE": "false", "LANG": "C.UTF-8"}
     several = len(signatures) > 1
     for name, signature in signatures.items():
         if signature.get("model_transaction_policy", {}).get("decoupled"):
@@ -122,24 +114,6 @@ def _require_streaming(name: str, image: Image, *, alone: bool) -> None:
             f"`{name}` streams its answers, which Triton {image.release} cannot do on SageMaker. "
             "Set `image` to release 25.04 or later."
         )
-
-
-def _signature(model: Model) -> dict[str, Any]:
-    if model.backend == "vllm":
-        return {"name": model.name, **_VLLM}
-    if not model.config.input:
-        raise RepositoryError(
-            f"The config of `{model.name}` lists no inputs, and SageMaker has no route by which to "
-            f"ask Triton for them. List its inputs and outputs in {model.folder / 'config.pbtxt'}; "
-            f"the `local` target shows them at /v2/models/{model.name}/config."
-        )
-    config = json_format.MessageToDict(model.config, preserving_proto_field_name=True)
-    stateful: dict[str, Any] = {"sequence_batching": {}} if "sequence_batching" in config else {}
-    return {
-        "name": model.name,
-        **{k: config[k] for k in _SIGNATURE_KEYS if k in config},
-        **stateful,
-    }
 
 
 def _split_env(settings: Settings) -> tuple[dict[str, str], tuple[str, ...]]:
