@@ -8,7 +8,7 @@ mkdir -p -m 700 @{ROOT}/cache
 # On a network of its own, other containers cannot reach Triton. The rule keeps out the host's
 # neighbours, whose packets Docker before version 28 forwards to ports published on loopback.
 docker network inspect tritonup &> /dev/null ||
-    docker network create --opt com.docker.network.bridge.name=tritonup0 tritonup
+    docker network create --opt com.docker.network.bridge.name=tritonup0 tritonup > /dev/null
 rule=(DOCKER-USER -o tritonup0 ! -i tritonup0 -m conntrack --ctstate NEW -j DROP)
 if iptables --wait --list-rules DOCKER-USER &> /dev/null; then
     iptables --wait --check "${rule[@]}" 2> /dev/null || iptables --wait --insert "${rule[@]}"
