@@ -25,8 +25,12 @@ class Finding:
     def place(self) -> str:
         return _printable(f"{self.file}:{self.line}" if self.line else str(self.file))
 
+    def printable(self) -> tuple[str, str]:
+        """The cause and the fix."""
+        return _printable(self.cause), _printable(self.fix)
+
     def __str__(self) -> str:
-        return f"{self.place}: {_printable(self.cause)} {_printable(self.fix)}"
+        return f"{self.place}: {' '.join(self.printable())}"
 
 
 class FaultyFile(RepositoryError):

@@ -89,7 +89,7 @@ def _mended(source: Source, path: str) -> ModelFile | None:
         content = to_bytes(read_text(source.folder / path))
     except FaultyFile:
         return None
-    if code and len(content) == status.st_size:
+    if code and content == (source.folder / path).read_bytes():
         return None
     return ModelFile.of_bytes(path, content, executable=code and bool(status.st_mode & 0o100))
 

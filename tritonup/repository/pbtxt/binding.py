@@ -104,7 +104,7 @@ class _Binder:
 
     def _set_block(self, holder: Any, known: Any, block: Block, here: Where) -> None:
         if known.message_type.GetOptions().map_entry:
-            entry = message_factory.GetMessageClass(known.message_type)()
+            entry: Any = message_factory.GetMessageClass(known.message_type)()
             before = len(self._document.damaged)
             self.fill(entry, block.fields, (*here, f"line {block.line}"))
             if len(self._document.damaged) > before:

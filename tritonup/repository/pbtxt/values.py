@@ -29,7 +29,9 @@ _TYPE_ALIASES = {
     **dict.fromkeys(("DOUBLE", "FLOAT64"), "TYPE_FP64"),
     **dict.fromkeys(("HALF", "FLOAT16"), "TYPE_FP16"),
     **dict.fromkeys(("BYTES", "STR", "TEXT"), "TYPE_STRING"),
-    **{"BFLOAT16": "TYPE_BF16", "LONG": "TYPE_INT64", "INT": "TYPE_INT32"},
+    "BFLOAT16": "TYPE_BF16",
+    "LONG": "TYPE_INT64",
+    "INT": "TYPE_INT32",
 }
 
 

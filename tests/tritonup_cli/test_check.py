@@ -1,0 +1,100 @@
+import json
+import socket
+
+import pytest
+from typer.testing import CliRunner
+
+from tests.tritonup.check.support.build import X_TO_Y, python_model, write
+from tritonup_cli.main import build_app
+
+PROJECT = {"Pulumi.yaml": "name: demo\nstackConfigDir: stacks\n", "docs/": None}
+GOOD, BAD = python_model("model_repository/good"), python_model("model_repository/bad", "nme: 1")
+
+
+@pytest.fixture
+def check(tmp_path, monkeypatch):
+    monkeypatch.setattr(socket.socket, "connect", lambda *_: pytest.fail("It is not offline."))
+
+    def run(files, *arguments, cwd="."):
+        monkeypatch.chdir(write(tmp_path, PROJECT | files) / cwd)
+        return CliRunner().invoke(build_app("check"), ["check", *arguments], catch_exceptions=False)
+
+    return run
+
+
+def stack(*lines):
+    return {"stacks/Pulumi.s.yaml": "config:\r\n" + "".join(f"  demo:{x}\r\n" for x in lines)}
+
+
+def test_an_error_exits_with_1_and_shows_file_line_cause_and_fix(check):
+    result = check(GOOD | BAD)
+    assert result.exit_code == 1
+    assert result.stdout.splitlines() == [
+        "model_repository/bad/config.pbtxt:2: error: `nme` is not a field of a config.",
+        "    Did you mean `name`?",
+        "Checked 2 models: 1 error, 0 warnings.",
+    ]
+
+
+def test_warnings_alone_exit_with_0(check):
+    result = check(python_model("elsewhere/m", X_TO_Y + "dynamic_batching {}"), "elsewhere")
+    assert result.exit_code == 0
+    assert result.stdout.endswith("Checked 1 model: 0 errors, 1 warning.\n")
+
+
+def test_json_has_the_same_findings(check):
+    result = check(BAD, "--json")
+    assert result.exit_code == 1
+    assert json.loads(result.stdout) == {
+        "ok": False,
+        "models": ["bad"],
+        "findings": [
+            {
+                "severity": "error",
+                "file": "model_repository/bad/config.pbtxt",
+                "line": 2,
+                "cause": "`nme` is not a field of a config.",
+                "fix": "Did you mean `name`?",
+            }
+        ],
+    }
+
+
+def test_a_stack_has_only_its_own_models_checked_from_anywhere_in_the_project(check):
+    files = GOOD | BAD | stack("target: digitalocean", "models: good", "ttl: 8H", "budgetUsd: $14")
+    result = check(files, "--stack", "s", "--json", cwd="docs")
+    assert (result.exit_code, json.loads(result.stdout)["models"]) == (0, ["good"])
+    assert "../model_repository/bad/config.pbtxt:2" in check(files, cwd="docs").stdout
+
+
+def test_mistakes_in_the_stack_file_come_with_those_of_the_models(check):
+    result = check(BAD | stack("target: digitalocean", "ttl: 8", "sise: big"), "-s", "s")
+    assert result.exit_code == 1
+    assert "stacks/Pulumi.s.yaml:3: error: `ttl`: `8` has no unit" in result.stdout
+    assert (
+        "Pulumi.s.yaml:4: error: `sise` is not a setting.\n    Did you mean `size`?"
+        in result.stdout
+    )
+    assert "bad/config.pbtxt:2" in result.stdout
+
+
+def test_a_setting_that_does_not_fit_is_shown_at_its_line(check):
+    files = GOOD | stack("target: digitalocean", "image: nvcr.io/nvidia/tritonserver:26.07-py3")
+    assert "stacks/Pulumi.s.yaml:3: warning: Release 26.07" in check(files, "-s", "s").stdout
+
+
+def test_an_encrypted_token_counts_without_a_passphrase(check):
+    files = {
+        "model_repository/m/config.pbtxt": 'backend: "vllm"',
+        "model_repository/m/1/model.json": '{"model": "meta-llama/Llama-3.2-1B"}',
+    }
+    assert "HF_TOKEN is not set" in check(files | stack("target: digitalocean"), "-s", "s").stdout
+    with_token = stack("target: digitalocean", "env: {HF_TOKEN: {secure: abc}}")
+    assert check(with_token, "-s", "s").exit_code == 0
+
+
+@pytest.mark.parametrize("arguments", [["absent"], ["--stack", "absent"]])
+def test_what_does_not_exist_is_a_finding_in_json_too(check, arguments):
+    result = check(GOOD, *arguments, "--json")
+    assert result.exit_code == 1
+    assert "There is no" in json.loads(result.stdout)["findings"][0]["cause"]

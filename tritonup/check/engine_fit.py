@@ -1,0 +1,115 @@
+"""A vLLM model on its target: the token, the number format, the GPUs and the context."""
+
+import os
+import re
+from pathlib import Path
+
+from tritonup.check.architecture import Architecture, architecture_of, cached_snapshot
+from tritonup.check.target import Target
+from tritonup.check.vllm import Engine
+
+_GATED = re.compile(
+    r"meta-llama/.+|google/(code|pali|med|recurrent|shield)?gemma-?([123][-n.].*|[27]b.*)",
+    re.IGNORECASE,
+)
+_TOKENS = ("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN")
+# From its vLLM 0.9 on, `auto` falls back to float16 where the GPU has no bfloat16.
+_FALLS_BACK_SINCE = "25.06"
+
+
+def is_gated(name: str) -> bool:
+    """Whether Hugging Face is known to hand this model only to a token's owner."""
+    return _GATED.fullmatch(name) is not None
+
+
+def has_token(target: Target) -> bool:
+    env = target.settings.plain_env()
+    if any(env.get(name) for name in (*_TOKENS, "HF_HUB_OFFLINE")):
+        return True
+    if not target.is_local:
+        return False
+    from huggingface_hub import constants  # Slow to import, and seldom needed.
+
+    # The local Triton shares this computer's login.
+    stored = Path(os.environ.get("HF_TOKEN_PATH") or constants.HF_TOKEN_PATH)
+    return bool(os.environ.get("HF_TOKEN")) or stored.is_file()
+
+
+def missing_token(name: str) -> tuple[str, str]:
+    """The cause and the fix."""
+    return (
+        f"{name} is gated, and HF_TOKEN is not set.",
+        f"Accept its licence at https://huggingface.co/{name}, then run "
+        "`pulumi config set --secret --path env.HF_TOKEN`.",
+    )
+
+
+def check_engine_fit(engine: Engine, target: Target) -> None:
+    gated = is_gated(engine.model) and not engine.folder and not engine.values.get("hf_token")
+    if gated and not has_token(target):
+        cached = target.is_local and cached_snapshot(engine)
+        engine.add("warning" if cached else "error", "model", *missing_token(engine.model))
+    shape = architecture_of(engine)
+    _check_context(engine, shape, target)
+    if not target.runs_vllm:
+        return
+    if engine.folder:
+        engine.add(
+            "warning" if re.fullmatch(r"\w[^/]*/[^/]+", engine.model) else "error",
+            "model",
+            f"NVIDIA's vLLM backend does not look for `{engine.model}` in the version folder.",
+            "Put the weights on Hugging Face, in a private repository if need be.",
+        )
+    if str(engine.values.get("enable_lora")).lower() == "true":
+        adapters = engine.path.replace("model.json", "multi_lora.json")
+        if adapters not in engine.report.source.listing.files:
+            engine.add(
+                "error", "enable_lora", f"LoRA needs {adapters}.", "List the adapters in it."
+            )
+    _check_parallelism(engine, shape, target)
+    if target.gpus and not target.gpus.has_bfloat16:
+        _check_bfloat16(engine, shape, target.gpus.card, target.release)
+
+
+def _check_context(engine: Engine, shape: Architecture, target: Target) -> None:
+    asked = engine.values.get("max_model_len")
+    stretched = {"hf_overrides", "rope_scaling"} & set(engine.values) or (
+        "VLLM_ALLOW_LONG_MAX_MODEL_LEN" in target.settings.env
+    )
+    if isinstance(asked, int) and 0 < shape.context < asked and not stretched:
+        cause = f"`max_model_len` is {asked}, and `{engine.model}` reads {shape.context} tokens."
+        engine.add("error", "max_model_len", cause, "Lower it.")
+
+
+def _check_parallelism(engine: Engine, shape: Architecture, target: Target) -> None:
+    key = "tensor_parallel_size"
+    if shape.heads % engine.values.get(key, 1):
+        cause = (
+            f"The model's {shape.heads} attention heads cannot be split {engine.values[key]} ways."
+        )
+        engine.add("error", key, cause, "Use a number that divides them.")
+    if engine.gpus == 1:
+        return
+    if target.gpus and engine.gpus > target.gpus.count:
+        cause = f"It spreads over {engine.gpus} GPUs, and the machine has {target.gpus.count}."
+        engine.add("error", key, cause, "Lower it, or use a machine with more GPUs.")
+    groups = engine.report.config.instance_group
+    if not groups or any(group.kind in (group.KIND_GPU, group.KIND_AUTO) for group in groups):
+        cause = f"{engine.path} spreads over {engine.gpus} GPUs, and a KIND_GPU instance gets one."
+        fix = "Write `instance_group [ { kind: KIND_MODEL } ]`."
+        engine.report.error(("instance_group",), cause, fix)
+
+
+def _check_bfloat16(engine: Engine, shape: Architecture, card: str, release: str) -> None:
+    dtype, fix = engine.values.get("dtype", "auto"), 'Set `"dtype": "half"`.'
+    if dtype == "bfloat16":
+        engine.add("error", "dtype", f"The {card} has no bfloat16.", fix)
+    elif dtype == "auto" and shape.dtype == "bfloat16":
+        cause = f"`{engine.model}` is saved in bfloat16, which the {card} lacks."
+        if "" < release < _FALLS_BACK_SINCE:
+            engine.add("error", "dtype", cause, fix)
+        else:
+            engine.add("warning", "dtype", f"{cause} Only a recent vLLM falls back by itself.", fix)
+    elif dtype == "auto" and not shape.dtype:
+        cause = f"Whether `{engine.model}` is in bfloat16, which the {card} lacks, is not known."
+        engine.add("note", "dtype", cause, fix)

@@ -1,0 +1,81 @@
+"""Tell a model file's real format from its first bytes. Nothing is unpickled or run."""
+
+import enum
+import zipfile
+from pathlib import Path
+
+from tritonup.repository.findings import unreadable
+
+
+class Format(enum.Enum):
+    """Each value says what the file is, and what to do when another format was wanted."""
+
+    EMPTY = ("empty", "Export or download the model again.")
+    LFS = ("a Git LFS pointer, not the model", "Fetch the real file with `git lfs pull`.")
+    ANNEX = ("a git-annex pointer, not the model", "Fetch the real file with `git annex get`.")
+    PAGE = ("a web page", "Download the raw file; on Hugging Face, `/resolve/`, not `/blob/`.")
+    GGUF = ("a GGUF file", 'Serve its original weights with `backend: "vllm"` and a model.json.')
+    SAFETENSORS = ("a safetensors file, which has weights and no graph", "")
+    PICKLE = ("a pickle from `torch.save`, such as a `state_dict`", "")
+    TORCHSCRIPT = ("TorchScript", 'Name it `model.pt`, with `backend: "pytorch"`.')
+    PT2 = ("a PT2 archive", 'It needs `platform: "torch_aoti"` and Triton 26.03 or later.')
+    ZIP = ("a zip archive", "Unpack it.")
+    CUT_ZIP = ("an archive that is damaged or cut short", "Copy or download it again.")
+    HDF5 = ("an HDF5 file, such as Keras saves", "")
+    ONNX = ("an ONNX model", 'Name it `model.onnx`, with `backend: "onnxruntime"`.')
+    ORT = ("in ONNX Runtime's own format", 'Serve it with `backend: "onnxruntime"`.')
+    PLAN = ("a TensorRT plan", 'Name it `model.plan`, with `backend: "tensorrt"`.')
+    UNKNOWN = ("in no known format", "")
+
+
+PLACEHOLDERS = (Format.EMPTY, Format.LFS, Format.ANNEX)
+_STARTS = {
+    b"version https://git-lfs.github.com/spec/": Format.LFS,
+    b"/annex/objects/": Format.ANNEX,
+    b"GGUF": Format.GGUF,
+    b"\x89HDF": Format.HDF5,
+    b"ptrt": Format.PLAN,
+    b"ftrt": Format.PLAN,
+    **{bytes([0x80, protocol]): Format.PICKLE for protocol in range(2, 6)},
+}
+
+
+def sniff(path: Path) -> Format:
+    try:
+        with path.open("rb", buffering=0) as stream:
+            head = stream.read(64)
+    except OSError as reason:
+        raise unreadable(path, reason) from None
+    if not head:
+        return Format.EMPTY
+    if head[8:10] == b'{"' and head[4:8] == bytes(4):
+        return Format.SAFETENSORS
+    if known := next((form for start, form in _STARTS.items() if head.startswith(start)), None):
+        return known
+    if head.lstrip().lower().startswith((b"<!doctype html", b"<html")):
+        return Format.PAGE
+    if head.startswith(b"PK\x03\x04"):
+        return _archive(path)
+    if head[4:8] == b"ORTM":
+        return Format.ORT
+    # Field 1, `ir_version`, and then another of a model's fields.
+    onnx = (
+        len(head) > 2
+        and head[0] == 8
+        and head[1] < 64
+        and head[2] in b"\x12\x1a\x22\x28\x32\x3a\x42"
+    )
+    return Format.ONNX if onnx else Format.UNKNOWN
+
+
+def _archive(path: Path) -> Format:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            names = {name.partition("/")[2] for name in archive.namelist()}
+    except (zipfile.BadZipFile, OSError, ValueError, NotImplementedError):
+        return Format.CUT_ZIP
+    if {"constants.pkl", "data.pkl"} <= names:
+        return Format.TORCHSCRIPT
+    if "archive_format" in names:
+        return Format.PT2
+    return Format.PICKLE if "data.pkl" in names else Format.ZIP

@@ -1,0 +1,154 @@
+"""The file that each served version must have, and what it says about the model."""
+
+import posixpath
+from dataclasses import dataclass, field
+
+from tritonup.check.formats import PLACEHOLDERS, Format, sniff
+from tritonup.check.onnx import check_onnx, external_files, read_onnx
+from tritonup.check.python_model import check_environment, check_python
+from tritonup.check.report import Report
+from tritonup.check.signature import Signature, declared
+from tritonup.check.torchscript import check_torchscript
+from tritonup.check.vllm import Engine, check_engine, check_vllm_config
+from tritonup.repository.findings import FaultyFile, quoted
+from tritonup.repository.source import Source
+
+_USUAL_NAMES = {
+    "onnxruntime": ("model.onnx",),
+    "openvino": ("model.xml", "model.onnx", "model.tflite", "model.pdmodel", "model.saved_model"),
+    "python": ("model.py",),
+    "pytorch": ("model.pt",),
+    "tensorflow": ("model.savedmodel", "model.graphdef"),
+    "tensorrt": ("model.plan",),
+    "vllm": ("model.json",),
+}
+# What a backend's file is called in words, the formats that may be it, and how to make one.
+_WANTED = {
+    "onnxruntime": ("ONNX", (Format.ONNX, Format.ORT, Format.UNKNOWN), "Export the model to ONNX."),
+    "pytorch": (
+        "TorchScript",
+        (Format.TORCHSCRIPT,),
+        "Load it in PyTorch, and save it with `torch.jit.script(model).save(…)`.",
+    ),
+    "tensorrt": ("a TensorRT plan", (Format.PLAN, Format.UNKNOWN), "Build one with `trtexec`."),
+}
+
+
+@dataclass
+class Contents:
+    """What the files tell."""
+
+    signature: Signature
+    completed: bool
+    """Whether the backend may fill in a tensor's type or dims."""
+    files: list[str] = field(default_factory=list)
+    """The model's file in each served version that has it."""
+    weights: list[str] = field(default_factory=list)
+    """Those, and the files in which they keep their weights."""
+    engines: list[Engine] = field(default_factory=list)
+
+
+def expected_names(source: Source) -> tuple[str, ...]:
+    """The names of which a version needs one; none when that cannot be told."""
+    config = source.config
+    # An agent may decrypt or fetch the files, and another runtime may want other ones.
+    agents = {agent.name for agent in config.model_repository_agents.agents} - {"checksum"}
+    usual_runtime = config.runtime in ("", f"libtriton_{source.backend}.so") or (
+        source.backend == "vllm"
+    )
+    if source.backend not in _USUAL_NAMES or agents or not usual_runtime:
+        return ()
+    if config.default_model_filename and source.backend != "vllm":
+        return (posixpath.normpath(config.default_model_filename),)
+    if config.platform == "torch_aoti":
+        return ("model.pt2",)
+    if source.backend == "tensorflow" and config.platform:
+        return (config.platform.replace("tensorflow_", "model."),)
+    return _USUAL_NAMES[source.backend]
+
+
+def check_model_files(report: Report, served: list[int]) -> Contents:
+    source, config = report.source, report.config
+    names = expected_names(source)
+    # Until a Python model's code has been seen, it may do anything.
+    completed = source.backend != "ensemble" and not (
+        names and source.backend in ("pytorch", "onnxruntime")
+    )
+    lists_both = bool(config.input and config.output)
+    open_ended = completed or (source.backend == "onnxruntime" and not lists_both)
+    contents = Contents(declared(source, completed=open_ended), completed)
+    if source.backend == "vllm":
+        contents.signature = check_vllm_config(report, contents.signature)
+    if source.backend == "python":
+        check_environment(report)
+    if names and source.backend == "pytorch" and config.platform != "torch_aoti":
+        for side in ("input", "output"):
+            if not getattr(config, side):
+                cause = f"The config lists no `{side}`, and PyTorch's backend cannot work it out."
+                report.error((side,), cause, "Add each one's `name`, `data_type` and `dims`.")
+    for version in served:
+        if names and version in source.versions and (path := _find(report, version, names)):
+            contents.files.append(path)
+            contents.weights.append(path)
+            try:
+                _check_file(report, path, contents)
+            except FaultyFile as fault:
+                report.findings.append(fault.finding)
+    return contents
+
+
+def _find(report: Report, version: int, names: tuple[str, ...]) -> str | None:
+    listing, config = report.source.listing, report.config
+    for name in (*names, *sorted(config.cc_model_filenames.values())):
+        path = posixpath.normpath(f"{version}/{name}")
+        if report.source.backend == "onnxruntime" and path in listing.folders:
+            path += "/model.onnx"  # The layout for a model with external weights.
+        if path in listing.files or (
+            listing.names_in(path) and report.source.backend == "tensorflow"
+        ):
+            return path
+        if path in listing.broken or path.startswith("../"):
+            return None
+    held = listing.names_in(str(version))
+    suffix = posixpath.splitext(names[0])[1]
+    alike = [n for n in held if n != names[0] and suffix and suffix in n.lower()]
+    if names[0] in listing.files:
+        fix = f"Move `{names[0]}` into it."
+    elif names[0] in held:
+        fix = f"`{names[0]}` is a folder: put the file itself in its place."
+    elif alike and report.source.backend != "vllm":
+        fix = f'Rename `{alike[0]}`, or write `default_model_filename: "{alike[0]}"`.'
+    else:
+        fix = f"Add it; the folder holds {quoted(held)}." if held else "Add it."
+    cause = f"Version {version} has no `{names[0]}` for the backend `{report.source.backend}`."
+    report.in_file("error", str(version), cause, fix)
+    return None
+
+
+def _check_file(report: Report, path: str, contents: Contents) -> None:
+    source = report.source
+    if path not in source.listing.files:
+        return
+    found = sniff(report.path(path))
+    wanted, allowed, recipe = _WANTED.get(source.backend, ("", tuple(Format), ""))
+    if report.config.platform == "torch_aoti":
+        wanted, allowed, recipe = "a PT2 archive", (Format.PT2, Format.ZIP), "Package it again."
+    what, advice = found.value
+    if found in (*PLACEHOLDERS, Format.PAGE):
+        report.in_file("error", path, f"It is {what}.", advice)
+    elif found not in allowed:
+        cause = f"It is {what}, and the backend `{source.backend}` wants {wanted}."
+        report.in_file("error", path, cause, advice or recipe)
+    elif source.backend == "onnxruntime" and found is not Format.ORT:
+        lists_both = report.config.input and report.config.output
+        if graph := read_onnx(report, path):
+            listed = declared(source, completed=not lists_both)
+            contents.signature = check_onnx(report, path, graph, listed)
+            contents.weights += external_files(path, graph)
+    elif source.backend == "pytorch" and found is Format.TORCHSCRIPT:
+        check_torchscript(report, path)
+    elif source.backend == "python" and path.endswith(".py"):
+        contents.completed = check_python(report, path)
+        contents.signature = declared(source, completed=contents.completed)
+    elif source.backend == "vllm" and (engine := check_engine(report, path)):
+        contents.engines.append(engine)

@@ -1,0 +1,52 @@
+"""Run every check that needs no target, on each model in turn."""
+
+from dataclasses import dataclass
+
+from tritonup.check.batching import check_batching
+from tritonup.check.cargo import check_cargo
+from tritonup.check.ensemble_graph import check_ensemble_graph
+from tritonup.check.ensemble_members import Member, check_members
+from tritonup.check.identity import check_identity
+from tritonup.check.instances import check_instances
+from tritonup.check.model_files import Contents, check_model_files, expected_names
+from tritonup.check.report import Report
+from tritonup.check.sample import check_sample
+from tritonup.check.sequences import check_sequences
+from tritonup.check.tensors import check_tensors
+from tritonup.check.versions import check_versions, served_versions
+from tritonup.check.warmup import check_warmup
+from tritonup.repository.selection import Selection
+
+
+@dataclass(frozen=True)
+class Checked:
+    """A model's findings so far, and what the checks of its fit need."""
+
+    report: Report
+    contents: Contents
+    served: list[int]
+
+
+def check_models(selection: Selection) -> list[Checked]:
+    called = {member for source in selection.sources.values() for member in source.members}
+    members: dict[str, Member] = {}
+    checked = []
+    for name, source in selection.sources.items():
+        report, served = Report(source), served_versions(source)
+        check_identity(report)
+        check_versions(report, needs_file=bool(expected_names(source)))
+        contents = check_model_files(report, served)
+        signature = contents.signature
+        check_tensors(report, completed=contents.completed, open_ended=not signature.complete)
+        check_batching(report, completed=signature.max_batch_size is None)
+        check_sequences(report)
+        check_instances(report)
+        check_warmup(report, signature)
+        if source.config.HasField("ensemble_scheduling"):
+            check_ensemble_graph(report)
+            signature = check_members(report, signature, members)
+        check_sample(report, signature, is_sent=name not in called)
+        check_cargo(report, contents)
+        members[name] = Member(signature, served)
+        checked.append(Checked(report, contents, served))
+    return checked

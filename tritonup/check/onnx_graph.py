@@ -1,0 +1,121 @@
+"""Read an ONNX graph's inputs and outputs from protobuf's wire format, seeking past the weights.
+
+The field numbers are those of onnx.proto, which never change.
+"""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import BinaryIO
+
+_VARINT, _BYTES = 0, 2
+_FIXED_SIZES = {1: 8, 5: 4}
+_MOST_TEXT = 1 << 16
+_Span = tuple[int, int]
+
+
+class NotOnnx(Exception):
+    """Its message says what is wrong with the bytes."""
+
+
+@dataclass(frozen=True)
+class Port:
+    name: str
+    element: int
+    """ONNX's number for the type; 0 for a sequence or a map."""
+    shape: tuple[int, ...] | None
+    """With -1 for a size that varies; None when even the rank is not stated."""
+    optional: bool
+
+
+@dataclass
+class Graph:
+    inputs: dict[str, Port] = field(default_factory=dict)
+    outputs: dict[str, Port] = field(default_factory=dict)
+    initializers: set[str] = field(default_factory=set)
+    external_files: set[str] = field(default_factory=set)
+
+
+def read_graph(stream: BinaryIO) -> Graph:
+    """Raises `NotOnnx`."""
+    wire = _Wire(stream)
+    model = wire.last((0, stream.seek(0, os.SEEK_END)))
+    if not isinstance(span := model.get(7), tuple):
+        raise NotOnnx("it has no graph")
+    if 8 not in model:
+        raise NotOnnx("it names no operator set")
+    graph = Graph()
+    for number, value in wire.fields(span):
+        if number in (11, 12):
+            port = _port(wire, value)
+            (graph.inputs if number == 11 else graph.outputs)[port.name] = port
+        elif number == 5:
+            _note_weights(wire, value, graph)
+        elif number == 15:  # A sparse initializer, whose first field is its values.
+            _note_weights(wire, wire.last(value).get(1), graph)
+    return graph
+
+
+def _note_weights(wire: "_Wire", tensor: int | _Span | None, graph: Graph) -> None:
+    for number, value in wire.fields(tensor):
+        if number == 8:
+            graph.initializers.add(wire.text(value))
+        elif number == 13:
+            entry = wire.last(value)
+            if wire.text(entry.get(1)) == "location":
+                graph.external_files.add(wire.text(entry.get(2)))
+
+
+def _port(wire: "_Wire", value_info: int | _Span) -> Port:
+    info = wire.last(value_info)
+    kind = wire.last(info.get(2))
+    optional = 9 in kind
+    if optional:
+        kind = wire.last(wire.last(kind[9]).get(1))
+    tensor = wire.last(kind.get(1))
+    shape = None
+    if 2 in tensor:
+        sizes = [wire.last(dim).get(1) for number, dim in wire.fields(tensor[2]) if number == 1]
+        shape = tuple(size if isinstance(size, int) and size < 2**63 else -1 for size in sizes)
+    element = tensor.get(1)
+    return Port(wire.text(info.get(1)), element if isinstance(element, int) else 0, shape, optional)
+
+
+class _Wire:
+    """A message is the span of its bytes, which are read only when asked for."""
+
+    def __init__(self, stream: BinaryIO) -> None:
+        self._stream = stream
+
+    def fields(self, message: int | _Span | None) -> Iterator[tuple[int, int | _Span]]:
+        position, end = message if isinstance(message, tuple) else (0, 0)
+        while position < end:
+            self._stream.seek(position)
+            head = self._stream.read(20)
+            key, used = _varint(head, 0)
+            number, kind = key >> 3, key & 7
+            if not number or kind not in (_VARINT, _BYTES, *_FIXED_SIZES):
+                raise NotOnnx("its bytes are not protobuf")
+            value, used = (0, used + _FIXED_SIZES[kind]) if kind & 1 else _varint(head, used)
+            start = position + used
+            position = start + (value if kind == _BYTES else 0)
+            if position > end:
+                raise NotOnnx("it is cut short")
+            yield number, (start, position) if kind == _BYTES else value
+
+    def last(self, message: int | _Span | None) -> dict[int, int | _Span]:
+        return dict(self.fields(message))
+
+    def text(self, span: int | _Span | None) -> str:
+        start, end = span if isinstance(span, tuple) else (0, 0)
+        self._stream.seek(start)
+        return self._stream.read(min(end - start, _MOST_TEXT)).decode(errors="replace")
+
+
+def _varint(data: bytes, start: int) -> tuple[int, int]:
+    value = 0
+    for place, byte in enumerate(data[start : start + 10]):
+        value |= (byte & 0x7F) << 7 * place
+        if byte < 0x80:
+            return value, start + place + 1
+    raise NotOnnx("it is cut short")

@@ -1,0 +1,72 @@
+"""One pass over a repository, with or without a stack."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from tritonup.check.fit import check_fit
+from tritonup.check.identity import check_name_on_any_target
+from tritonup.check.models import check_models
+from tritonup.check.packages import conflicts
+from tritonup.check.target import describe_target
+from tritonup.repository.findings import FaultyFile, Finding, Severity, refuse_errors
+from tritonup.repository.selection import select
+from tritonup.repository.text import line_at, read_text
+from tritonup.settings import Settings
+
+_UNNAMED_STACK = Path("stack settings")
+
+
+@dataclass(frozen=True)
+class Outcome:
+    models: tuple[str, ...]
+    """Those that were checked."""
+    findings: tuple[Finding, ...]
+    """By file and line."""
+
+    def of(self, severity: Severity) -> list[Finding]:
+        return [finding for finding in self.findings if finding.severity == severity]
+
+
+def check_repository(
+    root: Path, settings: Settings | None = None, *, stack_file: Path | None = None
+) -> Outcome:
+    """Check all models, or with `settings` the selected ones and their fit to the target."""
+    selection = select(root, settings.models if settings else ())
+    sources = selection.sources.values()
+    models = check_models(selection)
+    findings = [*selection.findings, *conflicts(sources, together=settings is not None)]
+    runs_vllm = False
+    if settings and models:
+        target = describe_target(settings, {s.backend for s in sources} - {"", "ensemble"})
+        runs_vllm = target.runs_vllm
+        check_fit(models, target)
+        findings += [
+            Finding(severity, stack_file or _UNNAMED_STACK, line_of_setting(stack_file, key), *text)
+            for severity, key, *text in target.remarks
+        ]
+    for model in models:
+        if not settings:
+            check_name_on_any_target(model.report)
+        for engine in model.contents.engines:
+            engine.report_typos(fatal=runs_vllm)
+        findings += model.report.findings
+    ordered = sorted(dict.fromkeys(findings), key=lambda f: (str(f.file), f.line or 0))
+    return Outcome(tuple(sorted(selection.sources)), tuple(ordered))
+
+
+def check_deployment(settings: Settings) -> list[Finding]:
+    """The warnings about what a stack deploys. Raises `RepositoryError`, listing every error."""
+    outcome = check_repository(settings.model_repository, settings)
+    refuse_errors(outcome.findings)
+    return outcome.of("warning")
+
+
+def line_of_setting(stack_file: Path | None, key: str) -> int | None:
+    """The line on which a stack's file sets `key`."""
+    try:
+        text = read_text(stack_file) if stack_file else ""
+    except FaultyFile:
+        return None
+    found = re.search(rf"""^[ \t]+["']?([\w.-]+:)?{re.escape(key)}["']?[ \t]*:""", text, re.M)
+    return line_at(text, found.start()) if found else None

@@ -1,0 +1,27 @@
+"""`sample_request.json` against the model's inputs."""
+
+from tritonup.check.report import Report
+from tritonup.check.signature import Signature
+from tritonup.errors import suggest
+from tritonup.repository.findings import Severity, quoted
+from tritonup.repository.sample import SAMPLE
+from tritonup.repository.text import line_of_key, read_text
+
+
+def check_sample(report: Report, signature: Signature, *, is_sent: bool) -> None:
+    """A sample that `is_sent` to prove the deployment fails it when it is wrong."""
+    if not (sample := report.source.sample):
+        return
+    severity: Severity = "error" if is_sent else "warning"
+    text, inputs = read_text(report.path(SAMPLE)), signature.inputs
+    sides = (("input", sample.inputs, inputs), ("output", sample.outputs, signature.outputs))
+    for side, given, known in sides if signature.complete else ():
+        for name in [name for name in given if name not in known][:20]:
+            fix = suggest(name, known).strip() or f"It has {quoted(known)}."
+            cause = f"The model has no {side} `{name}`."
+            report.in_file(severity, SAMPLE, cause, fix, line_of_key(text, name))
+    unknown = signature.complete and sample.inputs.keys() - inputs.keys()
+    missing = [name for name, t in inputs.items() if not t.optional and name not in sample.inputs]
+    if missing and not unknown:
+        cause, line = f"It has no value for {quoted(missing)}.", line_of_key(text, "inputs")
+        report.in_file(severity, SAMPLE, cause, "Add one under `inputs`.", line)

@@ -1,0 +1,114 @@
+"""`tritonup check`: find a repository's mistakes before anything is rented."""
+
+import json
+import os
+import re
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tritonup.check import Finding, Outcome, check_repository
+from tritonup.check.run import line_of_setting
+from tritonup.errors import SettingsError
+from tritonup.repository.findings import error
+from tritonup.settings import Settings
+from tritonup.settings.stack_file import ProjectFiles
+from tritonup_cli.stack import JsonOption
+
+_USUAL_FOLDER = Settings.model_fields["model_repository"].default
+_COLOURS = {"error": "red", "warning": "yellow", "note": "blue"}
+
+
+def check(
+    path: Annotated[
+        Path | None,
+        typer.Argument(help="The model repository; by default the stack's, or the project's."),
+    ] = None,
+    stack: Annotated[
+        str | None,
+        typer.Option("--stack", "-s", help="Check this stack's models, and their fit to it."),
+    ] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Find every mistake in a model repository, offline. Exits with 1 if there is an error."""
+    outcome = _check_stack(stack, path) if stack else check_repository(path or _default_root())
+    if as_json:
+        typer.echo(json.dumps(_as_json(outcome), indent=2))
+    else:
+        _show(outcome)
+    raise typer.Exit(1 if outcome.of("error") else 0)
+
+
+def _check_stack(stack: str, path: Path | None) -> Outcome:
+    project = ProjectFiles.find(Path.cwd())
+    file = _near(project.stack_file(stack))
+    try:
+        settings = project.settings(stack)
+    except SettingsError as refusal:
+        # The models are still checked, if it is plain where they are.
+        if not path and file.is_file() and not line_of_setting(file, "modelRepository"):
+            path = _near(project.root / _USUAL_FOLDER)
+        outcome = check_repository(path) if path else Outcome((), ())
+        return replace(outcome, findings=(*_about_settings(file, refusal), *outcome.findings))
+    root = path or _near(project.root / settings.model_repository.expanduser())
+    return check_repository(root, settings, stack_file=file)
+
+
+def _about_settings(file: Path, refusal: SettingsError) -> list[Finding]:
+    """The error lists its problems one to a line, each starting with its key."""
+    findings = []
+    for problem in str(refusal).split("\n  - ")[1:] or [str(refusal)]:
+        key = re.match(r"`(\w+)", problem)
+        line = line_of_setting(file, key[1]) if key else None
+        if placed := re.match(rf".*{re.escape(file.name)}:(\d+): (.*)", problem):
+            line, problem = int(placed[1]), placed[2]
+        cause, _, fix = problem.partition(". ")
+        fix = fix or "Correct it; docs/settings.md has every key."
+        findings.append(error(file, f"{cause.rstrip('.')}.", fix, line))
+    return findings
+
+
+def _default_root() -> Path:
+    if _USUAL_FOLDER.exists():
+        return Path(_USUAL_FOLDER)
+    try:
+        return _near(ProjectFiles.find(Path.cwd()).root / _USUAL_FOLDER)
+    except SettingsError:
+        return Path()
+
+
+def _near(path: Path) -> Path:
+    """The shorter way to write a path."""
+    return min(Path(os.path.relpath(path)), path, key=lambda way: len(str(way)))
+
+
+def _show(outcome: Outcome) -> None:
+    for finding in outcome.findings:
+        label = typer.style(finding.severity, fg=_COLOURS[finding.severity], bold=True)
+        cause, fix = finding.printable()
+        typer.echo(f"{finding.place}: {label}: {cause}\n    {fix}")
+    counts = [_count(len(outcome.of(kind)), kind) for kind in ("error", "warning")]
+    typer.echo(f"Checked {_count(len(outcome.models), 'model')}: {', '.join(counts)}.")
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"
+
+
+def _as_json(outcome: Outcome) -> dict[str, object]:
+    return {
+        "ok": not outcome.of("error"),
+        "models": outcome.models,
+        "findings": [
+            {
+                "severity": finding.severity,
+                "file": str(finding.file),
+                "line": finding.line,
+                "cause": finding.cause,
+                "fix": finding.fix,
+            }
+            for finding in outcome.findings
+        ],
+    }
