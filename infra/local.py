@@ -1,6 +1,7 @@
 """The `local` target: Triton as a process on this computer."""
 
 import hashlib
+import json
 from pathlib import Path
 
 import pulumi
@@ -12,10 +13,25 @@ from tritonup import backends
 from tritonup.local import ports, runtime, wheel
 from tritonup.local.server import Launch, LocalServer
 from tritonup.repository import Release, build_release
+from tritonup.rollout.changes import (
+    Changes,
+    from_rows,
+    manifest_of,
+    preview,
+    reload_obstacles,
+    restart_reasons,
+    to_rows,
+)
 from tritonup.settings.local import LocalSettings
 
-_RESTARTS_ON = ("release", "runtime", "port", "env")
-_ALSO_RECORDED = ("repository", "models", "loadSeconds")
+_RESTARTS_ON = {
+    "healthy": "it is down, or does not serve the release as that was written",
+    "runtime": "its backends change",
+    "requirements": "the models' requirements change",
+    "port": "`port` changes",
+    "env": "`env` changes",
+}
+_ALSO_RECORDED = ("release", "repository", "models", "obstacles", "loadSeconds")
 
 
 class Local(Deployment):
@@ -32,6 +48,8 @@ class Local(Deployment):
         engines = runtime.engines(release)
         super().__init__(name, opts)
         portable = backends.digest(runtime.portable_backends(release))
+        requirements = "\n".join(runtime.requirements(release))
+        obstacles = reload_obstacles(release, gpu=runtime.has_gpu(), native_vllm=False)
         server = _Server(
             ServerProvider(),
             f"{name}-server",
@@ -42,7 +60,11 @@ class Local(Deployment):
                 "release": release.id,
                 "runtime": f"{wheel.VERSION}+{portable[:12]}",
                 "port": settings.port,
-                "env": pulumi.Output.secret(settings.plain_env()),
+                "requirements": hashlib.sha256(requirements.encode()).hexdigest()[:12],
+                "manifest": to_rows(manifest_of(release)),
+                "obstacles": [list(pair) for pair in obstacles.items()],
+                # As text, since Pulumi drops a map's names that start with `__`.
+                "env": pulumi.Output.secret(json.dumps(settings.plain_env(), sort_keys=True)),
                 "loadSeconds": settings.load_timeout.total_seconds(),
                 "healthy": True,
                 "logFile": None,
@@ -76,7 +98,7 @@ class ServerProvider(Provider):
         # Not random, so that the next `up` finds the server that a killed `pulumi` left behind.
         owner = f"{Path.cwd()}\n{props['owner']}"
         server_id = hashlib.sha256(owner.encode()).hexdigest()[:16]
-        return dynamic.CreateResult(server_id, _deploy(LocalServer(server_id), props, None))
+        return dynamic.CreateResult(server_id, _deploy(LocalServer(server_id), props))
 
     def read(self, id_: str, props: Props) -> dynamic.ReadResult:
         # A dead server stays in the state, since it may have left children and files.
@@ -84,26 +106,38 @@ class ServerProvider(Provider):
         return dynamic.ReadResult(id_, {**props, "healthy": healthy})
 
     def diff(self, _id: str, _olds: Props, _news: Props) -> dynamic.DiffResult:
-        keys = (*_RESTARTS_ON, *_ALSO_RECORDED, "healthy")
+        if words := preview(_changes(_olds, _news), _restart_reasons(_olds, _news)):
+            report(words)
+        keys = (*_RESTARTS_ON, *_ALSO_RECORDED)
         return dynamic.DiffResult(changes=bool(changed(_olds, _news, keys)))
 
     @plain_errors
     def update(self, _id: str, _olds: Props, _news: Props) -> dynamic.UpdateResult:
-        server = LocalServer(_id)
-        if not changed(_olds, _news, _RESTARTS_ON) and server.healthy(int(_news["port"])):
-            return dynamic.UpdateResult({**_news, "logFile": str(server.log)})
-        return dynamic.UpdateResult(_deploy(server, _news, _launch(_olds)))
+        restart = bool(_restart_reasons(_olds, _news))
+        return dynamic.UpdateResult(_deploy(LocalServer(_id), _news, _launch(_olds), restart))
 
     @plain_errors
     def delete(self, _id: str, _props: Props) -> None:
         LocalServer(_id).destroy()
 
 
-def _deploy(server: LocalServer, props: Props, previous: Launch | None) -> Props:
+def _changes(olds: Props, news: Props) -> Changes:
+    return Changes.between(from_rows(olds.get("manifest")), from_rows(news.get("manifest")))
+
+
+def _restart_reasons(olds: Props, news: Props) -> list[str]:
+    obstacles = dict([*olds.get("obstacles", ()), *news.get("obstacles", ())])
+    reasons = [_RESTARTS_ON[key] for key in changed(olds, news, _RESTARTS_ON)]
+    return reasons + restart_reasons(_changes(olds, news), obstacles)
+
+
+def _deploy(
+    server: LocalServer, props: Props, previous: Launch | None = None, restart: bool = False
+) -> Props:
     release = build_release(Path(props["repository"]), props["models"], expect=props["release"])
-    server.deploy(release, _launch(props), report, previous=previous)
+    server.deploy(release, _launch(props), report, previous=previous, restart=restart)
     return {**props, "logFile": str(server.log)}
 
 
 def _launch(props: Props) -> Launch:
-    return Launch(int(props["port"]), props.get("env") or {}, props["loadSeconds"])
+    return Launch(int(props["port"]), json.loads(props["env"]), props["loadSeconds"])

@@ -2,13 +2,14 @@
 
 import json
 import math
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from tritonclient.utils import triton_to_np_dtype
 
-from tritonup.client import Client, Signature, TensorSpec
+from tritonup.client import Client, Signature, Tensors, TensorSpec
 from tritonup.client.values import to_json, to_tensors
 from tritonup.errors import DeployError, InferenceError
 from tritonup.repository import Model, Release
@@ -28,12 +29,27 @@ class Answer:
     response: str
 
 
-def prove(client: Client, release: Release) -> list[Answer]:
-    """Ask each entry point; an ensemble proves its members. Raises `DeployError` on a failure."""
-    return [_prove_model(client, model) for model in release.entry_points]
+def prove(
+    client: Client, release: Release, *, only: Collection[str] | None = None, compare: bool = True
+) -> list[Answer]:
+    """Ask each entry point, which proves its members too. Raises `DeployError` on a failure.
+
+    `only` names the models that have changed: those that use them are asked, and no others.
+    `compare` holds the answers against a sample's expected outputs.
+    """
+    affected = {model.name for model in release.models} if only is None else set(only)
+    for model in release.models:  # Members come first.
+        if affected.intersection(model.members):
+            affected.add(model.name)
+    entry_points = {model.name for model in release.entry_points}
+    return [
+        _prove_model(client, model, compare)
+        for model in release.models
+        if model.name in affected & entry_points
+    ]
 
 
-def _prove_model(client: Client, model: Model) -> Answer:
+def _prove_model(client: Client, model: Model, compare: bool) -> Answer:
     sample = read_sample(model.folder)
     try:
         signature = client.signature(model.name)
@@ -47,21 +63,48 @@ def _prove_model(client: Client, model: Model) -> Answer:
             f'write {model.folder / SAMPLE}, such as {{"inputs": {{"NAME": [1, 2]}}}}.'
         )
         raise DeployError(f"`{model.name}` did not answer a request. {error}\n{advice}") from None
-    return Answer(model.name, _short(request.inputs), _short(response))
+    if sample and compare:
+        _compare(model, sample, response)
+    shown = [to_json({key: _head(array) for key, array in one.items()}) for one in response]
+    return Answer(
+        model.name, _short(request.inputs), _short(shown[0] if len(shown) == 1 else shown)
+    )
 
 
-def _ask(client: Client, name: str, signature: Signature, sample: Sample) -> Any:
+def _compare(model: Model, sample: Sample, responses: list[Tensors]) -> None:
+    for name, value in sample.outputs.items():
+        expected = np.ravel(np.array(value, dtype=object)).tolist()
+        got = [item for one in responses if name in one for item in one[name].ravel().tolist()]
+        if len(got) != len(expected) or not all(
+            _agree(a, b, sample.tolerance) for a, b in zip(got, expected, strict=True)
+        ):
+            raise DeployError(
+                f"`{model.name}` answered {_short(to_json({name: np.array(got, dtype=object)}))}, "
+                f"and {model.folder / SAMPLE} expects {_short(value)}. Mend the model, or the "
+                "sample's `outputs` or `tolerance`."
+            )
+
+
+def _agree(got: Any, expected: Any, tolerance: float) -> bool:
+    if isinstance(got, float) and isinstance(expected, int | float):
+        return math.isclose(got, expected, rel_tol=tolerance, abs_tol=tolerance)
+    got, expected = (item.encode() if isinstance(item, str) else item for item in (got, expected))
+    return bool(got == expected)
+
+
+def _ask(client: Client, name: str, signature: Signature, sample: Sample) -> list[Tensors]:
     parameters = (_ONE_STEP_SEQUENCE if signature.stateful else {}) | sample.parameters
     if signature.generates_text and set(sample.inputs) == {"text_input"}:
         prompt = str(np.ravel(sample.inputs["text_input"])[0])
         sampling = {"max_tokens": 24, "temperature": 0} | parameters
-        return {"text_output": "".join(client.generate(name, prompt, parameters=sampling))}
+        text = "".join(client.generate(name, prompt, parameters=sampling))
+        return [{"text_output": np.array(text, dtype=object)}]
     tensors = to_tensors(signature, sample.inputs)
     if signature.decoupled:
         flat = to_json({key: array.ravel() for key, array in tensors.items()})
-        return list(client.stream(name, flat | parameters))
-    outputs = client.infer(name, tensors, parameters=parameters)
-    return to_json({key: _head(array) for key, array in outputs.items()})
+        events = client.stream(name, flat | parameters)
+        return [{key: np.array(item, dtype=object) for key, item in e.items()} for e in events]
+    return [client.infer(name, tensors, parameters=parameters)]
 
 
 def _derived_sample(signature: Signature) -> Sample:

@@ -19,12 +19,16 @@ def failure_reason(log: str, *, hide: Iterable[str] = ()) -> str:
 
     `hide` holds values that may be secret, which a model's error can quote.
     """
-    reason = _reason(log)
-    for value in sorted(hide, key=len, reverse=True):
+    return hidden(_reason(log), hide)
+
+
+def hidden(text: str, values: Iterable[str]) -> str:
+    """`text` without those of the values that are long enough to be secrets."""
+    for value in sorted(values, key=len, reverse=True):
         if len(value) >= _SHORTEST_SECRET:
             for line in filter(str.strip, value.splitlines()):
-                reason = reason.replace(line, "[hidden]")
-    return reason
+                text = text.replace(line, "[hidden]")
+    return text
 
 
 def _reason(log: str) -> str:

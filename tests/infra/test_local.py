@@ -80,7 +80,7 @@ def test_a_server_lives_from_up_to_destroy(project):
     outputs = project.outputs("local")
     assert "nv_inference_count" in requests.get(outputs["metricsUrl"], timeout=60).text
     load = requests.post(f"{outputs['httpUrl']}/v2/repository/models/scale/load", timeout=60)
-    assert "not allowed" in load.text
+    assert load.status_code == 403
     assert server.environ()["HF_TOKEN"] == SECRET
     assert not {"DIGITALOCEAN_TOKEN", "PULUMI_CONFIG_PASSPHRASE"} & set(server.environ())
 

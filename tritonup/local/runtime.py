@@ -1,5 +1,7 @@
 """Everything that a release needs in order to run on this computer, made ready ahead of time."""
 
+import functools
+import hashlib
 import os
 import shutil
 from collections.abc import Mapping
@@ -7,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tritonup import backends
+from tritonup.cache import cached_folder
 from tritonup.commands import run
 from tritonup.errors import DeployError
 from tritonup.local.environment import ensure_environment, plan_environment
@@ -25,7 +28,7 @@ _INHERITED_SUFFIXES = ("_PROXY", "_proxy", "_CA_BUNDLE")
 
 @dataclass(frozen=True)
 class Runtime:
-    """A staged release: its models and backends, and links into the cache."""
+    """Triton, its backends and the models' environment, as a folder in the cache."""
 
     folder: Path
 
@@ -76,34 +79,42 @@ def portable_backends(release: Release) -> list[str]:
     return [name for name in release.backends if name in backends.PORTABLE]
 
 
-def prepare(folder: Path, release: Release, report: Report) -> Runtime:
-    """Do all the slow work, and stage `release` in the new `folder`."""
+def ensure_runtime(release: Release, report: Report) -> Runtime:
+    """Do all the slow work. Releases with the same backends and requirements share a runtime."""
     engines(release)
     portable = portable_backends(release)
-    gpu = _has_gpu()
-    needed = [backends.PORTABLE[name] for name in portable]
-    needs = [line for b in needed for line in (b.gpu_requirements if gpu else b.requirements)]
     interpreter = find_interpreter(report)
     triton = ensure_triton(interpreter, report)
-    environment = ensure_environment(interpreter, [*release.requirements, *needs], report)
-    if release.gpu_models and not gpu:
-        names = ", ".join(release.gpu_models)
-        report(f"Notice: this computer has no NVIDIA GPU, so KIND_GPU runs on the CPU: {names}")
-        release = release.on_cpu()
+    environment = ensure_environment(interpreter, requirements(release), report)
 
-    runtime = Runtime(folder)
-    release.stage(runtime.models)
-    runtime.backends.mkdir()
-    (runtime.backends / "python").symlink_to(triton.python_backend)
-    for name in portable:
-        backends.install(name, runtime.backends)
-    (folder / "tritonserver").symlink_to(triton.executable)
-    (folder / "environment").symlink_to(environment)
-    # Only this library: its neighbours would shadow the ones that the models' packages bring.
-    library = f"libpython{interpreter.version}.so.1.0"
-    (folder / "lib").mkdir()
-    (folder / "lib" / library).symlink_to(interpreter.library_dir / library)
-    return runtime
+    def build(folder: Path) -> None:
+        (folder / "backends").mkdir(parents=True)
+        (folder / "backends/python").symlink_to(triton.python_backend)
+        for name in portable:
+            backends.install(name, folder / "backends")
+        (folder / "tritonserver").symlink_to(triton.executable)
+        (folder / "environment").symlink_to(environment)
+        # Only this library: its neighbours would shadow the ones that the models' packages bring.
+        library = f"libpython{interpreter.version}.so.1.0"
+        (folder / "lib").mkdir()
+        (folder / "lib" / library).symlink_to(interpreter.library_dir / library)
+
+    content = f"{triton.executable}\n{environment}\n{backends.digest(portable)}"
+    name = hashlib.sha256(os.fsencode(content)).hexdigest()[:16]
+    return Runtime(cached_folder(f"runtimes/{name}", build))
+
+
+def requirements(release: Release) -> list[str]:
+    """What the models and their backends need installed."""
+    needed = [backends.PORTABLE[name] for name in portable_backends(release)]
+    lines = (line for b in needed for line in (b.gpu_requirements if has_gpu() else b.requirements))
+    return sorted({*release.requirements, *lines})
+
+
+def prepare(folder: Path, release: Release, report: Report) -> Runtime:
+    shutil.copytree(ensure_runtime(release, report).folder, folder, symlinks=True)
+    release.stage(folder / "models")
+    return Runtime(folder)
 
 
 def _is_inherited(name: str) -> bool:
@@ -114,7 +125,9 @@ def _is_inherited(name: str) -> bool:
     )
 
 
-def _has_gpu() -> bool:
+@functools.cache
+def has_gpu() -> bool:
+    """Whether models can use an NVIDIA GPU here."""
     if not shutil.which("nvidia-smi") or os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
         return False
     try:

@@ -1,35 +1,34 @@
 """The life of one local server: deploy, look at, destroy."""
 
+import json
 import re
-import secrets
-import shlex
 import shutil
-import time
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
 from pathlib import Path
 
 from tritonup.client import HttpClient
 from tritonup.errors import DeployError
 from tritonup.local import ports, process
-from tritonup.local.runtime import Runtime, prepare
+from tritonup.local.launch import DRAIN_SECONDS, Launch, memory_prefix, start
+from tritonup.local.runtime import Runtime, ensure_runtime, has_gpu
+from tritonup.local.shelf import LocalShelf
 from tritonup.paths import state_dir
 from tritonup.progress import Report
 from tritonup.proof import prove
 from tritonup.repository import Release
-from tritonup.triton_log import failure_reason
+from tritonup.rollout.changes import Changes, Manifest, from_rows, manifest_of, to_rows
+from tritonup.rollout.control import GrpcControl
+from tritonup.rollout.swap import RolledBackError, swap
+from tritonup.triton_log import hidden
 
-_DRAIN_SECONDS = 30
-_REPORT_SECONDS = 15
+__all__ = ["Launch", "LocalServer"]
 
 
 @dataclass(frozen=True)
-class Launch:
-    """How to start Triton."""
-
-    port: int
-    env: Mapping[str, str] = field(default_factory=dict, repr=False)
-    load_seconds: float = 1800
+class _Served:
+    runtime: Runtime
+    manifest: Manifest
 
 
 class LocalServer:
@@ -41,44 +40,80 @@ class LocalServer:
         self.id = server_id
         self.folder = state_dir() / "local" / server_id
         self.log = self.folder / "triton.log"
-        self._current = self.folder / "current"
-        self._memory_prefix = f"tritonup_{server_id}_"
+        # Exists while Triton may serve something else than the proven release.
+        self.unsettled = self.folder / "unsettled"
+        self._record = self.folder / "proven.json"
+        self._shelf = LocalShelf(self.folder)
 
     @property
     def runtime(self) -> Runtime:
-        """The last release that was proved."""
-        return Runtime(self._current.resolve())
+        """What the last proven release runs on."""
+        if not (proven := self._proven()):
+            raise DeployError("The local server has served nothing yet. Run `pulumi up`.")
+        return proven.runtime
 
     def deploy(
-        self, release: Release, launch: Launch, report: Report, *, previous: Launch | None = None
+        self,
+        release: Release,
+        launch: Launch,
+        report: Report,
+        *,
+        previous: Launch | None = None,
+        restart: bool = False,
     ) -> None:
-        """Serve and prove `release`. After a failure, only what ran before runs."""
-        serving = previous if previous and process.leader(self.id) else None
-        if not serving:
+        """Serve and prove `release`. After a failure, what served under `previous` serves again."""
+        if not previous or not process.leader(self.id):
             self.stop()  # What a crash or an interrupted update left.
-        ports.require_free(launch.port, ours=ports.ports_from(serving.port) if serving else ())
+        running = previous and process.leader(self.id) and ports.ports_from(previous.port)
+        ports.require_free(launch.port, ours=running or ())
+        if release.gpu_models and not has_gpu():
+            names = ", ".join(release.gpu_models)
+            report(f"Notice: this computer has no NVIDIA GPU, so KIND_GPU runs on the CPU: {names}")
+            release = release.on_cpu()
+        new = _Served(ensure_runtime(release, report), manifest_of(release))
+        old = self._proven() if previous else None
+        in_place = not restart and launch == previous and self.healthy(launch.port)
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        staged = self.folder / f"release-{release.id}-{secrets.token_hex(3)}"
+        self.unsettled.touch()
+        self._shelf.stock(release)
+
+        def proof(only: Collection[str] | None = None) -> None:
+            with HttpClient(ports.urls(launch.port)["httpUrl"]) as client:
+                for answer in prove(client, release, only=only):
+                    report(f"{answer.model} answers")
+
         try:
-            runtime = prepare(staged, release, report)
-            self._switch(runtime, release, launch, report, serving)
-            self._current.unlink(missing_ok=True)
-            self._current.symlink_to(staged.name)
-        finally:
-            for folder in self.folder.glob("release-*"):
-                if folder.resolve() != self._current.resolve():
-                    shutil.rmtree(folder)
+            if old and in_place and old.runtime == new.runtime:
+                self._swap(old, new, launch, proof, report)
+            else:
+                self._restart(new, launch, report)
+                proof()
+        except DeployError as error:
+            outcome = (
+                "" if isinstance(error, RolledBackError) else self._restore(old, previous, report)
+            )
+            self._settle(old)
+            raise DeployError(hidden(f"{error}{outcome}", launch.env.values())) from None
+        except BaseException:
+            if not old:
+                self.stop(drain=False)
+            raise
+        self._settle(new, spare=old)
 
     def healthy(self, port: int) -> bool:
-        """Whether this server runs and all its models are ready."""
+        """Whether this server runs, and serves the proven release as that was written."""
+        proven = self._proven()
+        if not proven or self.unsettled.exists() or not process.leader(self.id):
+            return False
         with HttpClient(ports.urls(port)["httpUrl"], timeout=20) as client:
-            return process.leader(self.id) is not None and client.ready()
+            models = proven.manifest.items()
+            return all(self._shelf.intact(entry.key) and client.ready(n) for n, entry in models)
 
     def stop(self, *, drain: bool = True) -> None:
         """End the server and its children."""
-        process.stop(self.id, grace=_DRAIN_SECONDS + 5 if drain else 0)
+        process.stop(self.id, grace=DRAIN_SECONDS + 5 if drain else 0)
         # A killed Triton leaves its shared memory allocated.
-        for region in Path("/dev/shm").glob(f"{self._memory_prefix}*"):
+        for region in Path("/dev/shm").glob(f"{memory_prefix(self.id)}*"):
             region.unlink(missing_ok=True)
 
     def destroy(self) -> None:
@@ -86,99 +121,66 @@ class LocalServer:
         self.stop()
         shutil.rmtree(self.folder, ignore_errors=True)
 
-    def _switch(
+    def _swap(
         self,
-        runtime: Runtime,
-        release: Release,
+        old: _Served,
+        new: _Served,
         launch: Launch,
+        proof: Callable[[Collection[str]], None],
         report: Report,
-        serving: Launch | None,
     ) -> None:
-        self.stop()
-        try:
-            report(f"Loading {', '.join(model.name for model in release.models)}")
-            self._start(runtime, launch, report)
-            with HttpClient(ports.urls(launch.port)["httpUrl"]) as client:
-                for answer in prove(client, release):
-                    report(f"{answer.model} answers")
-        except BaseException as error:
-            self.stop(drain=False)
-            if not isinstance(error, DeployError):
-                raise
-            failed = self.log.replace(self.folder / "failed.log") if self.log.exists() else None
-            log = f"\nTriton's log: {failed}" if failed else ""
-            raise DeployError(f"{error}{log}{self._restore(serving, report)}") from None
+        loaded = Changes.between(old.manifest, new.manifest).loaded
+        address = ports.urls(launch.port)["grpcUrl"]
+        with GrpcControl(address, load_seconds=launch.load_seconds) as control:
+            swap(
+                control,
+                self._shelf,
+                old.manifest,
+                new.manifest,
+                prove=lambda: proof(loaded),
+                report=report,
+            )
 
-    def _restore(self, serving: Launch | None, report: Report) -> str:
-        if not serving or not self._current.exists():
-            return ""
-        report("Bringing the previous release back")
+    def _restart(self, served: _Served, launch: Launch, report: Report) -> None:
+        self.stop()
+        report(f"Loading {', '.join(served.manifest)}")
+        self._shelf.serve(served.manifest)
+        start(
+            self.id,
+            launch,
+            runtime=served.runtime,
+            repository=self._shelf.live,
+            models=served.manifest,
+            log=self.log,
+            report=report,
+        )
+
+    def _restore(self, old: _Served | None, launch: Launch | None, report: Report) -> str:
+        self.stop(drain=False)
+        failed = self.log.replace(self.folder / "failed.log") if self.log.exists() else None
+        log = f"\nTriton's log: {failed}" if failed else ""
+        if not old or not launch:
+            return log
+        report("Putting the previous release back")
         try:
-            self._start(self.runtime, serving, report)
+            self._restart(old, launch, report)
         except DeployError as error:
             self.stop(drain=False)
-            return f"\nThe previous release did not start again either. {error}"
-        return "\nThe previous release serves again."
+            return f"{log}\nThe previous release did not start again either. {error}"
+        return f"{log}\nThe previous release serves again."
 
-    def _start(self, runtime: Runtime, launch: Launch, report: Report) -> None:
-        ports.require_free(launch.port)
-        triton = process.spawn(
-            self.id,
-            self._command(runtime, launch.port),
-            env=runtime.process_env(launch.env),
-            log=self.log,
-        )
-        started = reported = time.monotonic()
-        dead: set[int] = set()
-        with HttpClient(ports.urls(launch.port)["httpUrl"], timeout=5) as client:
-            while triton.poll() is None:
-                # The metrics port opens last, and Triton exits if it cannot.
-                if "Started Metrics Service" in self._log_text() and client.ready():
-                    return
-                now = time.monotonic()
-                if now - started > launch.load_seconds:
-                    raise DeployError(
-                        f"The models did not load in {launch.load_seconds:.0f} s. If they need "
-                        f"longer, raise `loadTimeout`.\n{self._reason(launch)}"
-                    )
-                if now - reported > _REPORT_SECONDS:
-                    # Triton waits for ever for a model's process that died while starting.
-                    before, dead = dead, process.dead_children(triton.pid)
-                    if before & dead:
-                        raise DeployError(f"A model's process crashed:\n{self._reason(launch)}")
-                    report(f"Still loading after {now - started:.0f} s; weights download only once")
-                    reported = now
-                time.sleep(0.2)
-        raise DeployError(
-            f"Triton exited with status {triton.returncode} while it loaded the models:\n"
-            f"{self._reason(launch)}"
-        )
+    def _settle(self, served: _Served | None, spare: _Served | None = None) -> None:
+        if served:
+            record = {"runtime": str(served.runtime.folder), "models": to_rows(served.manifest)}
+            pending = self._record.with_suffix(".new")
+            pending.write_text(json.dumps(record))
+            pending.replace(self._record)
+        self._shelf.prune(*(one.manifest for one in (served, spare) if one))
+        self.unsettled.unlink(missing_ok=True)
 
-    def _command(self, runtime: Runtime, port: int) -> list[str]:
-        # No model control: any local program, or a web page, could run code through its load API.
-        command = [
-            str(runtime.executable),
-            f"--model-repository={self._shell_safe(runtime.models)}",
-            f"--backend-directory={self._shell_safe(runtime.backends)}",
-            "--model-control-mode=none",
-            f"--exit-timeout-secs={_DRAIN_SECONDS}",
-            f"--backend-config=shm-region-prefix-name={self._memory_prefix}",
-        ]
-        for service, number in zip(
-            ("http", "grpc", "metrics"), ports.ports_from(port), strict=True
-        ):
-            command += [f"--{service}-address={ports.ADDRESS}", f"--{service}-port={number}"]
-        return command
-
-    def _shell_safe(self, path: Path) -> Path:
-        # The Python backend hands these paths to a shell unquoted, and crashes on a traceback that
-        # is not ASCII. Triton runs in `self.folder`, which gives a way around the path's name.
-        if shlex.quote(str(path)) == str(path):
-            return path
-        return "/proc/self/cwd" / path.resolve().relative_to(self.folder.resolve())
-
-    def _log_text(self) -> str:
-        return self.log.read_text(encoding="utf-8", errors="replace")
-
-    def _reason(self, launch: Launch) -> str:
-        return failure_reason(self._log_text(), hide=launch.env.values())
+    def _proven(self) -> _Served | None:
+        try:
+            record = json.loads(self._record.read_text())
+        except (OSError, ValueError):
+            return None
+        return _Served(Runtime(Path(record["runtime"])), from_rows(record["models"]))

@@ -1,0 +1,94 @@
+"""Start Triton, and wait until its models have loaded."""
+
+import shlex
+import time
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from tritonup.client import HttpClient
+from tritonup.errors import DeployError
+from tritonup.local import ports, process
+from tritonup.local.runtime import Runtime
+from tritonup.progress import Report
+from tritonup.rollout.control import TRITON_OPTIONS
+from tritonup.triton_log import failure_reason
+
+DRAIN_SECONDS = 30
+_REPORT_SECONDS = 15
+
+
+@dataclass(frozen=True)
+class Launch:
+    """How to start Triton."""
+
+    port: int
+    env: Mapping[str, str] = field(default_factory=dict, repr=False)
+    load_seconds: float = field(default=1800, compare=False)
+
+
+def memory_prefix(server_id: str) -> str:
+    """How the names of the server's regions in /dev/shm start."""
+    return f"tritonup_{server_id}_"
+
+
+def start(
+    server_id: str,
+    launch: Launch,
+    *,
+    runtime: Runtime,
+    repository: Path,
+    models: Iterable[str],
+    log: Path,
+    report: Report,
+) -> None:
+    """Run Triton in the folder that has `repository` and `log`. The caller ends one that fails."""
+    ports.require_free(launch.port)
+    backends = log.with_name("backends")
+    backends.unlink(missing_ok=True)
+    backends.symlink_to(runtime.backends)
+    command = [
+        str(runtime.executable),
+        f"--model-repository={_shell_safe(repository)}",
+        f"--backend-directory={_shell_safe(backends)}",
+        f"--exit-timeout-secs={DRAIN_SECONDS}",
+        f"--backend-config=shm-region-prefix-name={memory_prefix(server_id)}",
+        *TRITON_OPTIONS,
+        *(f"--load-model={name}" for name in models),
+    ]
+    for kind, port in zip(("http", "grpc", "metrics"), ports.ports_from(launch.port), strict=True):
+        command += [f"--{kind}-address={ports.ADDRESS}", f"--{kind}-port={port}"]
+    triton = process.spawn(server_id, command, env=runtime.process_env(launch.env), log=log)
+
+    def failure(what: str) -> DeployError:
+        text = log.read_text(encoding="utf-8", errors="replace")
+        return DeployError(f"{what}\n{failure_reason(text, hide=launch.env.values())}")
+
+    started = reported = time.monotonic()
+    dead: set[int] = set()
+    with HttpClient(ports.urls(launch.port)["httpUrl"], timeout=5) as client:
+        while triton.poll() is None:
+            # The metrics port opens last, and Triton exits if it cannot.
+            if b"Started Metrics Service" in log.read_bytes() and client.ready():
+                return
+            now = time.monotonic()
+            if now - started > launch.load_seconds:
+                raise failure(
+                    f"The models did not load in {launch.load_seconds:.0f} s. If they need "
+                    "longer, raise `loadTimeout`."
+                )
+            if now - reported > _REPORT_SECONDS:
+                # Triton waits for ever for a model's process that died while starting.
+                before, dead = dead, process.dead_children(triton.pid)
+                if before & dead:
+                    raise failure("A model's process crashed:")
+                report(f"Still loading after {now - started:.0f} s; weights download only once")
+                reported = now
+            time.sleep(0.2)
+    raise failure(f"Triton exited with status {triton.returncode} while it loaded the models:")
+
+
+def _shell_safe(path: Path) -> Path:
+    # The Python backend hands these paths to a shell unquoted, and crashes on a traceback that is
+    # not ASCII. They lie in Triton's working folder, which gives a way around that folder's name.
+    return path if shlex.quote(str(path)) == str(path) else Path("/proc/self/cwd", path.name)

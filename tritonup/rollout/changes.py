@@ -1,0 +1,110 @@
+"""What differs between two releases, and what an update will therefore do. Pure."""
+
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from tritonup.repository import Model, Release
+
+_VLLM_DEFAULT_SHARE = 0.9
+_MOST_SHARE_TWICE = 0.45
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One model of a release."""
+
+    key: str
+    """Names its content."""
+    members: tuple[str, ...] = ()
+
+
+Manifest = Mapping[str, Entry]
+
+
+def manifest_of(release: Release) -> dict[str, Entry]:
+    """The release's models by name."""
+    return {model.name: Entry(model.digest[:16], model.members) for model in release.models}
+
+
+def to_rows(manifest: Manifest) -> list[list[str]]:
+    """A manifest as JSON or Pulumi can store it: rows of name, key and members."""
+    return [[name, entry.key, *entry.members] for name, entry in manifest.items()]
+
+
+def from_rows(rows: Iterable[Sequence[str]] | None) -> dict[str, Entry]:
+    """The reverse of `to_rows`."""
+    return {name: Entry(key, tuple(members)) for name, key, *members in rows or ()}
+
+
+@dataclass(frozen=True)
+class Changes:
+    """Names of models."""
+
+    added: tuple[str, ...]
+    changed: tuple[str, ...]
+    removed: tuple[str, ...]
+
+    @classmethod
+    def between(cls, old: Manifest, new: Manifest) -> "Changes":
+        return cls(
+            added=tuple(name for name in new if name not in old),
+            changed=tuple(name for name in new if name in old and old[name] != new[name]),
+            removed=tuple(name for name in old if name not in new),
+        )
+
+    @property
+    def loaded(self) -> tuple[str, ...]:
+        """The models that an update must load."""
+        return self.added + self.changed
+
+    def __bool__(self) -> bool:
+        return bool(self.loaded or self.removed)
+
+
+def reload_obstacles(release: Release, *, gpu: bool, native_vllm: bool) -> dict[str, str]:
+    """The models that cannot be loaded beside their old selves, each with the reason."""
+    found = {}
+    for model in release.models:
+        if model.backend != "vllm":
+            continue
+        if gpu and _memory_share(model) > _MOST_SHARE_TWICE:
+            found[model.name] = "does not fit twice in GPU memory"
+        elif native_vllm and "REPORT_CUSTOM_METRICS" in model.config.parameters:
+            found[model.name] = "reports custom metrics, with which a reload crashes Triton"
+    return found
+
+
+def restart_reasons(changes: Changes, obstacles: Mapping[str, str]) -> list[str]:
+    """Why these changes need a restart, given `reload_obstacles` of the old and the new release."""
+    # The model that takes the place of a removed one loads while that is still there.
+    blocked = (*changes.changed, *(changes.removed if changes.loaded else ()))
+    return [f"{name} {obstacles[name]}" for name in blocked if name in obstacles]
+
+
+def preview(changes: Changes, reasons: Sequence[str]) -> str:
+    """What an update will do, in words; nothing if it leaves Triton alone."""
+    groups = (("added", changes.added), ("changed", changes.changed), ("removed", changes.removed))
+    lines = [f"Models {verb}: {', '.join(names)}" for verb, names in groups if names]
+    if reasons:
+        lines.append(
+            f"Triton restarts, because {' and '.join(reasons)}. Requests in flight finish; "
+            "new ones fail until the models have loaded."
+        )
+    elif changes:
+        lines.append("Triton keeps serving throughout.")
+    return "\n".join(lines)
+
+
+def _memory_share(model: Model) -> float:
+    shares = []
+    for file in model.files:
+        if file.path.endswith("/model.json"):
+            raw = file.source if isinstance(file.source, bytes) else file.source.read_bytes()
+            try:
+                shares.append(
+                    float(json.loads(raw).get("gpu_memory_utilization", _VLLM_DEFAULT_SHARE))
+                )
+            except (ValueError, TypeError, AttributeError):
+                shares.append(_VLLM_DEFAULT_SHARE)
+    return max(shares, default=_VLLM_DEFAULT_SHARE)
