@@ -146,9 +146,19 @@ def test_a_failed_update_says_why_and_leaves_only_what_served_before(project):
     assert answer(project) == 15
     assert project.outputs("local")["release"] == release
 
+    server = triton(project)
     write_scale_model(project.models, factor=4)
+    write_scale_model(project.models, "extra")
+    shown = project.pulumi("preview").output
+    assert all(line in shown for line in ("added: extra", "changed: scale", "keeps serving"))
     project.up("local")
-    assert answer(project) == 20
+    assert (answer(project), triton(project)) == (20, server)
+
+    project.path = project.path.rename(project.workdir / "elsewhere")
+    project.pulumi("preview", "--expect-no-changes", "--stack", "local")
+    project.pulumi("config", "set", "--stack", "local", "--path", "env.NEW", "x")
+    shown = project.pulumi("preview", "--stack", "local").output
+    assert "Triton restarts, because `env` changes" in shown
     assert "Traceback" not in project.log
 
 

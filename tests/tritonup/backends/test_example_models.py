@@ -19,7 +19,7 @@ from tests.support.environment import CHECKOUT
 from tests.support.triton import serve, wait_for
 from tests.tritonup.backends.support import calls
 from tests.tritonup.backends.support.calls import generate, infer, stream, strings, together
-from tests.tritonup.backends.support.environment import python_for, reloadable, run_script
+from tests.tritonup.backends.support.environment import python_for, reload_model, run_script
 
 pytestmark = pytest.mark.integration
 
@@ -62,7 +62,7 @@ def repository(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def expected(repository):
-    python = python_for(repository, EXAMPLES, repository.parent)
+    python = python_for(repository, EXAMPLES)
     return run_script(python, "references.py", repository, given=ASKED)
 
 
@@ -288,27 +288,26 @@ def test_a_short_request_overtakes_a_long_one_which_stops_when_cancelled(served,
     assert generated(served) - before < 2000
 
 
-def test_a_reload_under_load_loses_no_request(served, tmp_path):
+def test_a_reload_under_load_loses_no_request(served):
     answers, enough = [], threading.Event()
 
-    with reloadable(served, "windowed", tmp_path) as (server, reload):
-        first = engines(server)
+    first = engines(served)
 
-        def keep_asking():
-            while not enough.is_set():
-                answers.append(generate(server, "windowed", "a", max_tokens=50, **GREEDY))
-                time.sleep(0.01)
+    def keep_asking():
+        while not enough.is_set():
+            answers.append(generate(served, "windowed", "a", max_tokens=50, **GREEDY))
+            time.sleep(0.01)
 
-        with ThreadPoolExecutor(2) as pool:
-            clients = [pool.submit(keep_asking) for _ in range(2)]
-            try:
-                reload()
-                # Past the old engine's end, which takes its token counters with it.
-                wait_for(lambda: len(engines(server)) == 1 and engines(server) != first)
-                so_far = len(answers)
-                wait_for(lambda: len(answers) > so_far + 4)
-            finally:
-                enough.set()
-        assert [client.exception() for client in clients] == [None, None]
+    with ThreadPoolExecutor(2) as pool:
+        clients = [pool.submit(keep_asking) for _ in range(2)]
+        try:
+            reload_model(served, "windowed")
+            # Past the old engine's end, which takes its token counters with it.
+            wait_for(lambda: len(engines(served)) == len(first) and engines(served) != first)
+            so_far = len(answers)
+            wait_for(lambda: len(answers) > so_far + 4)
+        finally:
+            enough.set()
+    assert [client.exception() for client in clients] == [None, None]
 
     assert len({answer["text_output"] for answer in answers}) == 1

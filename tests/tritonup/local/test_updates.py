@@ -5,6 +5,8 @@ import re
 import shutil
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
+from math import prod
 
 import pytest
 
@@ -65,30 +67,26 @@ def gate(folder, path, where):
 
 
 def test_twenty_updates_under_load_fail_no_request_and_never_mix_an_ensemble(site):
-    primes = [(2, 3), (5, 7), (11, 7), (11, 13), (2, 3)]  # One member changes, or both, or back.
-    write_pipeline(site.models, *primes[0])
+    # Mostly one member changes. Where both do, half a swap would give a product that is not here.
+    factors = [(2, 3), *[(5, 7), (11, 7), (11, 13), (17, 13), (17, 7), (5, 7), (2, 3)] * 3][:21]
+    write_pipeline(site.models, *factors[0])
     write_scale_model(site.models, "bystander")
     site.deploy()
     triton = process.leader(site.server.id)
     with steady_load(site.client, "pipeline") as traffic:
-        for number in range(1, 21):
-            before, (first, second) = primes[(number - 1) % 4], primes[number % 4]
-            write_pipeline(site.models, first, second)
+        for before, after in pairwise(factors):
+            write_pipeline(site.models, *after)
             loaded = {name.rpartition("-")[2] for name in site.deploy()}
-            assert loaded == {
-                n
-                for n, a, b in zip(("first", "second"), before, (first, second), strict=True)
-                if a != b
-            }
-            assert (site.ask("pipeline"), site.ask("first")) == (first * second, first)
+            assert loaded == {n for i, n in enumerate(("first", "second")) if before[i] != after[i]}
+            assert (site.ask("pipeline"), site.ask("first")) == (prod(after), after[0])
     assert traffic.failures == []
-    assert set(traffic.answers) == {first * second for first, second in primes}
+    assert set(traffic.answers) == set(map(prod, factors))
     assert process.leader(site.server.id) == triton
     assert sorted(path.name for path in (site.server.folder / "live").iterdir()) == [
         *("bystander", "first", "pipeline", "second")
     ]
     assert (
-        len(list((site.server.folder / "store").glob("*.json"))) == 6
+        len(list((site.server.folder / "store").glob("*.json"))) == 5
     )  # This release and the last.
 
 

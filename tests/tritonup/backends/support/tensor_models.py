@@ -88,7 +88,7 @@ def write(repository, scratch):
         (repository / name / "config.pbtxt").write_text(f'platform: "onnxruntime_onnx"\n{config}')
     linear = "linear_regression_model"
     shutil.copytree(CHECKOUT / "model_repository" / linear, repository / linear)
-    python = python_for(repository, (), scratch)
+    python = python_for(repository, ())
     shutil.rmtree(repository / linear)
     run_script(python, "torchscript_models.py", repository)
     for name, config in _TORCH.items():
