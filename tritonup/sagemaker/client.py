@@ -2,13 +2,13 @@
 
 import json
 import re
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
 from typing import Any, Self
 
 import boto3
-import stamina
 import urllib3
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
@@ -19,17 +19,19 @@ from tritonup.client.base import Client, Tensors
 from tritonup.client.signature import Signature
 from tritonup.errors import InferenceError, UnreachableError, suggest
 from tritonup.sagemaker.account import advice, error_code
+from tritonup.sagemaker.signatures import from_text
 
 MOST_BYTES = 6_291_456
 _JSON = "application/json"
 _BINARY = "application/vnd.sagemaker-triton.binary+json;json-header-size="
-# SageMaker gives a model 60 s. Only `_ran_nothing` is retried, since a model may keep state.
+# SageMaker gives a model 60 s. Only what ran nothing is retried, since a model may keep state.
 _CONFIG = Config(connect_timeout=10, read_timeout=70, retries={"total_max_attempts": 1})
+_RAN_NOTHING = ("ModelNotReadyException", "ThrottlingException")
 _LOAD_SECONDS = 420  # A multi-model endpoint loads a model on its first call, for up to 360 s.
 
 
 class SageMakerClient(Client):
-    """`signatures` has each model's config as JSON, since no route of an endpoint tells it."""
+    """`signatures` has each model's `config.pbtxt`, since no route of an endpoint tells it."""
 
     def __init__(
         self,
@@ -69,7 +71,7 @@ class SageMakerClient(Client):
                 "SageMaker always calls a model's latest version. Leave the version out, and "
                 "choose one with `version_policy` in config.pbtxt."
             )
-        return Signature.from_config(json.loads(self._signatures[model]))
+        return Signature.from_config(from_text(self._signatures[model]))
 
     def infer(
         self,
@@ -116,14 +118,21 @@ class SageMakerClient(Client):
 
     def _invoke(self, request: dict[str, Any]) -> Tensors:
         with self._translated():
-            for attempt in stamina.retry_context(
-                _ran_nothing, attempts=None, timeout=_LOAD_SECONDS
-            ):
-                with attempt:
-                    response = self._runtime.invoke_endpoint(**request)
+            response = self._once_ready(request)
             content = response["Body"].read()
         size = re.search(r"json-header-size=([0-9]+)", response.get("ContentType", ""))
         return protocol.decode_response(content, int(size[1]) if size else None)
+
+    def _once_ready(self, request: dict[str, Any]) -> Any:
+        started = time.monotonic()
+        while True:
+            try:
+                return self._runtime.invoke_endpoint(**request)
+            except ClientError as error:
+                waited = time.monotonic() - started
+                if error_code(error) not in _RAN_NOTHING or waited > _LOAD_SECONDS:
+                    raise
+            time.sleep(min(0.2 + waited / 10, 5))
 
     def _stream(self, request: dict[str, Any]) -> Iterator[dict[str, Any]]:
         with self._translated():
@@ -165,8 +174,3 @@ class Rehearsal(SageMakerClient):
 
     def _stream(self, request: dict[str, Any]) -> Iterator[dict[str, Any]]:
         return iter(())
-
-
-def _ran_nothing(error: BaseException) -> bool:
-    codes = ("ModelNotReadyException", "ThrottlingException")
-    return isinstance(error, ClientError) and error_code(error) in codes

@@ -1,6 +1,5 @@
 """How an image serves a release, and what cannot be served. Pure."""
 
-import json
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -8,7 +7,7 @@ from dataclasses import dataclass
 from tritonup.errors import RepositoryError, SettingsError
 from tritonup.repository import Model, Release
 from tritonup.sagemaker.images import Image
-from tritonup.sagemaker.signatures import client_config
+from tritonup.sagemaker.signatures import client_config, to_text
 from tritonup.settings import Settings
 
 SECRET_ARN, SECRET_VERSION = "TRITONUP_SECRET_ARN", "TRITONUP_SECRET_VERSION"
@@ -31,7 +30,7 @@ _ENGINES = {
 @dataclass(frozen=True)
 class Serving:
     signatures: dict[str, str]
-    """For each model that clients can call, the part of its config that they need, as JSON."""
+    """For each model that clients can call, the part of its config that they need."""
     target_models: dict[str, str]
     """Each model's `TargetModel` on a multi-model endpoint; else empty."""
     engines: dict[str, str]
@@ -55,8 +54,7 @@ def plan_serving(release: Release, image: Image, settings: Settings) -> Serving:
     for model in release.models:
         _require_servable(model, image)
     signatures = {model.name: client_config(model) for model in release.entry_points}
-    # By default every request is logged, and a model's Python reads files and variables as ASCII.
-    own = {"SAGEMAKER_TRITON_LOG_VERBOSE": "false", "LANG": "C.UTF-8"}
+    own = {"SAGEMAKER_TRITON_LOG_VERBOSE": "false"}  # Its default logs every request.
     several = len(signatures) > 1
     for name, signature in signatures.items():
         if signature.get("model_transaction_policy", {}).get("decoupled"):
@@ -72,7 +70,7 @@ def plan_serving(release: Release, image: Image, settings: Settings) -> Serving:
     if members := sorted(set(release.selected) - set(signatures)):
         notices.append(f"Only their ensemble can call these models here: {', '.join(members)}.")
     return Serving(
-        signatures={name: json.dumps(config) for name, config in signatures.items()},
+        signatures={name: to_text(config) for name, config in signatures.items()},
         target_models={name: archive_name(name) for name in signatures if several},
         engines={
             model.name: _ENGINES.get(model.backend, f"the image's {model.backend} backend")

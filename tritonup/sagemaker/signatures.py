@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from google.protobuf import json_format
+from google.protobuf import json_format, text_format
+from tritonclient.grpc import model_config_pb2
 
 from tritonup.errors import RepositoryError
 from tritonup.repository import Model
@@ -31,9 +32,25 @@ _ONNX_TYPES = {
 }
 
 
+def to_text(config: dict[str, Any]) -> str:
+    """As one line of a `config.pbtxt`, which Pulumi prints without unfolding it."""
+    message = json_format.ParseDict(config, model_config_pb2.ModelConfig())
+    return text_format.MessageToString(
+        message, as_one_line=True, use_short_repeated_primitives=True
+    )
+
+
+def from_text(text: str) -> dict[str, Any]:
+    return _as_dict(text_format.Parse(text, model_config_pb2.ModelConfig()))
+
+
+def _as_dict(config: Any) -> dict[str, Any]:
+    return json_format.MessageToDict(config, preserving_proto_field_name=True)
+
+
 def client_config(model: Model) -> dict[str, Any]:
     """The part of the model's config that a client needs, completed as Triton would."""
-    config = json_format.MessageToDict(model.config, preserving_proto_field_name=True)
+    config = _as_dict(model.config)
     known: dict[str, Any] = {"name": model.name} | {k: config[k] for k in _KEYS if k in config}
     if "sequence_batching" in config:
         known["sequence_batching"] = {}
@@ -70,11 +87,11 @@ def _from_graph(model: Model) -> dict[str, Any]:
             {
                 "name": port.name,
                 "data_type": f"TYPE_{_ONNX_TYPES[port.element]}",
-                "dims": (port.shape or ())[batch:] or [1],
-                "optional": port.optional,
+                "dims": list(port.shape or ())[batch:] or [1],
             }
             for port in ports
         ]
 
-    inputs = [port for port in graph.inputs.values() if port.name not in graph.initializers]
+    fed = (port for port in graph.inputs.values() if port.name not in graph.initializers)
+    inputs = [port for port in fed if not port.optional]
     return {"input": tensors(inputs), "output": tensors(list(graph.outputs.values()))}
