@@ -6,6 +6,7 @@ in that network is the stand-in's API, and the Hub's models are in its cache bef
 
 import ctypes
 import http.client
+import itertools
 import os
 import re
 import shutil
@@ -18,11 +19,13 @@ from pathlib import Path
 
 from tests.rig import downloads
 from tests.rig.cache import HOST_PATH
+from tests.support.environment import CHECKOUT
 from tritonup import backends
 from tritonup.local.environment import ensure_environment
 from tritonup.local.interpreter import find_interpreter
 from tritonup.local.wheel import ensure_triton
 from tritonup.progress import silent
+from tritonup.repository import build_release
 
 SAGEMAKER_PORT, HTTP_PORT = 8080, 8000
 _CLONE_NEWNET = 0x40000000
@@ -49,10 +52,12 @@ class Instance:
             for member in archive:
                 if member.isfile():  # Neither links nor empty folders are sure to survive.
                     archive.extract(member, destination, filter="data")
+        if any(destination.glob("*/*/*.pt")):
+            self._add_native("pytorch", _with_torch())
+        if any(destination.glob("*/*/*.onnx")):
+            self._add_native("onnxruntime", _with(*backends.PORTABLE["onnxruntime"].requirements))
         for file in (*destination.glob("*/config.pbtxt"), *destination.glob("*/*/model.json")):
             text = file.read_text()
-            if "pytorch" in text:
-                self._add_pytorch()
             for model in (model for model in downloads.MODELS if model in text):
                 self._add_to_hub(model)
 
@@ -61,7 +66,6 @@ class Instance:
         interpreter = find_interpreter(silent)
         triton = ensure_triton(interpreter, silent)
         has_vllm = "vllm" in self.image
-        packages = backends.PORTABLE["vllm"].requirements if has_vllm else ()
         if has_vllm:
             backends.install("vllm", self.folder / "backends")
         (self.folder / "backends/python").symlink_to(triton.python_backend)
@@ -69,7 +73,7 @@ class Instance:
         (self.folder / "lib" / library).symlink_to(interpreter.library_dir / library)
         arguments = self._arguments()
         environment = {
-            "PATH": f"{ensure_environment(interpreter, packages, silent)}/bin:{HOST_PATH}",
+            "PATH": f"{_with_torch() if has_vllm else _with()}/bin:{HOST_PATH}",
             "LD_LIBRARY_PATH": str(self.folder / "lib"),
             "HOME": str(self.folder / "tmp"),
             "TMPDIR": str(self.folder / "tmp"),
@@ -158,13 +162,11 @@ class Instance:
         with ThreadPoolExecutor(1) as pool:  # Only this short-lived thread changes namespace.
             return pool.submit(inside).result()
 
-    def _add_pytorch(self) -> None:
-        """The portable backend stands for the native one, whose torch no Python model can see."""
-        requirements = backends.PORTABLE["pytorch"].requirements
-        environment = ensure_environment(find_interpreter(silent), requirements, silent)
+    def _add_native(self, name: str, environment: Path) -> None:
+        """The portable backend stands for it, with packages that no Python model can see."""
         packages = next(environment.glob("lib/python*/site-packages"))
-        backends.install("pytorch", self.folder / "backends")
-        entry = self.folder / "backends/pytorch/model.py"
+        backends.install(name, self.folder / "backends")
+        entry = self.folder / "backends" / name / "model.py"
         entry.write_text(f"import sys; sys.path.append({str(packages)!r})\n{entry.read_text()}")
 
     def _add_to_hub(self, model: str) -> None:
@@ -174,6 +176,17 @@ class Instance:
             (folder / "refs").mkdir(parents=True)
             (folder / "refs/main").write_text(snapshot.name)
             (folder / "snapshots").symlink_to(snapshot.parent)
+
+
+def _with(*requirements: str) -> Path:
+    return ensure_environment(find_interpreter(silent), requirements, silent)
+
+
+def _with_torch() -> Path:
+    """The environment of the shipped `local` stack, which other tests need anyway."""
+    sentiment = build_release(CHECKOUT / "model_repository", ["sentiment"]).requirements
+    portable = (backends.PORTABLE[name].requirements for name in ("pytorch", "vllm"))
+    return _with(*sentiment, *itertools.chain(*portable))
 
 
 def unhealthy(variant: str) -> str:

@@ -1,0 +1,116 @@
+"""The deployed Lambda package at work. Each test starts where the last one ended."""
+
+import re
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from tests.rig.aws.fixtures import beyond_the_documented_policy, needs_instances, sagemaker_project
+from tests.rig.aws.iam import arn
+from tests.support.triton import wait_for, write_scale_model
+from tritonup.guard import endpoint_tags
+from tritonup.guard.ledger import Meter
+
+pytestmark = [pytest.mark.integration, needs_instances]
+STACK = "sagemaker"
+WEBHOOK = "http://127.0.0.1:9/secret-webhook"  # It refuses at once.
+
+
+@pytest.fixture(scope="module")
+def project(cloud, tmp_path_factory):
+    settings = {"models": ["scale"], "monthlyLimitUsd": 1200, "maxReplicas": 2, "ttl": "8h"}
+    project = sagemaker_project(cloud, tmp_path_factory.mktemp("project"), **settings)
+    write_scale_model(project.models)
+    project.set_secret(STACK, "notifyUrl", WEBHOOK)
+    return project
+
+
+def endpoint(cloud):
+    (only,) = cloud.sagemaker.endpoints.values()
+    return only
+
+
+def ledger(cloud):
+    return endpoint_tags.decode(endpoint(cloud).tags)
+
+
+def spend(cloud, usd):
+    meter = ledger(cloud).meter
+    endpoint(cloud).tags |= endpoint_tags.encode_meter(Meter(usd, meter.hourly_usd, meter.since))
+
+
+def states(results):
+    return [result.get("state", result) for result in results]
+
+
+def test_a_budgets_alert_ends_an_endpoint_that_is_still_creating(cloud, project):
+    with ThreadPoolExecutor() as pool:
+        with cloud.sagemaker.held():
+            up = pool.submit(project.up, STACK, check=False)
+            wait_for(lambda: cloud.sagemaker.endpoints or up.done(), 300)
+            assert ledger(cloud).deadline == ledger(cloud).started + 8 * 3600
+            assert states(cloud.functions.tick()) == ["within limits"]
+            assert cloud.functions.bill(1199) == []
+            assert states(cloud.functions.bill(1200.01)) == ["waiting"]
+            assert states(cloud.functions.tick()) == ["waiting"]
+        up.result()
+
+    assert states(cloud.functions.tick()) == ["gone"]
+    assert cloud.sagemaker.endpoints == {}
+
+
+def test_the_next_up_says_that_it_starts_a_new_budget(cloud, project):
+    result = project.up(STACK)
+
+    assert "starts a new budget" in result.output
+    assert "up to $1.472 an hour when scaled out" in result.output
+    assert re.search(r"Teardown: about .* because of its ttl", result.output)
+    assert states(cloud.functions.tick()) == ["within limits"]
+    assert "secret-webhook" not in project.log + project.export(STACK)
+
+
+def test_the_functions_role_can_delete_only_this_endpoint(cloud):
+    role, own = f"{endpoint(cloud).name}-guard", endpoint(cloud).arn
+
+    assert cloud.roles.may(role, "sagemaker:DeleteEndpoint", own)
+    assert not cloud.roles.may(role, "sagemaker:DeleteEndpoint", arn("sagemaker", "endpoint/other"))
+    assert not cloud.roles.may(role, "sagemaker:DeleteEndpoint", f"{own}2")
+    assert not cloud.roles.may(role, "sagemaker:CreateEndpoint", own)
+
+
+def test_an_update_that_the_budget_cannot_cover_is_refused_in_the_preview(cloud, project):
+    spend(cloud, 13)
+    write_scale_model(project.models, factor=3)
+
+    result = project.pulumi("up", "--yes", "--stack", STACK, check=False)
+
+    assert result.code != 0
+    assert "An hour at the most replicas costs $1.47" in result.output
+    assert "Updating (" not in result.output
+    assert "Traceback" not in result.output
+
+
+def test_an_update_keeps_the_spend_and_what_extend_did(cloud, project):
+    before = ledger(cloud)
+    project.tritonup("extend", "--stack", STACK, "--add-usd", "6", "--by", "1h")
+    extended = ledger(cloud).limits
+    project.configure(STACK, idleTimeout="2h")
+
+    project.up(STACK)
+
+    after = ledger(cloud)
+    assert (extended.budget_usd, extended.ttl) == (after.limits.budget_usd, after.limits.ttl)
+    assert after.limits.budget_usd > before.limits.budget_usd
+    assert (after.started, after.limits.idle_timeout) == (before.started, 7200)
+    assert after.meter.accrued_usd >= 13
+
+
+def test_the_schedule_ends_an_autoscaled_endpoint_at_its_budget(cloud, project):
+    spend(cloud, ledger(cloud).limits.budget_usd - 0.1)
+
+    assert cloud.functions.tick() == [{"state": "gone", "reason": "budget"}]
+
+    assert cloud.sagemaker.endpoints == {}
+    project.destroy(STACK)
+    assert cloud.leftovers() == []
+    assert beyond_the_documented_policy(cloud) == []

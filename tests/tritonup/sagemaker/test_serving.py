@@ -1,0 +1,178 @@
+import io
+import re
+import tarfile
+
+import numpy as np
+import pytest
+
+from tests.support.environment import CHECKOUT
+from tests.support.triton import write_scale_model
+from tritonup.errors import DeployError, InferenceError, RepositoryError, SettingsError
+from tritonup.progress import silent
+from tritonup.proof import prove
+from tritonup.repository import build_release
+from tritonup.sagemaker import packing
+from tritonup.sagemaker.client import MOST_BYTES, Rehearsal, SageMakerClient
+from tritonup.sagemaker.images import choose_image
+from tritonup.sagemaker.serving import plan_serving
+from tritonup.settings import parse_settings
+
+EXAMPLES = CHECKOUT / "model_repository"
+OWN = "123456789012.dkr.ecr.us-east-1.amazonaws.com/triton:25.09-vllm-python-py3"
+
+
+def parts(repository, secret_keys=(), **values):
+    settings = parse_settings({"target": "sagemaker", **values}, secret_keys=secret_keys)
+    release = build_release(repository, settings.models)
+    return release, choose_image(settings, "us-east-1"), settings
+
+
+def serving(repository=EXAMPLES, **values):
+    return plan_serving(*parts(repository, **values))
+
+
+def client(planned, kind=SageMakerClient):
+    return kind("nowhere", region="us-east-1", signatures=planned.signatures)
+
+
+def test_an_ensemble_is_the_one_model_of_its_endpoint():
+    planned = serving(models="sentiment, sentiment_tokenizer")
+
+    assert planned.environment["SAGEMAKER_TRITON_DEFAULT_MODEL_NAME"] == "sentiment"
+    assert (list(planned.signatures), planned.target_models) == (["sentiment"], {})
+    assert "sentiment_tokenizer" in planned.notices[0]
+    assert client(planned).signature("sentiment").inputs[0].shape == (-1, 1)
+
+
+def test_unrelated_models_make_a_multi_model_endpoint():
+    planned = serving(models="sentiment, linear_regression_model")
+
+    assert planned.target_models["sentiment"] == "sentiment.tar.gz"
+    assert "SAGEMAKER_TRITON_DEFAULT_MODEL_NAME" not in planned.environment
+
+
+def test_a_vllm_model_streams_from_the_users_own_image():
+    planned = serving(models="smollm", image=OWN)
+
+    assert planned.environment["SAGEMAKER_TRITON_INFERENCE_TYPE"] == "generate_stream"
+    assert client(planned).signature("smollm").generates_text
+
+
+@pytest.mark.parametrize(
+    ("values", "said"),
+    [
+        ({"models": "smollm"}, r"AWS's Triton image lacks\. Copy nvcr\.io\S+vllm.*set image URI"),
+        ({"models": "smollm, sentiment", "image": OWN}, "a stack of its own"),
+        ({"models": "smollm", "image": OWN.replace("25.09", "24.09")}, "25.04 or later"),
+    ],
+)
+def test_a_vllm_model_that_could_not_run_is_refused(values, said):
+    with pytest.raises((RepositoryError, SettingsError), match=said):
+        serving(**values)
+
+
+def test_a_model_whose_tensors_cannot_be_known_is_refused(tmp_path):
+    model = write_scale_model(tmp_path)
+    (model / "config.pbtxt").write_text('backend: "python"')
+    with (model / "1/model.py").open("a") as code:
+        code.write("\n    @staticmethod\n    def auto_complete_config(config): ...\n")
+
+    with pytest.raises(RepositoryError, match="List its inputs and outputs"):
+        serving(tmp_path)
+
+
+def test_secrets_stay_out_of_the_containers_environment(tmp_path):
+    write_scale_model(tmp_path)
+    env = {"HF_TOKEN": "hf_secret", "MODE": "fast"}
+
+    by_name, encrypted = serving(tmp_path, env=env), serving(tmp_path, env=env, secret_keys=["env"])
+
+    assert (by_name.secret_names, by_name.environment["MODE"]) == (("HF_TOKEN",), "fast")
+    assert encrypted.secret_names == ("HF_TOKEN", "MODE")
+    assert not {"hf_secret", "fast"} & set(encrypted.environment.values())
+    assert "hf_secret" not in by_name.environment.values()
+
+
+def test_a_secret_that_no_model_could_read_is_not_sent():
+    planned = serving(models="linear_regression_model", env={"HF_TOKEN": "hf_secret"})
+
+    assert planned.secret_names == ()
+    assert "hf_secret" not in str(planned)
+    assert "none is given HF_TOKEN" in planned.notices[0]
+
+
+@pytest.mark.parametrize(
+    ("env", "secret_keys", "said"),
+    [
+        ({"SAGEMAKER_MULTI_MODEL": "true"}, [], "Remove it from `env`"),
+        ({"SAGEMAKER_TRITON_THREAD_COUNT": "4"}, ["env"], "no place for secrets"),
+        ({"LONG": "é" * 513}, [], "1024 bytes"),
+        ({f"V{n}": "1" for n in range(101)}, [], "too large"),
+        ({"A_TOKEN": "x" * 70_000}, [], "too large"),
+    ],
+)
+def test_variables_that_aws_would_refuse_or_show_are_refused(tmp_path, env, secret_keys, said):
+    write_scale_model(tmp_path)
+
+    with pytest.raises(SettingsError, match=said):
+        serving(tmp_path, env=env, secret_keys=secret_keys)
+
+
+def test_secrets_are_refused_for_a_model_with_an_environment_of_its_own(tmp_path):
+    own = 'parameters { key: "EXECUTION_ENV_PATH" value { string_value: "/opt/env" } }'
+    write_scale_model(tmp_path, config=own)
+
+    with pytest.raises(SettingsError, match="`scale` sets that itself"):
+        serving(tmp_path, env={"HF_TOKEN": "hf_secret"})
+
+
+def test_each_model_of_a_multi_model_endpoint_has_an_archive_with_its_own_folder(tmp_path):
+    for name in ("one", "two"):
+        write_scale_model(tmp_path, name)
+    release, image, _ = parts(tmp_path)
+
+    archives = packing.pack(release, image, silent, secrets=False)
+
+    for name in ("one", "two"):
+        with tarfile.open(fileobj=io.BytesIO(archives[f"{name}.tar.gz"].open().read())) as tar:
+            assert {path.split("/")[0] for path in tar.getnames()} == {name}
+
+
+def test_the_fingerprint_follows_the_image_only_where_something_is_bundled():
+    def fingerprints(model):
+        variants = (parts(EXAMPLES, models=model, image=image)[:2] for image in ("25.04", "25.09"))
+        return {packing.fingerprint(*variant, secrets=False) for variant in variants}
+
+    assert (len(fingerprints("linear_regression_model")), len(fingerprints("sentiment"))) == (1, 2)
+
+
+@pytest.mark.parametrize("binary", [True, False])
+def test_a_payload_over_the_limit_is_refused_before_anything_is_sent(binary):
+    text = np.array([[b"a" * MOST_BYTES]], dtype=object)
+
+    with pytest.raises(InferenceError, match=r"at most 6,291,456\. Send a smaller batch"):
+        client(serving(models="sentiment")).infer("sentiment", {"text": text}, binary=binary)
+
+
+@pytest.mark.parametrize(
+    ("call", "said"),
+    [
+        (lambda c: c.signature("sentimnet"), "Did you mean `sentiment`"),
+        (lambda c: c.infer("sentiment", {}, version="2"), "latest version"),
+        (lambda c: c.stream("sentiment", {}), "Use `infer`"),
+        (lambda c: c.from_outputs({"endpointName": "x"}), "did not finish"),
+    ],
+)
+def test_calls_that_sagemaker_has_no_route_for_are_explained(call, said):
+    with pytest.raises(InferenceError, match=re.escape(said)):
+        call(client(serving(models="sentiment")))
+
+
+def test_a_rehearsal_finds_a_proof_that_could_not_be_sent(tmp_path):
+    config = write_scale_model(tmp_path) / "config.pbtxt"
+    assert prove(client(serving(tmp_path), Rehearsal), build_release(tmp_path))
+    text = config.read_text().replace("TYPE_FP32 dims: 1", "TYPE_STRING dims: 1", 1)
+    config.write_text(text.replace("dims: 1", "dims: 260000", 1))
+
+    with pytest.raises(DeployError, match="SageMaker takes at most"):
+        prove(client(serving(tmp_path), Rehearsal), build_release(tmp_path))
