@@ -1,4 +1,4 @@
-"""The Pulumi program: read the stack's settings, cut a release, and deploy it on the target."""
+"""The Pulumi program: read the stack's settings, check its models, and deploy them."""
 
 import pkgutil
 
@@ -6,6 +6,7 @@ import pulumi
 from pulumi.runtime import config as pulumi_config
 
 from infra.deployment import Deployment
+from tritonup.check import check_deployment
 from tritonup.errors import TritonupError
 from tritonup.repository import build_release
 from tritonup.settings import Settings, parse_settings
@@ -31,6 +32,8 @@ def main() -> None:
 
 def deploy(settings: Settings, *, name: str = "triton") -> Deployment:
     """Declare the resources of the target that `settings` names."""
+    for warning in check_deployment(settings):
+        pulumi.log.warn(str(warning))
     release = build_release(settings.model_repository, settings.models)
     component = pkgutil.resolve_name(_COMPONENTS[settings.target])
     deployment: Deployment = component(name, settings=settings, release=release)

@@ -10,7 +10,7 @@ from tritonup.errors import TritonupError
 
 _COMMANDS = (
     *("init", "setup", "check", "doctor"),
-    *("status", "logs", "tunnel", "infer", "bench", "tune"),
+    *("status", "logs", "tunnel", "monitor", "infer", "bench", "tune"),
     *("cost", "extend", "reap", "alerts"),
 )
 # So that a value such as -1.5 is not taken for an option.

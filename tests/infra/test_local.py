@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import socket
 import subprocess
@@ -125,6 +126,12 @@ def test_a_failed_update_says_why_and_leaves_only_what_served_before(project):
     failed = project.up("local", check=False)
     assert "`prot` is not a setting. Did you mean `port`?" in failed.output
     project.configure("local", prot=None)
+
+    typos = write_scale_model(project.models, "typos", config="max_batch_sise: 1\nnmae: 2\n")
+    failed = project.pulumi("preview", check=False)
+    assert failed.code
+    assert all(found in failed.output for found in ("config.pbtxt:4", "config.pbtxt:5"))
+    shutil.rmtree(typos)
 
     with socket.create_server(("127.0.0.1", project.port)):
         failed = project.up("local", check=False)
