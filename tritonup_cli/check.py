@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import sys
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
@@ -67,7 +68,7 @@ def _about_settings(file: Path, refusal: SettingsError) -> list[Finding]:
         cause, _, fix = problem.partition(". ")
         fix = fix or "Correct it; docs/settings.md has every key."
         findings.append(error(file, f"{cause.rstrip('.')}.", fix, line))
-    return findings
+    return sorted(findings, key=lambda finding: finding.line or 0)
 
 
 def _default_root() -> Path:
@@ -85,10 +86,12 @@ def _near(path: Path) -> Path:
 
 
 def _show(outcome: Outcome) -> None:
+    encoding = sys.stdout.encoding or "utf-8"
     for finding in outcome.findings:
         label = typer.style(finding.severity, fg=_COLOURS[finding.severity], bold=True)
         cause, fix = finding.printable()
-        typer.echo(f"{finding.place}: {label}: {cause}\n    {fix}")
+        text = f"{finding.place}: {label}: {cause}\n    {fix}"
+        typer.echo(text.encode(encoding, "backslashreplace").decode(encoding))
     counts = [_count(len(outcome.of(kind)), kind) for kind in ("error", "warning")]
     typer.echo(f"Checked {_count(len(outcome.models), 'model')}: {', '.join(counts)}.")
 

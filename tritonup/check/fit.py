@@ -30,7 +30,7 @@ def check_fit(models: Sequence[Checked], target: Target) -> None:
             continue
         servable.append(model)
         if backend in target.portable:
-            check_shell_words(report, "error")
+            _check_portable(report)
         if backend in ("python", "vllm", *target.portable):
             check_ascii_name(report, "error" if target.is_local else "warning")
         _check_devices(report, target)
@@ -47,6 +47,14 @@ def _brings_backend(report: Report) -> bool:
     """Triton looks for a backend's library in the model's own folders first."""
     library = report.config.runtime or f"libtriton_{report.source.backend}.so"
     return any(path.rpartition("/")[2] == library for path in report.source.listing.files)
+
+
+def _check_portable(report: Report) -> None:
+    check_shell_words(report, "error")
+    if report.config.sequence_batching.state and report.source.backend != "vllm":
+        cause = f"The portable `{report.source.backend}` backend keeps no implicit state."
+        fix = "Deploy it with an image that has NVIDIA's own backend."
+        report.error(("sequence_batching", "state"), cause, fix)
 
 
 def _check_release(report: Report, target: Target) -> None:

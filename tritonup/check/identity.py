@@ -5,7 +5,7 @@ import re
 
 from tritonup.backends import PORTABLE
 from tritonup.check.report import Report
-from tritonup.repository.config import FILE_BACKENDS, PLATFORM_BACKENDS, composed
+from tritonup.repository.config import CONFIG, FILE_BACKENDS, PLATFORM_BACKENDS, composed
 from tritonup.repository.findings import Severity
 from tritonup.repository.pbtxt import Where
 
@@ -14,6 +14,7 @@ KNOWN_BACKENDS = frozenset(
 )
 _HAVE_PLATFORMS = set(PLATFORM_BACKENDS.values()) - {"ensemble"}
 _SHELL = re.compile(r"""[ \t\n;&|<>()$`\\"']|^#""")
+_STRAY_CONFIG = re.compile(r"([0-9]+/)?(\w+\.pbtxt(\.txt)?|config\.(pb|pbtx|txt))", re.IGNORECASE)
 _NICKNAMES = {
     **dict.fromkeys(("onnx", "ort"), "onnxruntime"),
     **dict.fromkeys(("torch", "torchscript", "libtorch"), "pytorch"),
@@ -26,6 +27,7 @@ _NICKNAMES = {
 
 def check_identity(report: Report) -> None:
     _check_name(report)
+    _check_config_is_read(report)
     config, backend = report.config, report.source.backend
     if not backend:
         return
@@ -84,7 +86,7 @@ def check_shell_words(report: Report, severity: Severity) -> None:
 
 
 def check_ascii_name(report: Report, severity: Severity) -> None:
-    """For a model in the Python backend, which in Triton 2.51 reads paths as ASCII in any locale."""
+    """For a model in the Python backend, which in 2.51 reads paths as ASCII in any locale."""
     if not report.source.name.isascii():
         cause = "The local Triton's Python backend cannot open a folder whose name is not ASCII."
         if severity != "error":
@@ -102,6 +104,13 @@ def _check_name(report: Report) -> None:
     elif name != name.strip() or not name.isprintable():
         cause = "The folder's name has an invisible character, which clients must send too."
         report.in_file("warning", "", cause, "Rename it.")
+
+
+def _check_config_is_read(report: Report) -> None:
+    files = report.source.listing.files
+    for path in () if CONFIG in files else filter(_STRAY_CONFIG.fullmatch, files):
+        cause = f"Triton ignores this file: it reads only `{CONFIG}`, beside the version folders."
+        report.in_file("warning", path, cause, "Rename or move it.")
 
 
 def _check_unknown_backend(report: Report) -> None:

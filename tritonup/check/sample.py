@@ -1,8 +1,10 @@
 """`sample_request.json` against the model's inputs."""
 
-from tritonup.check.report import Report
-from tritonup.check.signature import Signature
-from tritonup.errors import suggest
+from typing import Any
+
+from tritonup.check.report import Report, type_name
+from tritonup.check.signature import Signature, Tensor
+from tritonup.errors import InferenceError, suggest
 from tritonup.repository.findings import Severity, quoted
 from tritonup.repository.sample import SAMPLE
 from tritonup.repository.text import line_of_key, read_text
@@ -20,8 +22,30 @@ def check_sample(report: Report, signature: Signature, *, is_sent: bool) -> None
             fix = suggest(name, known).strip() or f"It has {quoted(known)}."
             cause = f"The model has no {side} `{name}`."
             report.in_file(severity, SAMPLE, cause, fix, line_of_key(text, name))
+    for name, value in sample.inputs.items():
+        if name in inputs and (cause := _misfit(name, value, inputs[name], signature)):
+            fix = "Correct the value."
+            report.in_file(severity, SAMPLE, cause, fix, line_of_key(text, name))
     unknown = signature.complete and sample.inputs.keys() - inputs.keys()
     missing = [name for name, t in inputs.items() if not t.optional and name not in sample.inputs]
     if missing and not unknown:
         cause, line = f"It has no value for {quoted(missing)}.", line_of_key(text, "inputs")
         report.in_file(severity, SAMPLE, cause, "Add one under `inputs`.", line)
+
+
+def _misfit(name: str, value: Any, tensor: Tensor, signature: Signature) -> str:
+    """Why the client could not send the value, if the input is known well enough to tell."""
+    # Slow to import, and most models have no sample.
+    from tritonup.client import TensorSpec
+    from tritonup.client.values import to_tensor
+
+    datatype = type_name(tensor.data_type).removeprefix("TYPE_").replace("STRING", "BYTES")
+    known = tensor.data_type and not datatype.lstrip("-").isdigit()
+    if not known or signature.max_batch_size is None or not 0 < len(tensor.dims) < 32:
+        return ""
+    shape = (-1,) * (signature.max_batch_size > 0) + tensor.dims
+    try:
+        to_tensor(TensorSpec(name, datatype, shape), value)
+    except InferenceError as refusal:
+        return str(refusal)
+    return ""

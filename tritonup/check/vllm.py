@@ -17,6 +17,7 @@ from tritonup.repository.text import line_of_key, read_json, read_text
 KEYS = frozenset(Path(__file__).with_name("vllm_keys.txt").read_text(encoding="ascii").split())
 _HUB_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*(:\w+)?")
 _DTYPES = ("auto", "half", "float16", "bfloat16", "float", "float32")
+_NEVER_NULL = ("dtype", "gpu_memory_utilization", "tensor_parallel_size", "pipeline_parallel_size")
 _Rule = tuple[Callable[[Any], bool], str]
 _COUNT: _Rule = (lambda v: type(v) is int and v > 0, "a whole number above 0, without quotes")
 _FLAG: _Rule = (lambda v: isinstance(v, bool), "true or false, without quotes")
@@ -110,6 +111,8 @@ def check_engine(report: Report, path: str) -> Engine | None:
             engine.add("error", key, f"`{key}` is {json.dumps(value)[:60]}.", f"Make it {wanted}.")
         elif value is not None:
             engine.values[key] = value
+        elif key in _NEVER_NULL:
+            engine.add("warning", key, f"vLLM may refuse null for `{key}`.", "Remove the key.")
     if not (isinstance(given.get("model"), str) and given["model"]):
         engine.add("error", "model", "It names no model.", 'Add `"model": "OWNER/NAME"`.')
         return None

@@ -8,6 +8,7 @@ from typing import Literal
 from tritonup.errors import RepositoryError
 
 Severity = Literal["error", "warning", "note"]
+_LONGEST = 1000
 
 
 @dataclass(frozen=True)
@@ -71,5 +72,6 @@ def quoted(names: Iterable[object], most: int = 8) -> str:
 
 
 def _printable(text: str) -> str:
-    """Names come from users' files, and must not steer their terminal."""
+    """Names come from users' files, and must not steer their terminal, or flood it."""
+    text = text if len(text) <= _LONGEST else f"{text[: _LONGEST // 2]}…{text[-_LONGEST // 2 :]}"
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)

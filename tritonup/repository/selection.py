@@ -63,6 +63,10 @@ class _Reader:
         return bool(listing.littered) and not (listing.files or listing.findings)
 
     def nearest(self, name: str) -> str:
+        """The fix for a model that is not there."""
+        for folder in self._folders.values() if name not in (".", "..") else ():
+            if os.path.isdir(f"{folder}/{name}"):  # noqa: PTH112 (it never raises)
+                return f"It is in {folder}: the root is too high, so use that as the repository."
         return suggest(name, self._folders).strip() or f"It has {quoted(sorted(self._folders))}."
 
     def add(self, name: str) -> None:

@@ -4,9 +4,10 @@ import shutil
 
 import pytest
 
-from tests.tritonup.check.support.build import ensemble, python_model, step, write
+from tests.tritonup.check.support.build import ensemble, findings, python_model, step, write
 from tests.tritonup.check.support.cases import FAULTS, LEGAL
 from tests.tritonup.check.support.differential import compare
+from tests.tritonup.check.support.graphs import BATCHED, both, files, model
 from tests.tritonup.check.support.oracle import Oracle
 from tritonup.repository import build_release
 
@@ -57,3 +58,26 @@ def test_a_release_mends_what_triton_refuses(oracle, tmp_path, mess):
     assert oracle.refusal(root)
     build_release(root).stage(tmp_path / "staged")
     assert oracle.refusal(tmp_path / "staged") is None
+
+
+@pytest.mark.parametrize(
+    ("config", "shape", "loads"),
+    [
+        ("", ("n", 3), True),
+        (BATCHED + both("3"), ("n", 3), True),
+        (both("[ 1, 3 ]"), (1, 3), True),
+        (BATCHED, (1, 3), False),
+        (BATCHED + both("3"), (1, 3), False),
+        (BATCHED + both("-1"), ("n", 3), False),
+        (both("3"), ("n", 3), False),
+        (both("3", data_type="TYPE_FP16"), (3,), False),
+        (both("3").replace('"y"', '"z"'), (3,), False),
+    ],
+    ids=range(9),
+)
+def test_onnx_models_get_the_verdict_of_the_portable_backend(
+    oracle, tmp_path, config, shape, loads
+):
+    write(tmp_path, files(config + "instance_group { count: 1 }", model(shape)))
+    refusal = oracle.refusal(tmp_path, python=True)
+    assert (not findings(tmp_path), not refusal) == (loads, loads), refusal

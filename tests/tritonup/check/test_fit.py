@@ -238,3 +238,10 @@ def test_a_space_in_a_name_is_an_error_only_where_a_portable_backend_serves_it(t
     }
     assert "to a shell" in only(findings(tmp_path, files, target="local"))
     assert findings(tmp_path, **DROPLET) == findings(tmp_path) == []
+
+
+def test_implicit_state_needs_nvidias_own_backend(tmp_path):
+    config = 'backend: "onnxruntime" sequence_batching { state { input_name: "s" } }'
+    files = {"m/config.pbtxt": config, "m/1/model.onnx": b"\0\0\0\0ORTM"}
+    assert "keeps no implicit state" in only(findings(tmp_path, files, target="local"))
+    assert findings(tmp_path, **DROPLET) == []

@@ -7,25 +7,8 @@ from hypothesis import strategies as st
 from onnx import TensorProto, helper
 
 from tests.tritonup.check.support.build import ensemble, findings, only, step, tensor
+from tests.tritonup.check.support.graphs import BATCHED, FLOAT, both, files, model
 from tritonup.check.onnx_graph import NotOnnx, read_graph
-
-FLOAT = TensorProto.FLOAT
-BATCHED = "max_batch_size: 8\n"
-
-
-def model(shape=("batch", 3), *, inputs=(), outputs=(), weights=()):
-    x, y = (helper.make_tensor_value_info(name, FLOAT, shape) for name in "xy")
-    node = helper.make_node("Identity", ["x"], ["y"])
-    return helper.make_model(helper.make_graph([node], "g", [x, *inputs], [y, *outputs], weights))
-
-
-def files(config, graph=None):
-    content = (graph or model()).SerializeToString()
-    return {"m/config.pbtxt": f'backend: "onnxruntime"\n{config}', "m/1/model.onnx": content}
-
-
-def both(dims, **options):
-    return tensor("input", "x", dims, **options) + tensor("output", "y", dims)
 
 
 @pytest.mark.parametrize(

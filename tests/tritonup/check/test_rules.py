@@ -163,3 +163,26 @@ def test_the_example_models_are_clean():
     outcome = check_repository(CHECKOUT / "model_repository")
     assert "sentiment" in outcome.models
     assert outcome.findings == ()
+
+
+@pytest.mark.parametrize(
+    ("sample", "says"),
+    [
+        ('{"inputs": {"x": "n/a"}}', "`x` takes FP32 values"),
+        ('{"inputs": {"x": [1, 2]}}', "has the shape [1]"),
+        ('{"inputs": {"x": 1}, "outputs": {"z": 1}}', "no output `z`"),
+    ],
+)
+def test_a_sample_request_that_could_not_prove_the_model_is_an_error(tmp_path, sample, says):
+    assert says in only(findings(tmp_path, python_model() | {"m/sample_request.json": sample}))
+
+
+@pytest.mark.parametrize("name", ["Config.pbtxt", "config.pbtxt.txt", "1/config.pbtxt"])
+def test_a_config_that_triton_would_not_see_is_a_warning(tmp_path, name):
+    files = {"m/1/model.py": MODEL_PY, f"m/{name}": X_TO_Y}
+    assert only(findings(tmp_path, files, "warning")).startswith(f"m/{name}: Triton ignores")
+
+
+def test_a_selected_model_one_level_down_shows_that_the_root_is_too_high(tmp_path):
+    error = only(findings(tmp_path, python_model("models/m"), target="local", models="m"))
+    assert "It is in models: the root is too high" in error

@@ -2,6 +2,7 @@
 
 import difflib
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -64,7 +65,7 @@ class _Binder:
             raise Lost(line, f"Reading stops after {MOST_FINDINGS} errors.", "Mend those first.")
         self._document.findings.append(error(self._document.path, cause, fix, line))
 
-    def fill(self, message: Any, fields: list[Field], where: Where) -> None:
+    def fill(self, message: Any, fields: Iterable[Field], where: Where) -> None:
         for given in fields:
             known = message.DESCRIPTOR.fields_by_name.get(given.name)
             if known is None:

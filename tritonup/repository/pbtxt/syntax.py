@@ -63,8 +63,8 @@ class Lost(Exception):
     """The rest of the text cannot be understood. Its arguments are those of `Complain`."""
 
 
-def read_fields(text: str, complain: Complain) -> list[Field]:
-    """The top-level fields. Raises `Lost`."""
+def read_fields(text: str, complain: Complain) -> Iterator[Field]:
+    """The top-level fields, each as soon as it is read. Raises `Lost`."""
     return _Reader(_tokens(text, complain), complain).fields(None, 0)
 
 
@@ -106,12 +106,11 @@ class _Reader:
         self._complain = complain
         self._next = next(tokens)
 
-    def fields(self, opener: Token | None, depth: int) -> list[Field]:
+    def fields(self, opener: Token | None, depth: int) -> Iterator[Field]:
         if opener and depth > MOST_DEPTH:
             cause = f"Blocks nest deeper than the limit of {MOST_DEPTH}."
             raise Lost(opener.line, cause, "Close the earlier blocks with `}`.")
         closer = _CLOSERS[opener.text] if opener else ""
-        fields = []
         while self._next.text != closer:
             if opener and self._next.text in ("", "]"):
                 cause = f"This `{opener.text}` is never closed."
@@ -120,12 +119,11 @@ class _Reader:
                 token = self._take()
                 self._complain(token.line, *unfilled(token.text))
             else:
-                fields.append(self._field(depth))
+                yield self._field(depth)
             if self._next.text in (",", ";"):
                 self._take()
         if opener:
             self._take()
-        return fields
 
     def _field(self, depth: int) -> Field:
         if self._next.kind != "word":
@@ -166,7 +164,7 @@ class _Reader:
     def _value(self, name: Token, depth: int) -> Scalar | Block:
         first = self._next
         if first.text in _CLOSERS:
-            return Block(self.fields(self._take(), depth + 1), first.line)
+            return Block(list(self.fields(self._take(), depth + 1)), first.line)
         parts = [self._take().text] if first.text == "-" else []
         kind = self._next.kind
         if kind not in (("number", "word") if parts else ("number", "word", "string", "template")):

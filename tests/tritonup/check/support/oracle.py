@@ -12,12 +12,14 @@ from pathlib import Path
 import grpc
 from tritonclient.grpc import service_pb2, service_pb2_grpc
 
-from tests.support.triton import free_ports, wait_for, write_scale_model
+from tests.support.triton import free_ports, wait_for
+from tests.tritonup.check.support.build import write
 from tritonup.local.runtime import prepare
 from tritonup.progress import silent
 from tritonup.repository import build_release
 
 _SECONDS = 120
+_PYTHON_AND_ONNX = {"a/1/model.py": "", "b/1/model.onnx": ""}
 _STUB_FAILED = re.compile(rb"Failed to preinitialize Python stub.*|terminate called after.*")
 
 
@@ -27,12 +29,12 @@ def _is_ensemble(folder):
 
 
 class Oracle:
-    def __init__(self, workdir):
+    def __init__(self, workdir, seed=_PYTHON_AND_ONNX):
         self._workdir = Path(workdir)
-        write_scale_model(self._workdir / "seed")
-        release = build_release(self._workdir / "seed")
+        # This release only decides which backends are installed.
+        release = build_release(write(self._workdir / "seed", seed))
         self._runtime = prepare(self._workdir / "runtime", release, silent)
-        shutil.rmtree(self._runtime.models / "scale")
+        self._empty()
         self._null = self._workdir / "null.so"
         source = Path(__file__).with_name("null_backend.c")
         subprocess.run(["cc", "-shared", "-fPIC", "-o", self._null, source], check=True)
@@ -91,6 +93,9 @@ class Oracle:
             request = service_pb2.RepositoryModelUnloadRequest(model_name=name)
             with suppress(grpc.RpcError):
                 self._stub.RepositoryModelUnload(request, timeout=_SECONDS)
+        self._empty()
+
+    def _empty(self):
         shutil.rmtree(self._runtime.models)
         self._runtime.models.mkdir()
 
