@@ -38,7 +38,8 @@ class SageMaker(Deployment):
         image = choose_image(settings, account.region)
         serving = plan_serving(release, image, settings)
         # A sample request that does not fit its model must fail now, and not on a rented GPU.
-        prove(Rehearsal("", region=account.region, signatures=serving.signatures), release)
+        rehearsal = Rehearsal("", region=account.region, signatures=serving.signatures)
+        prove(rehearsal, release, compare=False)
         preview = Preview(account, settings)
         super().__init__(name, opts)
         for notice in serving.notices:

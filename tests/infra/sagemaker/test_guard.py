@@ -20,7 +20,8 @@ WEBHOOK = "http://127.0.0.1:9/secret-webhook"  # It refuses at once.
 def project(cloud, tmp_path_factory):
     settings = {"models": ["scale"], "monthlyLimitUsd": 1200, "maxReplicas": 2, "ttl": "8h"}
     project = sagemaker_project(cloud, tmp_path_factory.mktemp("project"), **settings)
-    write_scale_model(project.models)
+    sample = '{"inputs": {"x": [0]}, "outputs": {"y": [0]}}'
+    (write_scale_model(project.models) / "sample_request.json").write_text(sample)
     project.set_secret(STACK, "notifyUrl", WEBHOOK)
     return project
 
