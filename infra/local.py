@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import secrets
 from pathlib import Path
 
 import pulumi
@@ -50,11 +51,12 @@ class Local(Deployment):
         portable = backends.digest(runtime.portable_backends(release))
         requirements = "\n".join(runtime.requirements(release))
         obstacles = reload_obstacles(release, gpu=runtime.has_gpu(), native_vllm=False)
+        claim = _Claim(ClaimProvider(), f"{name}-claim", {}, pulumi.ResourceOptions(parent=self))
         server = _Server(
             ServerProvider(),
             f"{name}-server",
             {
-                "owner": f"{pulumi.get_project()}/{pulumi.get_stack()}/{name}",
+                "claim": claim.id,
                 "repository": str(settings.model_repository),
                 "models": list(release.selected),
                 "release": release.id,
@@ -90,15 +92,31 @@ class _Server(dynamic.Resource, module="tritonup", name="LocalServer"):
     logFile: pulumi.Output[str]
 
 
-class ServerProvider(Provider):
+class _Claim(dynamic.Resource, module="tritonup", name="LocalClaim"):
+    """The server's id. It is in the state before anything starts, so that `up` and `destroy` also
+    find a server that a killed `pulumi` left behind."""
+
+
+class ClaimProvider(Provider):
     """Its import path is in users' state."""
+
+    def create(self, props: Props) -> dynamic.CreateResult:
+        return dynamic.CreateResult(secrets.token_hex(8), {})
+
+    def diff(self, _id: str, _olds: Props, _news: Props) -> dynamic.DiffResult:
+        return dynamic.DiffResult(changes=False)
+
+    @plain_errors
+    def delete(self, _id: str, _props: Props) -> None:
+        LocalServer(_id).destroy()
+
+
+class ServerProvider(Provider):
+    """Its import path is in users' state. Deleting is the claim's job."""
 
     @plain_errors
     def create(self, props: Props) -> dynamic.CreateResult:
-        # Not random, so that the next `up` finds the server that a killed `pulumi` left behind.
-        owner = f"{Path.cwd()}\n{props['owner']}"
-        server_id = hashlib.sha256(owner.encode()).hexdigest()[:16]
-        return dynamic.CreateResult(server_id, _deploy(LocalServer(server_id), props))
+        return dynamic.CreateResult(props["claim"], _deploy(LocalServer(props["claim"]), props))
 
     def read(self, id_: str, props: Props) -> dynamic.ReadResult:
         # A dead server stays in the state, since it may have left children and files.
@@ -115,10 +133,6 @@ class ServerProvider(Provider):
     def update(self, _id: str, _olds: Props, _news: Props) -> dynamic.UpdateResult:
         restart = bool(_restart_reasons(_olds, _news))
         return dynamic.UpdateResult(_deploy(LocalServer(_id), _news, _launch(_olds), restart))
-
-    @plain_errors
-    def delete(self, _id: str, _props: Props) -> None:
-        LocalServer(_id).destroy()
 
 
 def _changes(olds: Props, news: Props) -> Changes:

@@ -82,7 +82,7 @@ def test_make_up_serves_from_a_fresh_clone_and_leaves_no_trace(tmp_path, shell, 
     assert shell("git status --porcelain", clone) == ""
 
     shell(". .tritonup/env; pulumi up --stack local --yes --expect-no-changes", clone)
-    assert "3 deleted" in shell("make down", clone)
+    assert "4 deleted" in shell("make down", clone)
     assert login.read_text() == own
 
 

@@ -67,7 +67,7 @@ def test_a_server_lives_from_up_to_destroy(project):
     project.set_secret("local", "env.HF_TOKEN", SECRET)
     project.env["CUDA_VISIBLE_DEVICES"] = ""
 
-    assert "+ 3 to create" in project.pulumi("preview", "--diff").output
+    assert "+ 4 to create" in project.pulumi("preview", "--diff").output
     assert not family(project)
 
     assert "no NVIDIA GPU, so KIND_GPU runs on the CPU: scale" in project.up("local").output
@@ -175,13 +175,22 @@ def test_up_recovers_from_a_killed_pulumi_and_a_reboot_and_spares_strangers(proj
     with code.open("a") as file:
         file.write(f"import time\nwhile not Path({str(gate)!r}).exists(): time.sleep(0.1)\n")
     command = ["pulumi", "up", "--yes", "--skip-preview", "--non-interactive"]
-    with subprocess.Popen(command, cwd=project.path, env=project.env) as pulumi:
-        wait_for(lambda: family(project))
-        for member in [pulumi, *psutil.Process(pulumi.pid).children(recursive=True)]:
-            if member not in family(project):
-                member.send_signal(signal.SIGKILL)
+
+    def killed_up():
+        with subprocess.Popen(command, cwd=project.path, env=project.env) as pulumi:
+            wait_for(lambda: family(project))
+            for member in [pulumi, *psutil.Process(pulumi.pid).children(recursive=True)]:
+                if member not in family(project):
+                    member.send_signal(signal.SIGKILL)
+        project.pulumi("cancel", "--yes")
+        assert family(project)
+
+    killed_up()
+    project.destroy("local")
+    assert not family(project)
+
+    killed_up()
     gate.touch()
-    project.pulumi("cancel", "--yes")
     project.up("local")
     assert answer(project) == 10
 
