@@ -14,6 +14,7 @@ from tritonup.check import Finding, Outcome, check_repository
 from tritonup.check.run import line_of_setting
 from tritonup.errors import SettingsError
 from tritonup.repository.findings import error
+from tritonup.repository.selection import at_home
 from tritonup.settings import Settings
 from tritonup.settings.stack_file import ProjectFiles
 from tritonup_cli.stack import JsonOption
@@ -53,7 +54,7 @@ def _check_stack(stack: str, path: Path | None) -> Outcome:
             path = _near(project.root / _USUAL_FOLDER)
         outcome = check_repository(path) if path else Outcome((), ())
         return replace(outcome, findings=(*_about_settings(file, refusal), *outcome.findings))
-    root = path or _near(project.root / settings.model_repository.expanduser())
+    root = path or _near(project.root / at_home(settings.model_repository))
     return check_repository(root, settings, stack_file=file)
 
 

@@ -73,6 +73,12 @@ def _check_release(report: Report, target: Target) -> None:
 
 def _check_devices(report: Report, target: Target) -> None:
     config, gpus = report.config, target.gpus
+    # The other targets move such instances to the CPU.
+    if target.settings.target == "sagemaker" and not target.has_gpu:
+        for index, group in enumerate(config.instance_group):
+            if group.kind == group.KIND_GPU:
+                cause, fix = "The instance type has no GPU.", "Remove `kind`, or use KIND_CPU."
+                report.error(("instance_group", index, "kind"), cause, fix)
     if not gpus:
         return
     for index, group in enumerate(config.instance_group):

@@ -14,7 +14,9 @@ def check_instances(report: Report) -> None:
         return
     for index, group in enumerate(config.instance_group):
         where = ("instance_group", index)
-        if group.gpus and group.kind in (group.KIND_CPU, group.KIND_MODEL):
+        if group.kind not in group.Kind.values():
+            report.error((*where, "kind"), f"There is no kind {group.kind}.", "Write its name.")
+        elif group.gpus and group.kind in (group.KIND_CPU, group.KIND_MODEL):
             cause = f"A {group.Kind.Name(group.kind)} group cannot list `gpus`."
             report.error((*where, "gpus"), cause, "Remove `gpus`, or use KIND_GPU.")
         elif group.kind == group.KIND_GPU and min(group.gpus, default=0) < 0:

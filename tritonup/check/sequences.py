@@ -89,7 +89,7 @@ def _check_state(report: Report, where: Where, state: Any) -> None:
         if initial.data_type != state.data_type:
             cause = f"{label} is {type_name(initial.data_type)}."
             report.error(at, cause, f"Make it {type_name(state.data_type)}, like the state.")
-        if -1 in dims or not fits(dims, state.dims):
+        if min(dims, default=0) < 0 or not fits(dims, state.dims):
             cause = f"{label} has the dims {dims}, and the state has {list(state.dims)}."
             report.error((*at, "dims"), cause, "Give it the state's, with a size for each -1.")
         elif initial.HasField("data_file"):

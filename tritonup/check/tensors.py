@@ -1,6 +1,5 @@
 """Inputs and outputs: their names, types, shapes and reshapes."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -78,7 +77,7 @@ def _check_shape(
         rule = (
             "the same -1s, with as many elements between them"
             if -1 in dims + shape
-            else (f"as many elements, not {math.prod(dims)} and {math.prod(shape)}")
+            else f"as many elements, not {_runs(dims)[0]} and {_runs(shape)[0]}"
         )
         report.error(
             at, f"{label} cannot be reshaped from {dims} to {shape}.", f"Both need {rule}."

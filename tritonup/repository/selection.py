@@ -26,7 +26,7 @@ class Selection:
 
 def select(root: Path, names: Sequence[str] = ()) -> Selection:
     """Read `names`, or all models, in the repository `root`."""
-    root = root.expanduser()
+    root = at_home(root)
     try:
         folders = _folders(root)
     except FaultyFile as fault:
@@ -44,6 +44,11 @@ def select(root: Path, names: Sequence[str] = ()) -> Selection:
             cause = f"The `models` setting names `{name}`, which is not in this folder."
             reader.findings.append(error(root, cause, reader.nearest(name)))
     return Selection(tuple(selected), reader.ordered, reader.findings)
+
+
+def at_home(path: Path) -> Path:
+    """With a leading `~` expanded. Unlike `Path.expanduser`, an unknown user is no exception."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111
 
 
 class _Reader:
@@ -65,7 +70,7 @@ class _Reader:
     def nearest(self, name: str) -> str:
         """The fix for a model that is not there."""
         for folder in self._folders.values() if name not in (".", "..") else ():
-            if os.path.isdir(f"{folder}/{name}"):  # noqa: PTH112 (it never raises)
+            if os.path.lexists(f"{folder}/{name}/.") and not os.path.lexists(folder / CONFIG):
                 return f"It is in {folder}: the root is too high, so use that as the repository."
         return suggest(name, self._folders).strip() or f"It has {quoted(sorted(self._folders))}."
 
@@ -117,14 +122,14 @@ def _folders(root: Path) -> dict[str, Path]:
     """The folders in `root` by model name, and the broken links, which may stand for one."""
     try:
         entries = sorted(root.iterdir())
-    except (FileNotFoundError, NotADirectoryError) as reason:
-        if root.is_symlink() and not root.exists():
+    except OSError as reason:
+        if isinstance(reason, PermissionError):
+            raise unreadable(root, reason) from None
+        if os.path.islink(root) and not isinstance(reason, NotADirectoryError):  # noqa: PTH114
             link = broken_link(root, reason)
             raise FaultyFile(root, link.cause, link.fix) from None
         cause = f"There is no folder {root.absolute()}."
         raise FaultyFile(root, cause, "Point `modelRepository` at your models.") from None
-    except OSError as reason:
-        raise unreadable(root, reason) from None
     shown = [path for path in entries if not is_litter(path.name) and path.name[0] != "."]
     folders: dict[str, Path] = {}
     for path in filter(_may_be_folder, shown):

@@ -245,3 +245,9 @@ def test_implicit_state_needs_nvidias_own_backend(tmp_path):
     files = {"m/config.pbtxt": config, "m/1/model.onnx": b"\0\0\0\0ORTM"}
     assert "keeps no implicit state" in only(findings(tmp_path, files, target="local"))
     assert findings(tmp_path, **DROPLET) == []
+
+
+def test_gpu_instances_need_a_gpu_unless_the_target_moves_them(tmp_path):
+    write(tmp_path, python_model(config="instance_group { kind: KIND_GPU }"))
+    assert "no GPU" in only(findings(tmp_path, target="sagemaker", instanceType="ml.m5.large"))
+    assert findings(tmp_path, target="local") == []

@@ -196,6 +196,8 @@ def test_a_pipe_is_refused_and_never_opened(tmp_path):
 def test_a_wrong_root_or_name_is_refused_with_a_hint(tmp_path):
     with pytest.raises(RepositoryError, match="There is no folder"):
         build_release(tmp_path / "absent")
+    with pytest.raises(RepositoryError, match="There is no folder"):
+        build_release(Path("~no-such-user"))
     with pytest.raises(RepositoryError, match="holds no model"):
         build_release(tmp_path)
     with pytest.raises(RepositoryError, match="Did you mean `llm`"):

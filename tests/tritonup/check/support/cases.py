@@ -167,8 +167,14 @@ FAULTS = {
     "control twice": control(f"{START} {START}", "two controls of the kind"),
     "id type": control("control { kind: CONTROL_SEQUENCE_CORRID data_type: TYPE_FP32 }", "id"),
     "state that varies": state('name: "s" data_type: TYPE_INT32 dims: -1 zero_data: true', "[-1]"),
+    "negative state": state('name: "s" data_type: TYPE_INT32 dims: -2 zero_data: true', "[-2]"),
+    "labels twice": adding(
+        tensor("output", "z", more='label_filename: "l"') * 2, "labels twice", {"m/l": "a"}
+    ),
+    "folder as data": warmup('data_type: TYPE_FP32 dims: 1 input_data_file: ""', "is missing"),
     "state's file": state('name: "s" data_type: TYPE_INT32 dims: 1 data_file: "d"', "is missing"),
     "cpu with gpus": adding("instance_group { kind: KIND_CPU gpus: 0 }", "cannot list `gpus`"),
+    "kind by number": adding("instance_group { kind: 9 }", "There is no kind 9"),
     "profile": adding('instance_group { profile: "0" }', "Only TensorRT"),
     "warm-up shape": warmup("data_type: TYPE_FP32 dims: 2 zero_data: true", "has the dims [2]"),
     "warm-up type": warmup("data_type: TYPE_INT32 dims: 1 zero_data: true", "is TYPE_INT32"),
