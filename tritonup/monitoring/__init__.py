@@ -1,0 +1,82 @@
+"""Prometheus's and Grafana's files for a deployment."""
+
+import json
+import os
+import tempfile
+from pathlib import Path
+from string import Template
+from urllib.parse import urlsplit
+
+from tritonup.errors import TritonupError
+from tritonup.guard import metrics
+from tritonup.ops.server import Server
+
+_TEMPLATES = Path(__file__).parent
+KEY_FILE = "api-key"
+_MARK = "# Written by `tritonup monitor`"
+
+
+def write(folder: Path, server: Server, *, stack: str, guarded: bool) -> dict[str, str]:
+    """Fill `folder`, and return what became of each file. `guarded` adds the guard's job.
+
+    The rules and the dashboard are the user's to edit, so those that are there are kept.
+    """
+    config = folder / "prometheus.yml"
+    derived = {config.name: scrape_config(server, stack=stack, guarded=guarded)}
+    editable = {name: _text(name) for name in ("alerts.yml", "dashboard.json")}
+    if server.api_key:
+        derived |= {"ca.pem": server.ca_cert or "", KEY_FILE: server.api_key}
+    try:
+        ours = config.exists() and config.read_bytes().startswith(_MARK.encode())
+        if not ours and (taken := [n for n in (*derived, *editable) if (folder / n).exists()]):
+            raise TritonupError(
+                f"{folder / taken[0]} is not tritonup's, so nothing was written. "
+                "Name another folder."
+            )
+        folder.mkdir(parents=True, exist_ok=True)
+        if server.api_key:
+            _ignore_key(folder / ".gitignore")
+        kept = [name for name in editable if (folder / name).exists()]
+        for name, text in (derived | editable).items():
+            if name not in kept:
+                _replace(folder / name, text, 0o600 if name == KEY_FILE else 0o644)
+    except OSError as error:
+        raise TritonupError(
+            f"Cannot write in {folder}: {error.strerror}. Name another folder."
+        ) from None
+    return {name: "kept" if name in kept else "written" for name in derived | editable}
+
+
+def scrape_config(server: Server, *, stack: str, guarded: bool) -> str:
+    url = urlsplit(server.metrics_url)
+    parts = {"triton": url.path} | ({"guard": metrics.URL_PATH} if guarded else {})
+    text = _text("prometheus.yml")
+    for part, path in parts.items():
+        values = {"job": f"{stack}/{part}", "path": path, "target": url.netloc}
+        values |= {"stack": stack, "part": part}
+        # JSON's strings are YAML's too.
+        text += Template(_text("job.yml")).substitute({k: json.dumps(v) for k, v in values.items()})
+        text += _text("secured.yml") if server.api_key else ""
+    return text
+
+
+def _ignore_key(path: Path) -> None:
+    old = path.read_bytes() if path.exists() else b""
+    if KEY_FILE.encode() not in old.splitlines():
+        path.write_bytes(old + (b"\n" if old[-1:] not in b"\n" else b"") + f"{KEY_FILE}\n".encode())
+
+
+def _replace(path: Path, text: str, mode: int) -> None:
+    """At once, since Prometheus reads the key for each scrape, and never readable too soon."""
+    descriptor, draft = tempfile.mkstemp(dir=path.parent)
+    try:
+        with os.fdopen(descriptor, "w", encoding="utf-8") as file:
+            file.write(text)
+        Path(draft).chmod(mode)
+        Path(draft).replace(path)
+    finally:
+        Path(draft).unlink(missing_ok=True)
+
+
+def _text(name: str) -> str:
+    return (_TEMPLATES / name).read_text(encoding="utf-8")

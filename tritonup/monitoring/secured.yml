@@ -1,0 +1,6 @@
+    scheme: https
+    follow_redirects: false
+    tls_config:
+      ca_file: ca.pem
+    authorization:
+      credentials_file: api-key

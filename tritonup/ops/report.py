@@ -1,0 +1,86 @@
+"""What `tritonup status` says of a deployment, on any target. The fields are its JSON."""
+
+from dataclasses import asdict, dataclass, field
+from enum import StrEnum
+from typing import Any, Self
+
+from pydantic.alias_generators import to_camel
+
+from tritonup.guard import words
+from tritonup.guard.servers import Observation
+from tritonup.ops.figures import Gpu, Traffic
+
+
+class Health(StrEnum):
+    READY = "ready"
+    DEGRADED = "degraded"
+    """It answers, but a model is not ready."""
+    DOWN = "down"
+    UNREACHABLE = "unreachable"
+    GONE = "gone"
+    NOT_DEPLOYED = "not deployed"
+
+
+@dataclass(frozen=True)
+class Model:
+    name: str
+    engine: str | None
+    ready: bool | None = None
+    versions: tuple[str, ...] = ()
+    traffic: Traffic = field(default_factory=Traffic)
+
+
+@dataclass(frozen=True)
+class Spend:
+    """`ends_at` is when the limit `cause` ends the deployment, if nothing changes."""
+
+    spent_usd: float
+    hourly_usd: float
+    budget_usd: float | None
+    ends_at: str | None
+    seconds_left: int | None
+    cause: str | None
+
+    @classmethod
+    def at(
+        cls,
+        now: float,
+        *,
+        spent: float,
+        hourly: float,
+        budget: float | None,
+        ends: float | None,
+        cause: str | None,
+    ) -> Self:
+        left = None if ends is None else max(0, int(ends - now))
+        return cls(round(spent, 4), hourly, budget, words.iso(ends), left, cause)
+
+    @classmethod
+    def observed(cls, seen: Observation, now: float) -> Self:
+        return cls.at(
+            now,
+            spent=seen.verdict.spent_usd,
+            hourly=seen.ledger.meter.hourly_usd,
+            budget=seen.ledger.limits.budget_usd,
+            ends=seen.verdict.ends,
+            cause=seen.verdict.cause,
+        )
+
+
+@dataclass
+class Report:
+    stack: str
+    target: str
+    health: Health
+    release: str | None = None
+    address: str | None = None
+    window_seconds: float | None = None
+    models: list[Model] = field(default_factory=list)
+    endpoint: Traffic | None = None
+    """SageMaker's figures, which are not by model."""
+    gpus: list[Gpu] = field(default_factory=list)
+    spend: Spend | None = None
+    notes: list[str] = field(default_factory=list)
+
+    def as_json(self) -> dict[str, Any]:
+        return asdict(self, dict_factory=lambda pairs: {to_camel(k): v for k, v in pairs})

@@ -1,0 +1,79 @@
+"""Fill in a report from Triton's own ports, direct or behind the gateway."""
+
+import time
+from dataclasses import replace
+from urllib.parse import quote
+
+from tritonup.client.protocol import error_text
+from tritonup.guard import metrics
+from tritonup.guard.ledger import HOUR
+from tritonup.ops.figures import Reading, samples
+from tritonup.ops.report import Health, Model, Report, Spend
+from tritonup.ops.server import Reader
+
+# The watchdog runs every 15 seconds, and one run may take 90.
+_STALE_SECONDS = 180
+
+
+def read_counters(reader: Reader) -> Reading | None:
+    """`None` while Triton is down."""
+    answer = reader.get(reader.server.metrics_url)
+    return Reading.parse(answer.text, time.monotonic()) if answer.ok else None
+
+
+def observe(reader: Reader, report: Report, before: Reading | None) -> Reading | None:
+    """Set the health and the figures of the report's models. Returns the next call's `before`."""
+    live = reader.liveness()
+    if not live.ok:
+        refused = live.status_code in (401, 403)
+        report.health = Health.UNREACHABLE if refused else Health.DOWN
+        advice = "`pulumi up` sets it right." if refused else "`tritonup logs` says which."
+        said = error_text(live.content).strip() or "Triton is starting, or stopping."
+        report.notes.append(f"The server answers {live.status_code}: {said} {advice}")
+        return None
+    now = read_counters(reader)
+    report.models = [_described(reader, model) for model in report.models]
+    if now:
+        report.models = [replace(m, traffic=now.traffic(m.name, before)) for m in report.models]
+        report.gpus = list(now.gpus)
+        report.window_seconds = round(now.time - before.time, 2) if before else None
+    ready = all(model.ready for model in report.models)
+    report.health = Health.READY if ready else Health.DEGRADED
+    if not ready:
+        report.notes.append("`tritonup logs` says why a model is not ready; `pulumi up` loads it.")
+    return now
+
+
+def guard_spend(reader: Reader, report: Report) -> Spend | None:
+    """What a droplet's own guard says, which needs no token and knows the idleness."""
+    answer = reader.get(reader.server.metrics_url.removesuffix("/metrics") + metrics.URL_PATH)
+    found = list(samples(answer.text)) if answer.ok else []
+    values, now = {name: value for name, _, value in found}, time.time()
+    if not values.keys() >= {metrics.CHECKED, metrics.SPENT, metrics.HOURLY}:
+        return None
+    age = max(0, now - values[metrics.CHECKED])
+    if age > _STALE_SECONDS:
+        report.notes.append(
+            f"The droplet's guard has not read its limits for {age / 60:.0f} minutes, so it may "
+            "not delete the droplet. `tritonup logs --source guard` says why."
+        )
+        return None
+    return Spend.at(
+        now,
+        spent=values[metrics.SPENT] + values[metrics.HOURLY] * age / HOUR,
+        hourly=values[metrics.HOURLY],
+        budget=values.get(metrics.BUDGET),
+        ends=values.get(metrics.TEARDOWN),
+        cause=next((labels["cause"] for _, labels, _ in found if "cause" in labels), None),
+    )
+
+
+def _described(reader: Reader, model: Model) -> Model:
+    url = f"{reader.server.http_url}/v2/models/{quote(model.name, safe='')}"
+    if not reader.get(f"{url}/ready").ok:
+        return replace(model, ready=False)
+    try:
+        versions = tuple(map(str, reader.get(url).json()["versions"]))
+    except (ValueError, LookupError, TypeError):
+        return replace(model, ready=False)
+    return replace(model, ready=True, versions=versions)

@@ -1,0 +1,96 @@
+"""This computer's programs, and Pulumi's view of the stack."""
+
+import re
+import shutil
+from collections.abc import Iterable
+
+from provisioning import rsync
+from tritonup.commands import run
+from tritonup.errors import TritonupError
+from tritonup.local import ports
+from tritonup.local.support import require_support
+from tritonup.ops.server import Server, reading
+from tritonup.settings.local import LocalSettings
+from tritonup_cli import private_backend
+from tritonup_cli.checkup import Checkup, Doubt
+from tritonup_cli.guard.stacks import GuardedStack
+from tritonup_cli.pulumi_cli import find_pulumi
+from tritonup_cli.stack import Stack
+
+_OLDEST_TESTED = (3, 125)
+
+
+def pulumi_cli() -> str:
+    path = find_pulumi()
+    version = run([path, "version"], doing="run Pulumi", timeout=60).strip().split("\n")[0]
+    if tuple(map(int, re.findall(r"\d+", version)[:2])) < _OLDEST_TESTED:
+        raise Doubt(f"{path} is {version}, and tritonup is tested from 3.125 on. Upgrade it.")
+    host = "pulumi-language-python"
+    if not (path.resolve().with_name(host).exists() or shutil.which(host)):
+        raise Doubt(
+            f"{path} has no `{host}` beside it, which runs the program. With conda, install "
+            "`pulumi-sdk-python` too."
+        )
+    return f"{version}, at {path}"
+
+
+def copying(*, own_key: bool, needed: bool = True) -> str:
+    """The programs that take the models to a host."""
+    programs = rsync.programs(own_key=own_key)
+    if missing := [name for name in programs if not shutil.which(name)]:
+        packages = dict.fromkeys("rsync" if n == "rsync" else "openssh-client" for n in missing)
+        raise (TritonupError if needed else Doubt)(
+            f"This computer lacks {_listed(missing)}, with which the `digitalocean` and `ssh` "
+            f"targets copy the models. Run `sudo apt-get install {' '.join(packages)}`, or the "
+            "like on your system."
+        )
+    said = run(["rsync", "--version"], doing="run rsync", timeout=30)
+    return f"{' '.join(said.split()[:3])}, with {_listed(programs[1:])}"
+
+
+def state(stack: Stack) -> str:
+    """Whether Pulumi has the stack, and can decrypt it."""
+    env = stack.environment()
+    if not (env.get("PULUMI_BACKEND_URL") or private_backend.user_has_login()):
+        make = "`make up` in a checkout, " if stack.name == "local" else ""
+        raise TritonupError(
+            f"Pulumi has no backend for `{stack.name}`. Run {make}`pulumi login`, or "
+            "`pulumi login --local` to keep the state on this computer."
+        )
+    try:
+        deployed = stack.outputs().get("release")
+    except TritonupError as error:
+        if "no stack named" in str(error):
+            raise TritonupError(
+                f"Pulumi has no stack `{stack.name}` yet. Run `pulumi stack init {stack.name}`."
+            ) from None
+        raise
+    return f"`{stack.name}` serves {f'the release {deployed}' if deployed else 'nothing yet'}"
+
+
+def check_local(checkup: Checkup, stack: Stack, settings: LocalSettings) -> None:
+    def system() -> str:
+        require_support()
+        return "NVIDIA's Triton wheel runs here"
+
+    def free() -> str:
+        ours = GuardedStack(stack).plain_outputs.get("httpUrl")
+        if ours == (urls := ports.urls(settings.port))["httpUrl"] and _answers(urls):
+            return f"the stack's server has {settings.port} to {settings.port + 2}"
+        ports.require_free(settings.port)
+        return f"{settings.port} to {settings.port + 2} are free"
+
+    checkup.check("System", system)
+    checkup.check("Ports", free)
+
+
+def _answers(urls: dict[str, str]) -> bool:
+    with reading(Server.from_outputs(urls)) as reader:
+        try:
+            return reader.liveness().ok
+        except TritonupError:
+            return False
+
+
+def _listed(names: Iterable[str]) -> str:
+    return ", ".join(f"`{name}`" for name in names)

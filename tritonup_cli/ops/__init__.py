@@ -1,0 +1,1 @@
+"""What `status`, `logs`, `tunnel` and `doctor` need of a stack."""

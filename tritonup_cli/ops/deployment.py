@@ -1,0 +1,89 @@
+"""What a stack has deployed, and the way to it."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from typing import Any, Self
+from urllib.parse import urlsplit
+
+from tritonup.errors import TritonupError, UnreachableError
+from tritonup.ops.server import Server, reading
+from tritonup_cli.guard.stacks import GuardedStack
+from tritonup_cli.stack import Stack
+
+# The first of these that a stack has tells its target, even if its file has changed since.
+_TELLING_OUTPUTS = {
+    "endpointName": "sagemaker",
+    "dropletId": "digitalocean",
+    "logFile": "local",
+    "apiKey": "ssh",
+}
+
+
+@dataclass(frozen=True)
+class Deployment:
+    stack: Stack
+    target: str
+    outputs: Mapping[str, Any]
+
+    @classmethod
+    def of(cls, stack: Stack) -> Self:
+        files = GuardedStack(stack)
+        try:
+            outputs = stack.outputs()
+        except TritonupError:
+            files.require_file()
+            raise
+        told = (target for key, target in _TELLING_OUTPUTS.items() if outputs.get(key))
+        return cls(stack, next(told, files.target), outputs)
+
+    def require(self, output: str) -> Any:
+        if not self.outputs.get(output):
+            raise TritonupError(
+                f"The stack `{self.stack.name}` serves nothing. Run `pulumi up` first."
+            )
+        return self.outputs[output]
+
+    @contextmanager
+    def reach(self, *, wait: float = 0) -> Iterator[Server]:
+        """The server, through SSH if its ports are closed to this computer. SSH gets `wait` s."""
+        self.require("httpUrl")
+        server = Server.from_outputs(self.outputs)
+        with ExitStack() as held:
+            if obstacle := _obstacle(server):
+                if not server.api_key:
+                    raise UnreachableError(obstacle)
+                try:
+                    server = held.enter_context(self._through_ssh(server, wait))
+                except TritonupError as error:
+                    raise UnreachableError(f"{obstacle} SSH fails too: {error}") from None
+                if _obstacle(server):
+                    raise UnreachableError(
+                        "The host is up, but its gateway does not answer. "
+                        "`tritonup logs --source gateway` says why, and `pulumi up` starts it."
+                    )
+            yield server
+
+    @contextmanager
+    def _through_ssh(self, server: Server, wait: float) -> Iterator[Server]:
+        """Still to the gateway, which always lets the host's own loopback in."""
+        # Fabric is slow to import, and seldom needed.
+        from provisioning.connection import connect
+        from tritonup_cli.hosts import access_of
+
+        first = urlsplit(server.http_url).port or 443
+        with connect(access_of(self.stack, self.outputs), wait=wait) as remote, ExitStack() as held:
+            http, grpc, metrics = (
+                f"127.0.0.1:{held.enter_context(remote.forward(first + n))}" for n in range(3)
+            )
+            urls = {"http_url": f"https://{http}", "metrics_url": f"https://{metrics}/metrics"}
+            yield replace(server, grpc_url=grpc, **urls)
+
+
+def _obstacle(server: Server) -> str | None:
+    with reading(server) as reader:
+        try:
+            shut_out = reader.liveness().status_code == 403
+        except UnreachableError as error:
+            return str(error)
+    return "This computer's address is not in `allowedCidrs`." if shut_out else None

@@ -1,0 +1,54 @@
+"""The values that a stack's log must not show."""
+
+import json
+from contextlib import suppress
+from typing import Any
+
+from tritonup.errors import SettingsError
+from tritonup.settings import Settings
+from tritonup.settings.stack_file import ENCRYPTED
+from tritonup_cli.stack import Stack
+
+_SECRET_INPUTS = ("apiKey", "guardToken", "notifyUrl")
+
+
+def server_inputs(stack: Stack) -> list[dict[str, Any]]:
+    """The resources' inputs, decrypted. A failed `up` leaves these, but no outputs."""
+    text = stack.pulumi("stack", "export", "--show-secrets", doing="read the stack's secrets")
+    state = json.loads(text, object_hook=_revealed)
+    resources = state.get("deployment", {}).get("resources") or ()
+    return [resource.get("inputs") or {} for resource in resources]
+
+
+def secret_values(stack: Stack, inputs: list[dict[str, Any]]) -> set[str]:
+    """Those in the configuration, and those deployed, which differ until the next `up`."""
+    try:
+        settings = stack.settings()
+    except SettingsError:
+        settings = None
+    found = set(_configured(stack, settings)) if settings else set()
+    for one in inputs:
+        found.update(one[key] for key in _SECRET_INPUTS if isinstance(one.get(key), str))
+        found.update(one.get("hide") or ())
+        with suppress(KeyError, TypeError, ValueError):
+            for name, value in json.loads(one["env"]).items():
+                # Only a variable that is still known to be plain is left readable.
+                plain = settings and name in settings.env.keys() - settings.secret_env_names()
+                if not plain or name in one.get("secretNames", ()):
+                    found.add(value)
+    return found
+
+
+def _configured(stack: Stack, settings: Settings) -> list[str]:
+    env = settings.plain_env()
+    if ENCRYPTED in env.values():
+        env = json.loads(stack.pulumi("config", "get", "env", doing="decrypt `env`"))
+    return [str(env[name]) for name in settings.secret_env_names() if name in env]
+
+
+def _revealed(value: dict[str, Any]) -> Any:
+    """Pulumi writes a secret as a signature and the value's JSON."""
+    if len(value) == 2 and isinstance(value.get("plaintext"), str):
+        with suppress(ValueError):
+            return json.loads(value["plaintext"], object_hook=_revealed)
+    return value

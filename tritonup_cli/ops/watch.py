@@ -1,0 +1,127 @@
+"""Observe a deployment again and again, on any target."""
+
+import time
+from collections.abc import Callable, Generator
+from contextlib import ExitStack, suppress
+from typing import Any
+
+from tritonup.errors import TritonupError, UnreachableError
+from tritonup.guard import droplets
+from tritonup.guard.digitalocean import Api
+from tritonup.guard.servers import DropletServer
+from tritonup.ops import triton_status
+from tritonup.ops.figures import Reading
+from tritonup.ops.report import Health, Model, Report, Spend
+from tritonup.ops.server import Reader, reading
+from tritonup_cli.guard.stacks import GuardedStack
+from tritonup_cli.ops import endpoint_status
+from tritonup_cli.ops.deployment import Deployment
+from tritonup_cli.stack import Stack
+
+# Pulumi and the clouds' APIs are slow, limit their calls, and change seldom.
+_SLOW_SECONDS = 30
+_API_PATIENCE_SECONDS = 5
+
+
+def reports(stack: Stack, interval: float) -> Generator[Report, None, None]:
+    """A report for each `interval`, which is also the window of its rates."""
+    with ExitStack() as held:
+        watcher = _Watcher(Deployment.of(stack), interval, held)
+        while True:
+            yield watcher.report()
+            time.sleep(interval)
+
+
+class _Watcher:
+    def __init__(self, deployment: Deployment, interval: float, held: ExitStack) -> None:
+        self._deployment, self._interval, self._held = deployment, interval, held
+        self._reader: Reader | None = None
+        self._before: Reading | None = None
+        self._slow: dict[str, Any] = {}
+        self._refreshed = time.monotonic()
+
+    def report(self) -> Report:
+        if time.monotonic() - self._refreshed > _SLOW_SECONDS:
+            self._refresh()
+        deployment, report = self._deployment, self._outline()
+        if not report.address:
+            report.health = Health.NOT_DEPLOYED
+            report.notes.append("The stack serves nothing. Run `pulumi up`.")
+        elif deployment.target == "sagemaker":
+            report = self._seldom("endpoint", lambda: endpoint_status.observe(deployment, report))
+        else:
+            try:
+                self._ask_triton(report)
+            except UnreachableError as error:
+                self._disconnect()
+                report.health = Health.DOWN if report.target == "local" else Health.UNREACHABLE
+                report.notes.append(str(error))
+            if deployment.target == "digitalocean" and report.spend is None:
+                self._ask_digitalocean(report)
+        return report
+
+    def _outline(self) -> Report:
+        outputs = self._deployment.outputs
+        engines = outputs.get("engines") or {}
+        names = dict.fromkeys([*(outputs.get("models") or ()), *engines])
+        return Report(
+            stack=self._deployment.stack.name,
+            target=self._deployment.target,
+            health=Health.UNREACHABLE,
+            release=outputs.get("release"),
+            address=outputs.get("httpUrl") or outputs.get("endpointName"),
+            models=[Model(name, engines.get(name)) for name in sorted(names)],
+        )
+
+    def _ask_triton(self, report: Report) -> None:
+        if self._reader is None:
+            server = self._held.enter_context(self._deployment.reach())
+            self._reader = self._held.enter_context(reading(server))
+            if before := triton_status.read_counters(self._reader):
+                time.sleep(self._interval)
+            self._before = before
+        self._before = triton_status.observe(self._reader, report, self._before)
+        if report.target == "digitalocean":
+            report.spend = triton_status.guard_spend(self._reader, report)
+
+    def _ask_digitalocean(self, report: Report) -> None:
+        """The API knows the spend of a droplet whose guard does not say, and whether it is gone."""
+        gone, report.spend, note = self._seldom("droplet", lambda: _droplet(self._deployment))
+        if gone and report.health == Health.UNREACHABLE:
+            report.health, report.notes = Health.GONE, [note]
+        elif note and not gone:
+            report.notes.append(note)
+
+    def _seldom(self, name: str, ask: Callable[[], Any]) -> Any:
+        if name not in self._slow:
+            self._slow[name] = ask()
+        return self._slow[name]
+
+    def _refresh(self) -> None:
+        """Follow a `pulumi up` or `destroy` that ran meanwhile."""
+        with suppress(TritonupError):
+            if (fresh := Deployment.of(self._deployment.stack)) != self._deployment:
+                self._deployment = fresh
+                self._disconnect()
+        self._slow, self._refreshed = {}, time.monotonic()
+
+    def _disconnect(self) -> None:
+        self._held.close()
+        self._reader = None
+
+
+def _droplet(deployment: Deployment) -> tuple[bool, Spend | None, str]:
+    """Whether it is gone, its spend, and a note."""
+    outputs, stack, now = deployment.outputs, GuardedStack(deployment.stack), time.time()
+    try:
+        account = (stack.config(f"digitalocean:{key}") for key in ("token", "apiEndpoint"))
+        api = Api.from_environment(*account, patience=_API_PATIENCE_SECONDS)
+        droplet = droplets.read(api, int(outputs["dropletId"]), outputs["deploymentId"])
+        seen = droplet and DropletServer(api, droplet).observe(now)
+    except TritonupError as error:
+        return False, None, f"The spend is unknown. {error}"
+    if not seen:
+        gone = f"DigitalOcean has no droplet {outputs['dropletId']}."
+        return True, None, f"{gone} `tritonup cost` says why, and `pulumi up` rents another."
+    off = "The droplet is off. It still bills, and cannot delete itself: run `tritonup reap`."
+    return False, Spend.observed(seen, now), off if seen.status == "off" else ""

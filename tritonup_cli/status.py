@@ -1,0 +1,65 @@
+"""`tritonup status`: a deployment's health, traffic and spend."""
+
+import json
+from collections.abc import Iterator
+from contextlib import closing
+from typing import Annotated
+
+import typer
+from rich.console import Console
+from rich.live import Live
+
+from tritonup.ops.report import Health, Report
+from tritonup_cli.ops import view
+from tritonup_cli.ops.interrupt import until_stopped
+from tritonup_cli.ops.watch import reports
+from tritonup_cli.stack import JsonOption, Stack, StackOption
+
+_PIPE_WIDTH = 400  # So that a pipe gets whole lines.
+
+
+def status(
+    stack: StackOption = None,
+    watch: Annotated[
+        bool, typer.Option("--watch", "-w", help="Keep it live; with --json, one object a line.")
+    ] = False,
+    interval: Annotated[
+        float, typer.Option(metavar="SECONDS", help="How long each rate is measured, 0.1 to 3600.")
+    ] = 2,
+    as_json: JsonOption = False,
+) -> None:
+    """Show a deployment's health, models, traffic, GPU use, spend and time left.
+
+    It exits with 1 unless every model is ready. It does not count as use for `idleTimeout`.
+    """
+    if not 0.1 <= interval <= 3600:
+        raise typer.BadParameter("it must be from 0.1 to 3600 seconds", param_hint="--interval")
+    console = Console()
+    if not console.is_terminal:
+        console = Console(width=_PIPE_WIDTH)
+    with closing(reports(Stack.find(stack), interval)) as coming:
+        if watch:
+            with until_stopped():
+                _watch(coming, console, as_json=as_json)
+            return
+        report = next(coming)
+    if as_json:
+        typer.echo(json.dumps(report.as_json(), indent=2))
+    else:
+        console.print(view.render(report))
+    if report.health != Health.READY:
+        raise typer.Exit(1)
+
+
+def _watch(coming: Iterator[Report], console: Console, *, as_json: bool) -> None:
+    if as_json:
+        for report in coming:
+            typer.echo(json.dumps(report.as_json()))
+    elif console.is_terminal and not console.is_dumb_terminal:
+        with Live("Measuring...", console=console, auto_refresh=False) as live:
+            live.refresh()
+            for report in coming:
+                live.update(view.render(report), refresh=True)
+    else:
+        for report in coming:
+            console.print(view.render(report), "")
