@@ -1,40 +1,116 @@
-"""`tritonup infer`: send one request."""
+"""`tritonup infer`: send one request, or a file of them."""
 
 import json
 import sys
-from typing import Annotated
+from pathlib import Path
+from typing import Annotated, Any, Literal
 
 import typer
 
-from tritonup.client import Client, connect
-from tritonup.client.values import parse_value, to_json
+from tritonup.bulk import Options
+from tritonup.bulk.options import MOST_CONCURRENCY
+from tritonup.bulk.task import SAMPLING
+from tritonup.client import Signature, connect
+from tritonup.client.values import describe
 from tritonup.errors import InferenceError, suggest
+from tritonup_cli.inference.many import run_file
+from tritonup_cli.inference.one import ask, read_value
 from tritonup_cli.stack import JsonOption, Stack, StackOption
+
+Format = Literal["lines", "jsonl", "csv"]
+Decimal = Literal["point", "comma"]
+_LANGUAGE, _RUN, _READING = "Language models", "A file of rows", "Reading the file"
+
+
+def _option(panel: str, text: str, *names: str, **more: Any) -> Any:
+    return typer.Option(*names, help=text, rich_help_panel=panel, **more)
 
 
 def infer(
     model: Annotated[str, typer.Argument(help="The model's name.")],
     value: Annotated[
-        str,
+        str | None,
         typer.Argument(
             help='Text for a text model; else JSON: 3.5, [1, 2], or {"NAME": …} for several '
             "inputs. `-` reads it from standard input."
         ),
-    ],
+    ] = None,
     stack: StackOption = None,
     version: Annotated[str, typer.Option(help="The model's version; the newest if unset.")] = "",
-    max_tokens: Annotated[int, typer.Option(min=1, help="For a language model.")] = 64,
-    temperature: Annotated[float, typer.Option(min=0, help="For a language model.")] = 0,
+    parameter: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME=VALUE", help="A request parameter, such as top_p=0.9."),
+    ] = None,
     as_json: JsonOption = False,
+    max_tokens: Annotated[int, _option(_LANGUAGE, "The longest answer.", min=1)] = SAMPLING[
+        "max_tokens"
+    ],
+    temperature: Annotated[
+        float, _option(_LANGUAGE, "0 always takes the likeliest token.", min=0)
+    ] = SAMPLING["temperature"],
+    chat: Annotated[bool, _option(_LANGUAGE, "Apply the model's chat template.", "--chat")] = False,
+    system: Annotated[str | None, _option(_LANGUAGE, "A system message. Implies --chat.")] = None,
+    chat_template: Annotated[
+        str | None,
+        _option(_LANGUAGE, "A Jinja file, a folder or a Hugging Face model. Implies --chat."),
+    ] = None,
+    input: Annotated[
+        Path | None,
+        _option(_RUN, "Lines of text, JSON Lines or CSV. `-` is standard input.", readable=False),
+    ] = None,
+    output: Annotated[
+        Path | None,
+        _option(_RUN, "A .jsonl, .csv or .tsv file; the same command resumes it. Else printed."),
+    ] = None,
+    concurrency: Annotated[
+        int | None,
+        _option(_RUN, "Requests in flight; by default 8 batches.", min=1, max=MOST_CONCURRENCY),
+    ] = None,
+    batch_size: Annotated[
+        int | None, _option(_RUN, "Rows to a request; by default the model's largest batch.", min=1)
+    ] = None,
+    patience: Annotated[
+        float, _option(_RUN, "Seconds to wait for a server that is down or busy.", min=0)
+    ] = Options.patience,
+    keep_going: Annotated[
+        bool, _option(_RUN, "Go on though the first 100 rows all fail.", "--keep-going")
+    ] = False,
+    any_release: Annotated[
+        bool, _option(_RUN, "Resume though the stack's release has changed.", "--any-release")
+    ] = False,
+    column: Annotated[
+        list[str] | None,
+        _option(
+            _READING,
+            "The column or key to send. Repeat it to make a vector of several.",
+            metavar="NAME | INPUT=NAME",
+        ),
+    ] = None,
+    format: Annotated[Format | None, _option(_READING, "By default from the file's name.")] = None,
+    encoding: Annotated[str | None, _option(_READING, "If not Unicode, such as cp1252.")] = None,
+    delimiter: Annotated[str | None, _option(_READING, "A character or `tab`; else found.")] = None,
+    decimal: Annotated[Decimal | None, _option(_READING, "The mark in numbers.")] = None,
+    no_header: Annotated[
+        bool, _option(_READING, "The table has none: its columns are 1, 2…", "--no-header")
+    ] = False,
+    skip_lines: Annotated[int, _option(_READING, "Lines to leave out at the top.", min=0)] = 0,
 ) -> None:
-    """Send one request to a model and print its answer."""
+    """Send a value to a model and print its answer, or push a file of rows through it."""
     # Unknown options pass as values, for the sake of negative numbers; this one is a typo.
-    for word in (model, value):
+    for word in (model, value or ""):
         if word.startswith("--") and " " not in word and "--" not in sys.argv:
             raise typer.BadParameter(f"there is no option {word}")
-    if value == "-":
-        value = sys.stdin.buffer.read().decode("utf-8-sig", "surrogateescape").rstrip("\r\n")
-    outputs = Stack.find(stack).outputs()
+    if (value is None) == (input is None):
+        raise typer.BadParameter("give either a VALUE or --input FILE")
+    output = None if str(output) == "-" else output
+    for_files = (output, concurrency, batch_size, column, format, encoding, delimiter, decimal)
+    if input is None and any((*for_files, keep_going, any_release, no_header, skip_lines)):
+        raise typer.BadParameter("the options for a file of rows need --input FILE")
+    parameters = dict(map(_parameter, parameter or ()))
+    text = None if value is None else read_value(value)
+
+    found = Stack.find(stack)
+    outputs = found.outputs()
     with connect(outputs) as client:
         served = sorted({*outputs.get("models", ()), *outputs.get("engines", ())})
         if model not in served:
@@ -43,36 +119,52 @@ def infer(
             )
         signature = client.signature(model, version=version)
         if signature.generates_text:
-            sampling = {"max_tokens": max_tokens, "temperature": temperature}
-            _generate(client, model, value, version, sampling, as_json=as_json)
-            return
-        inputs = parse_value(signature, value)
-        if signature.decoupled:
-            flat = to_json({name: array.ravel() for name, array in inputs.items()})
-            for response in client.stream(model, flat, version=version):
-                typer.echo(json.dumps(response, ensure_ascii=False))
-            return
-        answer = to_json(client.infer(model, inputs, version=version))
-    if as_json:
-        typer.echo(json.dumps(answer, ensure_ascii=False))
-        return
-    for name, tensor in answer.items():
-        typer.echo(f"{name}: {json.dumps(tensor, ensure_ascii=False)}")
+            parameters = {"max_tokens": max_tokens, "temperature": temperature} | parameters
+        template = None
+        if chat or system is not None or chat_template:
+            from tritonup_cli.inference.chat import find_template  # Jinja is slow to import.
+
+            template = find_template(found, model, signature, version, chat_template, system)
+        options = Options(
+            version=version,
+            parameters=parameters,
+            chat=template,
+            columns=_columns(signature, column or []),
+            decimal=decimal,
+            concurrency=concurrency,
+            batch_size=batch_size,
+            patience=patience,
+            keep_going=keep_going,
+            format=format,
+            encoding=encoding,
+            delimiter="\t" if delimiter in ("tab", "\\t") else delimiter,
+            header=not no_header,
+            skip_lines=skip_lines,
+            any_release=any_release,
+        )
+        if input is not None:
+            run_file(client, model, input, output, options, as_json=as_json)
+        elif text is not None:
+            ask(client, model, signature, text, options, as_json=as_json)
 
 
-def _generate(
-    client: Client,
-    model: str,
-    prompt: str,
-    version: str,
-    sampling: dict[str, float],
-    *,
-    as_json: bool,
-) -> None:
-    pieces = client.generate(model, prompt, version=version, parameters=sampling)
-    if as_json:
-        typer.echo(json.dumps({"text_output": "".join(pieces)}, ensure_ascii=False))
-        return
-    for piece in pieces:
-        typer.echo(piece, nl=False)
-    typer.echo()
+def _parameter(text: str) -> tuple[str, Any]:
+    name, equals, value = text.partition("=")
+    if not (name and equals):
+        raise typer.BadParameter(f"--parameter takes NAME=VALUE, not {text}")
+    try:
+        return name, json.loads(value)
+    except ValueError:
+        return name, value
+
+
+def _columns(signature: Signature, choices: list[str]) -> dict[str, list[str]]:
+    columns: dict[str, list[str]] = {}
+    for choice in choices:
+        name, equals, column = choice.partition("=")
+        if not (equals and any(spec.name == name for spec in signature.inputs)):
+            if len(signature.required_inputs) != 1:
+                raise typer.BadParameter(f"write --column INPUT=NAME. {describe(signature)}")
+            name, column = signature.required_inputs[0].name, choice
+        columns.setdefault(name, []).append(column)
+    return columns

@@ -13,12 +13,16 @@ __all__ = ["Client", "HttpClient", "Signature", "TensorSpec", "Tensors", "connec
 
 def connect(outputs: Mapping[str, Any]) -> Client:
     """A client for the stack that has these outputs (`pulumi stack output --json`)."""
+    client: Client
     if outputs.get("httpUrl"):
-        return HttpClient(
+        client = HttpClient(
             outputs["httpUrl"], api_key=outputs.get("apiKey"), ca_cert=outputs.get("caCert")
         )
-    if outputs.get("endpointName"):
+    elif outputs.get("endpointName"):
         from tritonup.sagemaker.client import SageMakerClient  # boto3 is slow to import.
 
-        return SageMakerClient.from_outputs(outputs)
-    raise UnreachableError("The stack serves nothing. Run `pulumi up` first.")
+        client = SageMakerClient.from_outputs(outputs)
+    else:
+        raise UnreachableError("The stack serves nothing. Run `pulumi up` first.")
+    client.release = outputs.get("release") or ""
+    return client

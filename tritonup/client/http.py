@@ -1,21 +1,27 @@
 """A client of Triton's HTTP port, direct or behind the gateway."""
 
+import ipaddress
+import os
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
-from urllib.parse import quote
+from urllib.parse import quote, urlsplit
 
 import requests
 from numpy.typing import NDArray
+from requests.adapters import HTTPAdapter
+from urllib3.exceptions import ReadTimeoutError
 
 from tritonup.client import protocol
 from tritonup.client.base import Client, Tensors
+from tritonup.client.errors import RefusedError, TooSlowError
 from tritonup.client.signature import Signature
 from tritonup.errors import InferenceError, UnreachableError
 
 _JSON_SIZE = "Inference-Header-Content-Length"
 _CONNECT_SECONDS = 10
+_KEPT_CONNECTIONS = 1024
 
 
 class HttpClient(Client):
@@ -34,8 +40,11 @@ class HttpClient(Client):
         self._session = requests.Session()
         # A proxy cannot reach loopback, and a .netrc entry would replace the key.
         self._session.trust_env = False
-        if self.url.startswith("https:"):
+        if self.url.startswith("https:") and not _is_loopback(self.url):
             self._session.proxies = requests.utils.get_environ_proxies(self.url)
+        self._session.verify = os.environ.get("REQUESTS_CA_BUNDLE") or True
+        for scheme in ("http://", "https://"):
+            self._session.mount(scheme, HTTPAdapter(pool_maxsize=_KEPT_CONNECTIONS))
         if api_key:
             self._session.headers["Authorization"] = f"Bearer {api_key}"
         self._ca_file = None
@@ -56,7 +65,10 @@ class HttpClient(Client):
 
     def signature(self, model: str, *, version: str = "") -> Signature:
         with self._call("GET", f"{_model_path(model, version)}/config") as response:
-            return Signature.from_config(response.json())
+            try:
+                return Signature.from_config(response.json())
+            except (ValueError, KeyError, AttributeError):
+                raise protocol.foreign(response.content) from None
 
     def infer(
         self,
@@ -70,9 +82,11 @@ class HttpClient(Client):
         body, json_size = protocol.encode_request(inputs, parameters, binary=binary)
         headers = {} if json_size is None else {_JSON_SIZE: str(json_size)}
         path = f"{_model_path(model, version)}/infer"
-        with self._call("POST", path, data=body, headers=headers) as response:
+        with self._call("POST", path, data=body, headers=headers, stream=True) as response:
             size = response.headers.get(_JSON_SIZE)
-            return protocol.decode_response(response.content, int(size) if size else None)
+            # In one read: `content` gathers a large tensor 10 KB at a time.
+            content = b"".join(response.iter_content(chunk_size=1 << 22))
+            return protocol.decode_response(content, int(size) if size else None)
 
     def stream(
         self, model: str, body: Mapping[str, Any], *, version: str = ""
@@ -93,21 +107,39 @@ class HttpClient(Client):
                 method, self.url + path, timeout=self._timeout, allow_redirects=False, **options
             ) as response:
                 if response.status_code != requests.codes.ok:
-                    reason = protocol.error_text(response.content)
-                    raise InferenceError(f"The server answered {response.status_code}: {reason}")
+                    status, reason = response.status_code, protocol.error_text(response.content)
+                    raise RefusedError(f"The server answered {status}: {reason}", status)
                 yield response
-        except requests.exceptions.SSLError as error:
-            raise UnreachableError(
-                f"{self.url} did not show this stack's certificate: {error}"
-            ) from None
-        except requests.ReadTimeout:
-            raise UnreachableError(
-                f"{self.url} gave no answer in {self._timeout[1]:.0f} s."
-            ) from None
-        except requests.RequestException:
-            raise UnreachableError(
-                f"Nothing answers at {self.url}. If the server is down, `pulumi up` brings it back."
-            ) from None
+        except requests.RequestException as error:
+            raise self._explained(error) from None
+
+    def _explained(self, error: requests.RequestException) -> InferenceError:
+        if isinstance(error, requests.exceptions.InvalidJSONError):
+            return InferenceError("A streaming model's request is JSON, which has no NaN.")
+        if isinstance(error, requests.exceptions.SSLError) and "EOF" not in str(error):
+            return UnreachableError(f"{self.url} did not show this stack's certificate: {error}")
+        if isinstance(error, requests.ReadTimeout) or any(
+            isinstance(cause, ReadTimeoutError) for cause in error.args
+        ):
+            return TooSlowError(f"{self.url} gave no answer in {self._timeout[1]:.0f} s.")
+        if requests.utils.select_proxy(self.url, self._session.proxies):
+            # Not the proxy's URL, which may hold a password.
+            return UnreachableError(
+                f"Nothing answers at {self.url} through the proxy in HTTPS_PROXY or ALL_PROXY. To "
+                f"go around it, add {urlsplit(self.url).hostname} to NO_PROXY. If the server is "
+                "down, `pulumi up` brings it back."
+            )
+        return UnreachableError(
+            f"Nothing answers at {self.url}. If the server is down, `pulumi up` brings it back."
+        )
+
+
+def _is_loopback(url: str) -> bool:
+    host = urlsplit(url).hostname or ""
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
 
 
 def _model_path(model: str, version: str) -> str:

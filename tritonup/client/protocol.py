@@ -9,7 +9,8 @@ from tritonclient.http import InferenceServerClient, InferInput
 from tritonclient.utils import InferenceServerException, np_to_triton_dtype
 
 from tritonup.client.base import Tensors
-from tritonup.errors import InferenceError
+from tritonup.client.errors import RefusedError
+from tritonup.errors import InferenceError, UnreachableError
 
 _SEQUENCE_KEYS = ("sequence_id", "sequence_start", "sequence_end", "priority", "timeout")
 
@@ -24,9 +25,12 @@ def encode_request(
         tensors = []
         for name, array in inputs.items():
             array = array.astype(object) if array.dtype.kind == "U" else array
-            tensor = InferInput(name, list(array.shape), np_to_triton_dtype(array.dtype))
+            datatype = np_to_triton_dtype(array.dtype)
+            if datatype is None:
+                raise InferenceError(f"`{name}` is {array.dtype}, and Triton has no such type.")
+            tensor = InferInput(name, list(array.shape), datatype)
             # JSON has no 16-bit floats.
-            tensor.set_data_from_numpy(array, binary_data=binary or array.dtype == "float16")
+            tensor.set_data_from_numpy(array, binary_data=binary or datatype in ("FP16", "BF16"))
             tensors.append(tensor)
         body, json_size = InferenceServerClient.generate_request_body(
             tensors, parameters=custom or None, **reserved
@@ -38,9 +42,17 @@ def encode_request(
 
 def decode_response(body: bytes, json_size: int | None) -> Tensors:
     """The outputs in a response, whose JSON part is the whole when `json_size` is `None`."""
-    result = InferenceServerClient.parse_response_body(body, header_length=json_size)
-    names = [output["name"] for output in result.get_response().get("outputs", ())]
-    return {name: result.as_numpy(name) for name in names}
+    try:
+        result = InferenceServerClient.parse_response_body(body, header_length=json_size)
+        names = [output["name"] for output in result.get_response().get("outputs", ())]
+        return {name: result.as_numpy(name) for name in names}
+    except (ValueError, KeyError, AttributeError, InferenceServerException):
+        raise foreign(body) from None
+
+
+def foreign(body: bytes) -> UnreachableError:
+    """For an answer from something else, such as a proxy's sign-in page."""
+    return UnreachableError(f"The answer is not Triton's. It begins: {body[:80]!r}")
 
 
 def error_text(body: bytes) -> str:
@@ -53,12 +65,25 @@ def error_text(body: bytes) -> str:
 
 def server_sent_events(chunks: Iterable[bytes]) -> Iterator[dict[str, Any]]:
     """The responses in a stream. An error can arrive among them, after a status of 200."""
-    pending = b""
+    pending = bytearray()
     for chunk in chunks:
-        *lines, pending = (pending + chunk).split(b"\n")
-        for line in lines:
-            if line.startswith(b"data:"):
-                event = json.loads(line.removeprefix(b"data:"))
-                if "error" in event:
-                    raise InferenceError(str(event["error"]))
-                yield event
+        pending += chunk
+        if b"\n" not in chunk:
+            continue
+        *lines, pending = pending.split(b"\n")
+        yield from (_event(bytes(line[5:])) for line in lines if line.startswith(b"data:"))
+    if pending.strip():
+        raise UnreachableError("The answer broke off in the middle. Send the request again.")
+
+
+def _event(data: bytes) -> dict[str, Any]:
+    try:
+        event: dict[str, Any] = json.loads(data.decode(errors="backslashreplace"))
+    except ValueError:
+        raise InferenceError(
+            "The model streamed a value that JSON cannot carry. Call it over gRPC."
+        ) from None
+    # A model may have an output named `error`. A response names its model, and a failure does not.
+    if "error" in event and "model_name" not in event:
+        raise RefusedError(str(event["error"]))
+    return event

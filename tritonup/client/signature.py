@@ -27,6 +27,7 @@ class Signature:
     batched: bool = False
     decoupled: bool = False
     stateful: bool = False
+    max_batch_size: int = 0
 
     @classmethod
     def from_config(cls, config: Mapping[str, Any]) -> "Signature":
@@ -46,6 +47,7 @@ class Signature:
             batched=batched,
             decoupled=config.get("model_transaction_policy", {}).get("decoupled", False),
             stateful="sequence_batching" in config,
+            max_batch_size=int(config.get("max_batch_size", 0)),
         )
 
     @property

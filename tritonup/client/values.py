@@ -1,7 +1,9 @@
 """Turn what a person types into a model's tensors, and tensors back into JSON."""
 
+import base64
 import json
 import math
+import secrets
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,11 +15,13 @@ from tritonup.client.base import Tensors
 from tritonup.client.signature import Signature, TensorSpec
 from tritonup.errors import InferenceError, suggest
 
+_NUMBERS = (int, float, np.number, np.bool_)
+
 
 def parse_value(signature: Signature, text: str) -> Tensors:
     """Text for a model that takes one string; else JSON, keyed by name for several inputs."""
     required = signature.required_inputs
-    if len(required) == 1 and required[0].datatype == "BYTES":
+    if len(required) == 1 and takes_one_text(required[0]):
         return {required[0].name: to_tensor(required[0], text)}
     try:
         value = json.loads(text)
@@ -28,6 +32,10 @@ def parse_value(signature: Signature, text: str) -> Tensors:
             raise InferenceError(f"Give a JSON object, keyed by input. {describe(signature)}")
         value = {required[0].name: value}
     return to_tensors(signature, value)
+
+
+def takes_one_text(spec: TensorSpec) -> bool:
+    return spec.datatype == "BYTES" and all(size in (-1, 1) for size in spec.shape)
 
 
 def to_tensors(signature: Signature, values: Mapping[str, Any]) -> Tensors:
@@ -63,18 +71,38 @@ def to_tensor(spec: TensorSpec, value: Any) -> NDArray[Any]:
 
 
 def to_json(outputs: Tensors) -> dict[str, Any]:
-    """Tensors as nested lists: bytes as text, and floats in their shortest exact form."""
+    """Tensors as nested lists of what strict JSON holds, with floats in their shortest form."""
+    return {name: _nested(array) for name, array in outputs.items()}
 
-    def plain(item: Any) -> Any:
-        if isinstance(item, np.ndarray):
-            return [plain(inner) for inner in item] if item.ndim else plain(item[()])
-        if isinstance(item, bytes):
-            return item.decode(errors="backslashreplace")
-        if isinstance(item, np.floating):
-            return float(str(item))
-        return item.item() if isinstance(item, np.generic) else item
 
-    return {name: plain(array) for name, array in outputs.items()}
+def to_stream_request(signature: Signature, inputs: Tensors) -> dict[str, Any]:
+    """The inputs of a decoupled model. Over HTTP they travel as flat JSON, without shapes."""
+    for spec in signature.inputs:
+        if spec.name not in inputs:
+            continue
+        shape = inputs[spec.name].shape
+        # Triton gives what is left over to the last variable dimension, and 1 to the others.
+        variable = [got for want, got in zip(spec.shape, shape, strict=True) if want == -1]
+        if spec.datatype in ("FP16", "BF16") or any(size != 1 for size in variable[:-1]):
+            raise InferenceError(
+                f"`{signature.name}` streams its answers, and Triton's HTTP streaming cannot carry "
+                f"`{spec.name}` as {spec.datatype} {list(shape)}. Call it over gRPC."
+            )
+    flat = to_json({name: array.ravel() for name, array in inputs.items()})
+    if any(isinstance(item, dict) for items in flat.values() for item in items):
+        raise InferenceError(
+            f"`{signature.name}` streams its answers, and Triton's HTTP streaming carries only "
+            "UTF-8 text. Call it over gRPC."
+        )
+    return flat
+
+
+def one_step_sequence(signature: Signature) -> dict[str, Any]:
+    """The parameters without which a stateful model refuses a lone request."""
+    if not signature.stateful:
+        return {}
+    identity = 1 + secrets.randbelow(2**31 - 1)
+    return {"sequence_id": identity, "sequence_start": True, "sequence_end": True}
 
 
 def describe(signature: Signature) -> str:
@@ -91,6 +119,7 @@ def _typed(spec: TensorSpec, value: Any) -> NDArray[Any]:
         items = np.array(value, dtype=object)
         flat = items.ravel().tolist()
         if spec.datatype == "BYTES":
+            flat = [_unwrapped(item) for item in flat]
             if not all(isinstance(item, str | bytes) for item in flat):
                 raise wrong
             # Arguments that are not UTF-8 reach Python as surrogates.
@@ -98,12 +127,46 @@ def _typed(spec: TensorSpec, value: Any) -> NDArray[Any]:
                 i.encode(errors="surrogateescape") if isinstance(i, str) else i for i in flat
             ]
             return np.array(encoded, dtype=object).reshape(items.shape)
-        if not all(isinstance(item, int | float) for item in flat):
+        if not all(issubclass(kind, _NUMBERS) for kind in set(map(type, flat))):
             raise wrong
         with np.errstate(over="raise", invalid="raise"):
             array: NDArray[Any] = items.astype(triton_to_np_dtype(spec.datatype))
-    except (ValueError, ArithmeticError):
+    except (ValueError, TypeError, ArithmeticError):
         raise wrong from None
-    if array.dtype.kind != "f" and array.ravel().tolist() != flat:
+    if array.dtype.kind in "biu" and array.ravel().tolist() != flat:
         raise wrong  # The conversion cut a fraction off or wrapped around.
+    if spec.datatype == "BF16" and np.isinf(array).sum() > sum(map(math.isinf, flat)):
+        raise wrong  # This type overflows without a word.
     return array
+
+
+def _unwrapped(item: Any) -> Any:
+    if isinstance(item, dict) and list(item) == ["b64"] and isinstance(item["b64"], str):
+        return base64.b64decode("".join(item["b64"].split()), validate=True)
+    return item
+
+
+def _nested(array: NDArray[Any]) -> Any:
+    if array.dtype.kind in "biu":
+        return array.tolist()
+    if array.dtype.kind not in "OSU":
+        # Through text, or the FP32 0.1 would print as 0.10000000149011612.
+        exact = array.astype(str) if array.dtype.name in ("float16", "float32") else array
+        array = exact.astype(np.float64)
+        if np.isfinite(array).all():
+            return array.tolist()
+    items = np.fromiter(map(_plain, array.ravel().tolist()), dtype=object, count=array.size)
+    return items.reshape(array.shape).tolist()
+
+
+def _plain(item: Any) -> Any:
+    if isinstance(item, bytes):
+        try:
+            return item.decode()
+        except UnicodeDecodeError:
+            return {"b64": base64.b64encode(item).decode()}
+    if isinstance(item, np.generic):
+        return _nested(np.asarray(item))
+    if isinstance(item, float) and not math.isfinite(item):
+        return json.dumps(item)  # As the text "NaN", "Infinity" or "-Infinity".
+    return item

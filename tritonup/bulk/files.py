@@ -1,0 +1,199 @@
+"""Run a file through a model, or go on where an earlier run stopped."""
+
+import asyncio
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterable
+from concurrent.futures import wait
+from contextlib import ExitStack, closing, suppress
+from dataclasses import dataclass, replace
+from itertools import chain
+from pathlib import Path
+from typing import IO, Any
+
+from tritonup.bulk.formats import Format, choose_format
+from tritonup.bulk.options import BulkError, Options
+from tritonup.bulk.output import Earlier, catch_up, claim
+from tritonup.bulk.pipeline import Pipeline
+from tritonup.bulk.source import Source
+from tritonup.bulk.task import Result, Task
+from tritonup.bulk.text import TextFile
+from tritonup.client import Client
+
+_REPORT_SECONDS = 0.25
+# The options that change what is written. The others may differ from one run to the next.
+_DECISIVE = ("decimal", "encoding", "delimiter", "header", "skip_lines")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Progress:
+    """Counts of rows, which include those that earlier runs wrote."""
+
+    total: int
+    done: int
+    failed: int
+    resumed: int
+    """How many of `done` earlier runs wrote."""
+    seconds: float = 0
+    """Since this run's first request."""
+    waiting: str = ""
+    """The server's failure that is being waited out, if any."""
+    notes: tuple[str, ...] = ()
+
+    @property
+    def rows_per_second(self) -> float:
+        return (self.done - self.resumed) / self.seconds if self.seconds else 0
+
+
+def infer_file(
+    client: Client,
+    model: str,
+    input: str | Path,
+    output: str | Path | None,
+    options: Options | None = None,
+    *,
+    on_progress: Callable[[Progress], None] = lambda progress: None,
+) -> Progress:
+    """Write a record for each row of `input`, to standard output if `output` is `None`.
+
+    After a `BulkError` or a kill, the same call resumes.
+    """
+    task = Task.of(client, model, options or Options())
+    path = None if output is None else Path(output)
+    with ExitStack() as stack:
+        source = Source(stack.enter_context(TextFile.open(Path(input), task.options)), task)
+        form = choose_format(path, source.columns, task.outputs)
+        rows, earlier = source.rows(), Earlier()
+        stream: IO[bytes] = (
+            sys.stdout.buffer
+            if path is None
+            else stack.enter_context(
+                claim(path, _identity(source, task), any_release=task.options.any_release)
+            )
+        )
+        if path:
+            earlier = catch_up(path, stream, form, rows)
+        pipeline = stack.enter_context(closing(Pipeline(task)))
+        if earlier.answered:
+            pipeline.remember(earlier.answered.input, typed=source.typed)
+        start = Progress(
+            total=source.total,
+            done=earlier.rows,
+            failed=earlier.failed,
+            resumed=earlier.rows,
+            notes=tuple(source.notes),
+        )
+        run = _Run(pipeline, stream, form, start, on_progress)
+        run.push(chain([earlier.next_row] if earlier.next_row else [], rows), typed=source.typed)
+        source.file.require_unchanged()
+        return run.progress
+
+
+async def ainfer_file(
+    client: Client,
+    model: str,
+    input: str | Path,
+    output: str | Path | None,
+    options: Options | None = None,
+    *,
+    on_progress: Callable[[Progress], None] = lambda progress: None,
+) -> Progress:
+    """`infer_file`, for asyncio. Cancelling it stops the run, which can then be resumed."""
+    loop, cancelled = asyncio.get_running_loop(), threading.Event()
+
+    def report(progress: Progress) -> None:
+        if cancelled.is_set():
+            raise BulkError("The run was cancelled.")
+        loop.call_soon_threadsafe(on_progress, progress)
+
+    run = asyncio.create_task(
+        asyncio.to_thread(infer_file, client, model, input, output, options, on_progress=report)
+    )
+    try:
+        return await asyncio.shield(run)
+    except asyncio.CancelledError:
+        cancelled.set()
+        with suppress(BulkError):
+            await run  # So that the output is unlocked when the caller goes on.
+        raise
+
+
+class _Run:
+    def __init__(
+        self,
+        pipeline: Pipeline,
+        stream: IO[bytes],
+        form: Format,
+        start: Progress,
+        on_progress: Callable[[Progress], None],
+    ) -> None:
+        self._pipeline, self._stream, self._form = pipeline, stream, form
+        self.progress, self._on_progress = start, on_progress
+        self._done, self._failed = start.done, start.failed
+        self._started = self._reported = time.monotonic()
+
+    def push(self, rows: Iterable[Result], *, typed: bool) -> None:
+        pipeline = self._pipeline
+        self._report()
+        try:
+            for row in rows:
+                pipeline.add(row, typed=typed, size=_text_size(row.input))
+                while (head := pipeline.head) and (pipeline.full or head.done()):
+                    self._advance()
+            pipeline.flush()
+            while pipeline.head:
+                self._advance()
+            self._write(pipeline.rest())
+        finally:
+            self._report()
+
+    def _advance(self) -> None:
+        head = self._pipeline.head
+        if head and (head.done() or wait([head], _REPORT_SECONDS).done):
+            self._write(self._pipeline.take())
+        if time.monotonic() - self._reported >= _REPORT_SECONDS:
+            self._report()
+
+    def _write(self, results: list[Result]) -> None:
+        form = self._form
+        # With the first row, so that a run that gets nowhere leaves a file that is free to reuse.
+        header = form.header if results and not self._done else b""
+        self._stream.write(header + b"".join(form.opening(r) + form.closing(r) for r in results))
+        self._stream.flush()
+        self._done += len(results)
+        self._failed += sum(result.error is not None for result in results)
+
+    def _report(self) -> None:
+        self._reported = time.monotonic()
+        self.progress = replace(
+            self.progress,
+            done=self._done,
+            failed=self._failed,
+            seconds=self._reported - self._started,
+            waiting=self._pipeline.sender.trouble,
+        )
+        self._on_progress(self.progress)
+
+
+def _identity(source: Source, task: Task) -> dict[str, Any]:
+    options, signature = task.options, task.signature
+    tensors = [[s.name, s.datatype, s.shape] for s in signature.required_inputs]
+    return {
+        "input": source.file.digest(),
+        "model": [task.model, options.version, tensors, list(task.outputs.items())],
+        "release": task.client.release,
+        "options": {
+            **{name: getattr(options, name) for name in _DECISIVE},
+            "parameters": dict(options.parameters),
+            "columns": dict(options.columns),
+            "format": source.format,
+            "chat": options.chat.digest if options.chat else None,
+        },
+    }
+
+
+def _text_size(row: Any) -> int:
+    """Roughly: a row's other columns stay in memory too, until it is written."""
+    values = row.values() if isinstance(row, dict) else [row]
+    return sum(len(value) for value in values if isinstance(value, str | list))

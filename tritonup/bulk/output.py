@@ -1,0 +1,152 @@
+"""The output file, which is its own record of progress, and the note that says whose it is."""
+
+import fcntl
+import json
+import os
+import stat
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any
+
+from tritonup.bulk.formats import Format
+from tritonup.bulk.options import BulkError
+from tritonup.bulk.task import Result
+
+_NOTE_START = b'{"tritonup": 1'
+_START_ANEW = "To start anew, delete it or choose another --output."
+_CHANGES = {
+    "input": "another input, or one that has changed since",
+    "model": "another model, or another version of it",
+    "options": "other options",
+    "release": "another release. If this model is the same in both, add --any-release",
+}
+
+
+@dataclass
+class Earlier:
+    """What earlier runs wrote."""
+
+    rows: int = 0
+    failed: int = 0
+    answered: Result | None = None
+    next_row: Result | None = None
+
+
+@contextmanager
+def claim(path: Path, identity: Mapping[str, Any], *, any_release: bool) -> Iterator[IO[bytes]]:
+    """Open and lock a file that is new, empty, or from a run with the same identity."""
+    note = path.with_name(f"{path.name}.resume")
+    with ExitStack() as stack:
+        try:
+            if path.exists() and not stat.S_ISREG(path.stat().st_mode):
+                raise BulkError(f"{path} is not a file. Without --output, results are printed.")
+            stream = stack.enter_context(path.open("a+b"))
+            try:
+                fcntl.flock(stream, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise BulkError(f"Another run is writing {path}. Wait for it to end.") from None
+            if os.fstat(stream.fileno()).st_size:
+                _require_same(path, _read_note(note), identity, any_release)
+            else:
+                _write_note(note, identity)
+            yield stream
+            stream.flush()
+            os.fsync(stream.fileno())
+        except OSError as error:
+            with suppress(OSError):
+                stack.close()  # It flushes, and on a full disk fails again.
+            raise BulkError(f"Cannot write {error.filename or path}: {error.strerror}.") from None
+
+
+def catch_up(path: Path, stream: IO[bytes], form: Format, rows: Iterator[Result]) -> Earlier:
+    """Pass over the rows that the file has, and drop what follows the last whole one."""
+    earlier = Earlier()
+    stream.seek(0)
+    end = 0
+    if _begins(path, stream, form.header):
+        for row in rows:
+            closing = _closing(stream, form) if _begins(path, stream, form.opening(row)) else None
+            if closing is None:
+                earlier.next_row = row
+                break
+            end = stream.tell()
+            earlier.rows += 1
+            if form.is_failure(closing):
+                earlier.failed += 1
+            else:
+                earlier.answered = row
+        else:
+            if stream.read(1):
+                raise _edited(path)
+    if stream.seek(0, os.SEEK_END) != end:
+        stream.truncate(end)
+    return earlier
+
+
+def _begins(path: Path, stream: IO[bytes], expected: bytes) -> bool:
+    """Read past `expected`. False if the file ends inside it."""
+    found = stream.read(len(expected))
+    if found == expected:
+        return True
+    # After a power cut, a file can end in zeros.
+    rest_is_zeros = not any(chunk.strip(b"\0") for chunk in iter(lambda: stream.read(1 << 16), b""))
+    if rest_is_zeros and expected.startswith(found.rstrip(b"\0")):
+        return False
+    raise _edited(path)
+
+
+def _closing(stream: IO[bytes], form: Format) -> bytes | None:
+    closing = b""
+    while line := stream.readline():
+        closing += line
+        if form.is_whole(closing):
+            return closing
+    return None
+
+
+def _edited(path: Path) -> BulkError:
+    return BulkError(
+        f"{path} was changed after it was written, so it stays as it is. {_START_ANEW}"
+    )
+
+
+def _read_note(note: Path) -> dict[str, Any] | None:
+    with suppress(FileNotFoundError, ValueError), note.open("rb") as stream:
+        if stream.read(len(_NOTE_START)) == _NOTE_START:
+            return dict(json.loads(_NOTE_START + stream.read(1 << 20)))
+    return None
+
+
+def _write_note(note: Path, identity: Mapping[str, Any]) -> None:
+    with note.open("a+b") as stream:
+        stream.seek(0)
+        if not _NOTE_START.startswith(stream.read(len(_NOTE_START))):
+            raise BulkError(f"{note} is in the way. Move it, or choose another --output.")
+        stream.truncate(0)
+        stream.write(json.dumps({"tritonup": 1, **identity}).encode() + b"\n")
+        stream.flush()
+        os.fsync(stream.fileno())  # Before any result, so that no output is ever without it.
+
+
+def _require_same(
+    path: Path, noted: Mapping[str, Any] | None, identity: Mapping[str, Any], any_release: bool
+) -> None:
+    if noted is None:
+        raise BulkError(
+            f"{path} exists, and no {path.name}.resume says that a run wrote it, so it stays as it "
+            f"is. {_START_ANEW}"
+        )
+    now = json.loads(json.dumps(identity))
+    for key, change in _CHANGES.items():
+        before = noted.get(key)
+        if before != now[key] and not (key == "release" and any_release):
+            if key == "options" and isinstance(before, dict):
+                names = (
+                    name
+                    for name in {**before, **now[key]}
+                    if before.get(name) != now[key].get(name)
+                )
+                change += f" ({', '.join(names)})"
+            raise BulkError(f"{path} was begun with {change}. {_START_ANEW}")

@@ -1,0 +1,146 @@
+"""An input file as numbered lines, in whatever encoding and line ends it was saved."""
+
+import codecs
+import gzip
+import hashlib
+import io
+import os
+import re
+import shutil
+import stat
+import sys
+import tempfile
+import zlib
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import IO, Any, NamedTuple
+
+from tritonup.bulk.options import BulkError, Options
+
+MOST_ROW_CHARACTERS = 16 << 20
+TOO_LONG = "The row is longer than the limit of 16 Mi characters."
+STRAY_BYTE = re.compile("[\udc80-\udcff]")
+_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+    codecs.BOM_UTF8: "utf-8",
+}
+_NOT_TEXT = {
+    b"PK\x03\x04": "a workbook or a zip archive",
+    b"\xd0\xcf\x11\xe0": "an Office document",
+    b"PAR1\x15": "a Parquet file",
+    b"%PDF-": "a PDF",
+    b"{\\rtf": "rich text",
+    b"\x93NUMPY": "a NumPy array",
+    b"\x28\xb5\x2f\xfd": "compressed with zstd",
+    b"\xfd7zXZ": "compressed with xz",
+}
+
+
+class Line(NamedTuple):
+    number: int
+    text: str
+    """With its line end. Of a line past the limit, only the start."""
+    whole: bool
+
+
+class TextFile:
+    """Can be read many times, but only once at a time."""
+
+    def __init__(self, name: str, stream: IO[bytes], options: Options) -> None:
+        self.name, self._stream, self._skipped = name, stream, options.skip_lines
+        self._stamp = self._current_stamp()
+        self._zipped = stream.read(2) == b"\x1f\x8b"
+        with self._content() as content:
+            head = content.read(1 << 16)
+        self.encoding = _encoding(name, head, options.encoding)
+        start = head.decode(self.encoding, "replace")
+        # Among line feeds, a lone carriage return is part of a text.
+        self._line_end = "\r" if "\r" in start and "\n" not in start else "\n"
+
+    @classmethod
+    @contextmanager
+    def open(cls, path: Path, options: Options) -> Iterator["TextFile"]:
+        """`-` is standard input."""
+        with ExitStack() as stack:
+            piped = str(path) == "-"
+            try:
+                stream: IO[bytes] = (
+                    sys.stdin.buffer if piped else stack.enter_context(path.open("rb"))
+                )
+                if piped or not stat.S_ISREG(os.fstat(stream.fileno()).st_mode):
+                    # It is read twice: first to check and count it.
+                    copy = stack.enter_context(tempfile.TemporaryFile())
+                    shutil.copyfileobj(stream, copy)
+                    copy.seek(0)
+                    stream = copy
+            except OSError as error:
+                raise BulkError(f"Cannot read {path}: {error.strerror}.") from None
+            yield cls("standard input" if piped else str(path), stream, options)
+
+    def digest(self) -> str:
+        with self._content() as content:
+            return hashlib.file_digest(content, "sha256").hexdigest()
+
+    def require_unchanged(self) -> None:
+        if self._current_stamp() != self._stamp:
+            raise BulkError(f"{self.name} changed during the run, so the results may not match it.")
+
+    def lines(self) -> Iterator[Line]:
+        """Bytes that the encoding does not allow stay as surrogates."""
+        with self._content() as content:
+            text = io.TextIOWrapper(content, self.encoding, "surrogateescape", self._line_end)
+            number = 0
+            while line := text.readline(MOST_ROW_CHARACTERS):
+                number += 1
+                rest, whole = line, True
+                while len(rest) == MOST_ROW_CHARACTERS and not rest.endswith(self._line_end):
+                    rest, whole = text.readline(MOST_ROW_CHARACTERS), False
+                if number > self._skipped:
+                    # Files that were joined have a byte-order mark at each joint.
+                    yield Line(number, line.lstrip("\ufeff") if whole else line[:200], whole)
+
+    @contextmanager
+    def _content(self) -> Iterator[Any]:
+        try:
+            os.lseek(self._stream.fileno(), 0, os.SEEK_SET)
+            with open(self._stream.fileno(), "rb", closefd=False) as raw:
+                yield gzip.GzipFile(fileobj=raw) if self._zipped else raw
+        except (OSError, EOFError, zlib.error) as error:
+            raise BulkError(f"Cannot read {self.name} to its end: {error}.") from None
+        except UnicodeError as error:
+            raise BulkError(
+                f"{self.name} is not {self.encoding} text ({error}). Save it as UTF-8, or name "
+                "its encoding with --encoding."
+            ) from None
+
+    def _current_stamp(self) -> tuple[int, int]:
+        status = os.fstat(self._stream.fileno())
+        return status.st_size, status.st_mtime_ns
+
+
+def _encoding(name: str, head: bytes, chosen: str | None) -> str:
+    advice = "Export it as CSV, JSON Lines or plain text."
+    for start, kind in _NOT_TEXT.items():
+        if head.startswith(start):
+            raise BulkError(f"{name} is {kind}. {advice}")
+    if marked := next((name for mark, name in _MARKS.items() if head.startswith(mark)), None):
+        return marked
+    if chosen:
+        try:
+            "".encode(chosen)
+            return codecs.lookup(chosen).name
+        except LookupError:
+            raise BulkError(f"There is no encoding `{chosen}`. Try utf-8 or cp1252.") from None
+    even, odd = head[::2].count(0), head[1::2].count(0)
+    for encoding, zeros, others in (("utf-16-le", odd, even), ("utf-16-be", even, odd)):
+        if zeros > len(head) / 4 and others <= zeros / 10:
+            return encoding
+    if even + odd > max(4, len(head) / 50) and STRAY_BYTE.search(
+        head.decode("utf-8", "surrogateescape")
+    ):
+        raise BulkError(f"{name} is not UTF-8 text. {advice} Or name its encoding with --encoding.")
+    return "utf-8"

@@ -1,0 +1,15 @@
+"""Failures of a request, told apart by what the caller should do next."""
+
+from tritonup.errors import InferenceError, UnreachableError
+
+
+class RefusedError(InferenceError):
+    """The server answered with an error. `status` is its HTTP status, or 0 if none is known."""
+
+    def __init__(self, message: str, status: int = 0) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class TooSlowError(UnreachableError):
+    """The server took the request, and did not answer in time."""
