@@ -62,7 +62,7 @@ def _check_stack(checkup: Checkup, stack: Stack, *, has_pulumi: bool) -> None:
         return
     settings = stack.settings()
     if has_pulumi:
-        checkup.check("State", lambda: computer.state(stack))
+        checkup.check("State", lambda: computer.state(checkup, stack))
     if settings.target in ("digitalocean", "ssh"):
         checkup.check("rsync", lambda: computer.copying(own_key=settings.target != "ssh"))
     pkgutil.resolve_name(_TARGET_CHECKS[settings.target])(checkup, stack, settings)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 from tritonup.errors import TritonupError
 
@@ -26,6 +26,8 @@ class Checkup:
 
     show: Callable[[Result], None]
     results: list[Result] = field(default_factory=list)
+    outputs: dict[str, Any] = field(default_factory=dict, repr=False)
+    """The stack's, once a check has read them."""
 
     @property
     def passed(self) -> bool:

@@ -13,7 +13,6 @@ from tritonup.ops.server import Server, reading
 from tritonup.settings.local import LocalSettings
 from tritonup_cli import private_backend
 from tritonup_cli.checkup import Checkup, Doubt
-from tritonup_cli.guard.stacks import GuardedStack
 from tritonup_cli.pulumi_cli import find_pulumi
 from tritonup_cli.stack import Stack
 
@@ -48,7 +47,7 @@ def copying(*, own_key: bool, needed: bool = True) -> str:
     return f"{' '.join(said.split()[:3])}, with {_listed(programs[1:])}"
 
 
-def state(stack: Stack) -> str:
+def state(checkup: Checkup, stack: Stack) -> str:
     """Whether Pulumi has the stack, and can decrypt it."""
     env = stack.environment()
     if not (env.get("PULUMI_BACKEND_URL") or private_backend.user_has_login()):
@@ -58,13 +57,14 @@ def state(stack: Stack) -> str:
             "`pulumi login --local` to keep the state on this computer."
         )
     try:
-        deployed = stack.outputs().get("release")
+        checkup.outputs = stack.outputs()
     except TritonupError as error:
         if "no stack named" in str(error):
             raise TritonupError(
                 f"Pulumi has no stack `{stack.name}` yet. Run `pulumi stack init {stack.name}`."
             ) from None
         raise
+    deployed = checkup.outputs.get("release")
     return f"`{stack.name}` serves {f'the release {deployed}' if deployed else 'nothing yet'}"
 
 
@@ -74,7 +74,7 @@ def check_local(checkup: Checkup, stack: Stack, settings: LocalSettings) -> None
         return "NVIDIA's Triton wheel runs here"
 
     def free() -> str:
-        ours = GuardedStack(stack).plain_outputs.get("httpUrl")
+        ours = checkup.outputs.get("httpUrl")
         if ours == (urls := ports.urls(settings.port))["httpUrl"] and _answers(urls):
             return f"the stack's server has {settings.port} to {settings.port + 2}"
         ports.require_free(settings.port)

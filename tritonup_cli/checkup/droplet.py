@@ -29,7 +29,7 @@ def check_droplet(checkup: Checkup, stack: Stack, settings: DigitalOceanSettings
     if checkup.check("Credentials", account.credentials):
         if settings.guard_token:
             checkup.check("Guard token", account.guard_token)
-        checkup.check("Quota", account.quota)
+        checkup.check("Quota", lambda: account.quota(checkup.outputs.get("dropletId")))
         if checkup.check("Size", account.size):
             checkup.check("Limits", account.limits)
 
@@ -70,7 +70,7 @@ class _Account:
         droplets.check_guard_token(Api(token, self._api.url, patience=_PATIENCE_SECONDS))
         return "it may read and delete droplets"
 
-    def quota(self) -> str:
+    def quota(self, own: str | None) -> str:
         try:
             account = self._api.call("GET", "/v2/account").get("account") or {}
         except ScopeError:
@@ -80,7 +80,6 @@ class _Account:
                 f"The account is locked. {account.get('status_message', '')} Ask DigitalOcean."
             )
         running, limit = self._api.droplets(), account.get("droplet_limit")
-        own = self._stack.plain_outputs.get("dropletId")
         if limit is not None and sum(str(one["id"]) != own for one in running) >= limit:
             raise TritonupError(
                 f"The account has {len(running)} of its {limit} droplets. Delete one, or ask for "

@@ -16,7 +16,7 @@ def server_inputs(stack: Stack) -> list[dict[str, Any]]:
     """The resources' inputs, decrypted. A failed `up` leaves these, but no outputs."""
     text = stack.pulumi("stack", "export", "--show-secrets", doing="read the stack's secrets")
     state = json.loads(text, object_hook=_revealed)
-    resources = state.get("deployment", {}).get("resources") or ()
+    resources = (state.get("deployment") or {}).get("resources") or ()
     return [resource.get("inputs") or {} for resource in resources]
 
 
