@@ -1,7 +1,7 @@
 """The user's DigitalOcean account, reached as Pulumi's provider reaches it."""
 
 from collections.abc import Mapping
-from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
 import pulumi
@@ -27,19 +27,39 @@ def resource_name(deployment_id: str) -> str:
     return f"tritonup-{deployment_id}"
 
 
+@dataclass(frozen=True)
+class Untagged:
+    """A kind of resource that costs nothing, and is known by its name."""
+
+    noun: str
+    path: str
+    key: str
+    pulumi_type: str
+
+    def ids(self, api: Api, deployment_id: str) -> list[str]:
+        try:
+            listed = api.listing(self.path, self.key)
+        except ScopeError:
+            return []
+        return [str(one["id"]) for one in listed if one["name"] == resource_name(deployment_id)]
+
+    def delete(self, api: Api, item: str) -> None:
+        try:
+            api.call("DELETE", f"{self.path}/{item}")
+        except ApiError as error:
+            if error.status not in (403, 404):  # A list can still show what has just been deleted.
+                raise
+
+
+UNTAGGED = (
+    Untagged("firewall", "/v2/firewalls", "firewalls", "digitalocean:index/firewall:Firewall"),
+    Untagged("SSH key", "/v2/account/keys", "ssh_keys", "digitalocean:index/sshKey:SshKey"),
+)
+
+
 def remove_all(api: Api, deployment_id: str) -> None:
     """Delete all that a deployment has, also what an interrupted `up` kept out of the state."""
     droplets.sweep(api, deployment_id)
-    for path, key in (("/v2/firewalls", "firewalls"), ("/v2/account/keys", "ssh_keys")):
-        with suppress(ScopeError):  # These cost nothing.
-            for item in api.listing(path, key):
-                if item["name"] == resource_name(deployment_id):
-                    _delete(api, f"{path}/{item['id']}")
-
-
-def _delete(api: Api, path: str) -> None:
-    try:
-        api.call("DELETE", path)
-    except ApiError as error:
-        if error.status != 404:  # A list can still show what Pulumi has just deleted.
-            raise
+    for kind in UNTAGGED:
+        for item in kind.ids(api, deployment_id):
+            kind.delete(api, item)

@@ -11,7 +11,7 @@ from pydantic import SecretStr
 from infra.deployment import Deployment
 from infra.digitalocean import account, firewall, preflight, resources
 from infra.host import TritonHost, check_deployable
-from infra.keys import SshKeyPair
+from infra.keys import Keepers, SshKeyPair
 from provisioning import hostkey, watchdog
 from provisioning.credentials import KeyPair
 from tritonup.guard.droplet_tags import deployment_tag
@@ -44,10 +44,13 @@ class DigitalOcean(Deployment):
             child,
         ).id
         plan = preflight.plan_tags(settings, credentials, offer, deployment_id)
+        cleared_name = pulumi.Output.all(deployment_id, plan).apply(
+            lambda both: account.resource_name(both[0])
+        )
         # Attached by tag, so that it covers the droplet from its first second.
         wall = digitalocean.Firewall(
             f"{name}-firewall",
-            name=deployment_id.apply(account.resource_name),
+            name=cleared_name,
             tags=[deployment_id.apply(deployment_tag)],
             inbound_rules=firewall.inbound_rules(settings.port, settings.allowed_cidrs),
             outbound_rules=firewall.outbound_rules(),
@@ -56,17 +59,19 @@ class DigitalOcean(Deployment):
         login = SshKeyPair(f"{name}-login-key", opts=child)
         uploaded = digitalocean.SshKey(
             f"{name}-ssh-key",
-            name=deployment_id.apply(account.resource_name),
+            name=cleared_name,
             public_key=login.public_key,
             opts=child,
         )
 
         # Each droplet gets host keys of its own, and a new `user_data` replaces a droplet.
-        machine = {
-            "size": settings.size,
-            "region": settings.region,
-            "started": plan.apply(lambda planned: str(planned.ledger.started)),
-        }
+        rental = resources.Rental(
+            resources.RentalProvider(),
+            f"{name}-rental",
+            {"running": plan.apply(lambda planned: planned.running)},
+            child,
+        )
+        machine: Keepers = {"size": settings.size, "region": settings.region, "rental": rental.id}
         one_use = SshKeyPair(f"{name}-one-use-host-key", keepers=machine, opts=child)
         lasting = SshKeyPair(f"{name}-host-key", keepers=machine, opts=child)
         droplet = digitalocean.Droplet(
@@ -86,6 +91,8 @@ class DigitalOcean(Deployment):
                 depends_on=[wall, uploaded],
                 # Two at once would bill twice, and a quota is often one.
                 delete_before_replace=True,
+                # Either can be turned on in the console, and undoing that takes a new droplet.
+                ignore_changes=["ipv6", "monitoring"],
                 additional_secret_outputs=["userData"],
             ),
         )
@@ -110,6 +117,7 @@ class DigitalOcean(Deployment):
                 "guardToken": _secret(settings.guard_token),
                 "notifyUrl": _secret(settings.notify_url),
                 "watchdog": watchdog.digest(),
+                "armed": True,
             },
             child,
         )

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 import pulumi
 
+from infra.digitalocean import strays
 from infra.digitalocean.account import api_for
 from infra.digitalocean.offer import Offer, find_offer, require_nvidia
 from tritonup.errors import TritonupError
@@ -44,7 +45,10 @@ def plan_tags(
     offer: Offer,
     deployment_id: pulumi.Output[str],
 ) -> pulumi.Output[Plan[list[str]]]:
-    """The limits to put in the droplet's tags, which continue those of the live droplet."""
+    """The limits to put in the droplet's tags, which continue those of the live droplet.
+
+    It resolves once the strays of an interrupted `up` are gone. Their spend is carried over.
+    """
 
     def planned(known_id: object) -> Plan[list[str]]:
         try:
@@ -54,11 +58,13 @@ def plan_tags(
             live = droplets.live(api, known_id)
             ended = None if live else droplets.last_ending(api, known_id)
             plan = _plan(settings, offer, known_id, live, ended)
+            cleared = strays.clear(api, known_id, has_droplets=live is not None)
+            creates = live is None or f"droplet {live.id}" in cleared
             # Another size or region needs stock, too.
             now = (api.droplet(live.id) if live and not offer.in_stock else None) or {}
             place = (now.get("size_slug"), now.get("region", {}).get("slug"))
             moves = bool(now) and place != (settings.size, settings.region)
-            return _announced(plan, offer, creates=live is None or moves)
+            return _announced(plan, offer, creates=creates or moves)
         except TritonupError as error:
             raise pulumi.RunError(str(error)) from None
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import secrets
 from dataclasses import asdict
 from pathlib import Path
 
@@ -17,6 +18,7 @@ _UNITS = ("tritonup-guard.service", "tritonup-guard.timer")
 _STAGED = "/opt/tritonup-guard.new"
 _CONFIG_FILE = "/opt/tritonup-guard/config.json"
 _STATE_FILE = "/var/lib/tritonup-guard/state.json"
+_METRICS_FILE = "/run/tritonup-guard/metrics"  # nginx.conf names it too.
 
 
 def arm(
@@ -30,10 +32,19 @@ def arm(
 ) -> None:
     """Install or update the guard. Raises `DeployError` unless it could delete this droplet."""
     config = _config(int(droplet_id), deployment_id, api_url, token, notify_url)
-    remote.write_folder(_STAGED, _files() | {"config.json": config})
-    done = remote.run(_text("install.sh"), doing="arm the cost guard", timeout=360, check=False)
+    # A folder of its own, since what is left of a killed `up` may be arming too.
+    staged = f"{_STAGED}.{secrets.token_hex(4)}"
+    remote.write_folder(staged, _files() | {"config.json": config})
+    script = f"staged={staged}\n{_text('install.sh')}"
+    done = remote.run(script, doing="arm the cost guard", timeout=360, check=False)
     if done.code != 0:
         raise DeployError(f"Could not arm the cost guard:\n{tail(done.stdout + done.stderr)}")
+
+
+def is_armed(remote: Remote) -> bool:
+    """Whether the guard is in place, runs now, and will after a boot."""
+    script = f"{{ {_text('status.sh')} }} || echo unarmed"
+    return "unarmed" not in remote.run(script, doing="look for the cost guard", timeout=20).stdout
 
 
 def disarm(remote: Remote) -> None:
@@ -59,6 +70,7 @@ def _config(droplet_id: int, deployment: str, url: str, token: str, notify: str 
         inference_address=layout.INFERENCE_SOURCE,
         # Arming is a deployment step, and until the next one the only sign of life.
         activity_files=[layout.ACTIVITY_FILE, _CONFIG_FILE],
+        metrics_file=_METRICS_FILE,
     )
     return json.dumps(asdict(config)).encode()
 

@@ -1,9 +1,10 @@
-# Put the staged guard in place, once it has shown that it works: a guard that is armed already
-# must not give way to one with a bad token.
-staged=/opt/tritonup-guard.new
+# Put the guard in `$staged` in place, once it has shown that it works: a guard that is armed
+# already must not give way to one with a bad token.
 trap 'rm -rf "$staged"' EXIT
 python3 -I "$staged/guard.pyz" check "$staged/config.json"
 
+exec 9> /run/tritonup-guard.lock
+flock 9
 install -d -m 0700 /opt/tritonup-guard
 mv -f "$staged/guard.pyz" "$staged/config.json" /opt/tritonup-guard/
 install -m 0644 "$staged"/tritonup-guard.{service,timer} /etc/systemd/system/

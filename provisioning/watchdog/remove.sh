@@ -4,4 +4,4 @@ if [ -e /etc/systemd/system/tritonup-guard.timer ]; then
     rm -f /etc/systemd/system/tritonup-guard.{service,timer}
     systemctl daemon-reload
 fi
-rm -rf /opt/tritonup-guard /opt/tritonup-guard.new /var/lib/tritonup-guard
+rm -rf /opt/tritonup-guard /opt/tritonup-guard.new.* /var/lib/tritonup-guard /run/tritonup-guard

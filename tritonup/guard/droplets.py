@@ -9,7 +9,7 @@ from tritonup.guard import droplet_tags
 from tritonup.guard.digitalocean import Api, ApiError, BadTokenError, Json, ScopeError
 from tritonup.guard.droplet_tags import Ending
 from tritonup.guard.errors import ForeignError, GuardError
-from tritonup.guard.ledger import HOUR, Identity, Ledger
+from tritonup.guard.ledger import HOUR, Identity, Ledger, Meter
 
 _NO_SUCH_DROPLET = 0
 
@@ -52,14 +52,17 @@ class Droplet:
         """As the tags have it. Raises `LedgerError` if they do not read."""
         return droplet_tags.decode(self.identity, self.tags)
 
+    def at_own_price(self, meter: Meter) -> Meter:
+        """Nothing says when the droplet became dearer, so that counts from as early as it can."""
+        dearer = self.hourly_usd > meter.hourly_usd
+        return meter.at_rate(self.hourly_usd, self.created) if dearer else meter
+
     def metered(self, ledger: Ledger) -> Ledger:
         """`ledger`, corrected where the cloud shows a dearer or an older droplet than it says.
 
         That follows a resize in the console, or an `up` on a computer whose clock runs ahead.
         """
-        meter = ledger.meter
-        if self.hourly_usd > meter.hourly_usd:
-            meter = meter.at_rate(self.hourly_usd, self.created)
+        meter = self.at_own_price(ledger.meter)
         if self.created < ledger.started:
             unmetered = meter.hourly_usd * (ledger.started - self.created) / HOUR
             meter = replace(meter, accrued_usd=meter.accrued_usd + math.ceil(unmetered * 1e6) / 1e6)
@@ -73,9 +76,19 @@ def find(api: Api, deployment_id: str | None = None) -> list[Droplet]:
 
 
 def live(api: Api, deployment_id: str) -> Droplet | None:
-    """The deployment's droplet: the newest, if an interrupted `up` has left several."""
-    found = find(api, deployment_id)
-    return found[-1] if found else None
+    """The droplet that `up` continues: the newest, if an interrupted `up` has left several.
+
+    Any tag with the deployment's id will do, since `up` puts back those that are missing.
+    """
+    found = []
+    for content in api.droplets():
+        tags = tuple(content.get("tags") or ())
+        whole = content | {"tags": [*tags, droplet_tags.deployment_tag(deployment_id)]}
+        if any(droplet_tags.belongs(tag, deployment_id) for tag in tags) and (
+            droplet := Droplet.from_api(whole, deployment_id)
+        ):
+            found.append(replace(droplet, tags=tags))
+    return max(found, key=lambda droplet: (droplet.created, droplet.id), default=None)
 
 
 def read(api: Api, droplet_id: int, deployment_id: str) -> Droplet | None:

@@ -29,6 +29,8 @@ class Plan(Generic[_Tags]):
     tags: _Tags
     lines: list[str]
     expires_at: str | None
+    running: bool
+    """Whether the deployment has a server already."""
 
 
 def expires_at(ledger: Ledger) -> str | None:
@@ -55,12 +57,14 @@ def plan_droplet(
             "instead, run `pulumi config set allowUnguardedDroplet true`."
         )
     before = live.ledger if live else None
-    ledger = _opened(identity, limits, hourly_usd, hourly_usd, DROPLET_MARGIN_SECONDS, now)
-    if before:
-        meter = before.meter.at_rate(hourly_usd, now)
+    # A droplet whose record was taken off it has still been billing since it was made.
+    start = min(now, live.created) if live else now
+    ledger = _opened(identity, limits, hourly_usd, hourly_usd, DROPLET_MARGIN_SECONDS, start)
+    if live and before:
+        meter = live.at_own_price(before.meter).at_rate(hourly_usd, now)
         ledger = before.succeeded_by(_continued(before, ledger, meter))
-    _require_room(ledger, now, new=before is None)
-    lines = _lines(ledger, now, new=before is None)
+    _require_room(ledger, now, new=live is None)
+    lines = _lines(ledger, now, new=live is None)
     if ended and not live:
         lines.insert(
             0,
@@ -74,13 +78,14 @@ def plan_droplet(
         )
     else:
         lines.append(
-            "A droplet that is powered off, or whose `up` was killed before its guard was armed, "
-            "still bills and is caught only by a scheduled `tritonup reap`."
+            "A droplet that is powered off, or whose `up` was killed before its guard was armed "
+            "or failed while creating it, still bills and is caught only by a scheduled "
+            "`tritonup reap`."
         )
     if ledger.limits.monthly_limit_usd is not None:
         lines.append("On DigitalOcean only `tritonup reap` enforces `monthlyLimitUsd`.")
     tags = droplet_tags.encode(ledger, live.tags if live else ())
-    return Plan(ledger, tags, lines, expires_at(ledger))
+    return Plan(ledger, tags, lines, expires_at(ledger), running=live is not None)
 
 
 def plan_endpoint(
@@ -120,7 +125,7 @@ def plan_endpoint(
     tags = kept | endpoint_tags.encode(ledger)
     tags |= endpoint_tags.encode_price(instance_type, instance_usd)
     lines = _lines(current, now, new=before is None)
-    return Plan(ledger, tags, lines, expires_at(current))
+    return Plan(ledger, tags, lines, expires_at(current), running=live is not None)
 
 
 def require_an_hour(ledger: Ledger, now: float) -> None:

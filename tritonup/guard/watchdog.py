@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
-from tritonup.guard import droplet_tags, droplets, notify, policy, usage
+from tritonup.guard import droplet_tags, droplets, metrics, notify, policy, usage
 from tritonup.guard.digitalocean import Api, ApiError, BadTokenError, ScopeError
 from tritonup.guard.droplet_tags import Ending
 from tritonup.guard.droplets import Droplet
@@ -33,6 +33,7 @@ class Config:
     metrics_url: str
     inference_address: str
     activity_files: list[str]
+    metrics_file: str | None = None
 
 
 @dataclass
@@ -54,10 +55,16 @@ class State:
             return cls()
 
     def save(self, path: Path) -> None:
-        with suppress(OSError):  # A full disk must not stop a teardown.
-            draft = path.with_suffix(".new")
-            draft.write_text(json.dumps(asdict(self)))
+        text, draft = json.dumps(asdict(self)), path.with_suffix(".new")
+        try:
+            draft.write_text(text)
             draft.replace(path)
+        except OSError:
+            # On a full disk, the file's own block still takes it. Otherwise the stale count of
+            # requests would pass for use for ever. Failing that too must not stop a teardown.
+            with suppress(OSError), path.open("r+") as file:
+                file.write(text)
+                file.truncate()
 
 
 def main() -> None:
@@ -120,6 +127,7 @@ def _enforce(config: Config, state: State, now: float) -> None:
     # A copy made from a snapshot runs this too, and its idleness says nothing of the original.
     original = usage.is_here(droplet.addresses) or not droplet.addresses
     verdict = policy.decide(ledger, now, last_used=state.last_used if original else None)
+    metrics.publish(config.metrics_file, ledger, verdict, now)
     if state.ending_revision != ledger.revision:
         if not verdict.due:
             state.told = notify.warn(config.notify_url, ledger, verdict, now, state.told)

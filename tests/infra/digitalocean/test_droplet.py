@@ -129,9 +129,16 @@ def test_only_a_new_size_or_region_replaces_the_droplet_and_the_spend_carries_ov
 
     write_scale_model(project.models, factor=3)
     project.configure("do-gpu", port=9100, budgetUsd=20, env={"A": "b"}, apiKeyVersion=2)
-    api.keys.clear()  # Tidied away in the console.
+    # What people do in the console and on the host.
+    api.keys.clear()
+    only_droplet(api)["features"] = ["ipv6", "monitoring"]
+    only_droplet(api)["tags"] = [tag for tag in first["tags"] if ":project:" in tag]
+    api.host(first["id"]).run("systemctl disable --now tritonup-guard.timer")
     project.up("do-gpu")
     assert only_droplet(api)["id"] == first["id"]
+    api.host(first["id"]).run("systemctl is-active tritonup-guard.timer")
+    first = dict(only_droplet(api))
+    assert f"tritonup:{before['deploymentId']}" in first["tags"]
     assert project.tritonup("infer", "scale", "5").stdout == "y: [15.0]\n"
     assert not reachable(before["sshAddress"], 8000)
 

@@ -78,3 +78,23 @@ def test_quota_and_stock_each_have_their_message_and_destroy_finds_strays(projec
     assert set(digitalocean.tags) == {"tritonup:0123456789abcdef"}
     assert not digitalocean.keys
     assert not digitalocean.firewalls
+
+
+def test_up_deletes_what_an_interrupted_one_left_out_of_the_state(project, digitalocean):
+    for path in ("/v2/firewalls", "/v2/account/keys"):
+        digitalocean.fail(500, method="POST", path=path, after=True)
+    assert "already in use" in refusal(project)
+    [tag] = digitalocean.tags
+    stray = digitalocean.add_droplet(tags=[tag])["id"]
+    stranger = digitalocean.add_droplet(tags=["tritonup:0123456789abcdef"])["id"]
+    before = digitalocean.leftovers()
+    assert f"left droplet {stray} out of the state" in project.pulumi("preview").output
+    assert digitalocean.leftovers() == before
+
+    digitalocean.gpu_limit = 0  # So that it gets as far as the droplet, and no further.
+    assert "Error creating droplet" in refusal(project)
+    assert list(digitalocean.droplets) == [stranger]
+    recorded = project.export("do-gpu")
+    [key], [firewall] = digitalocean.keys, digitalocean.firewalls
+    assert f'"{key}"' in recorded
+    assert firewall in recorded

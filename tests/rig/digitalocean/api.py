@@ -33,6 +33,7 @@ class DigitalOcean:
 
         self._network, self._new_host, self._hosts = network, new_host, {}
         self._scopes, self._faults, self._timers = {}, [], []
+        self.observer = None  # Gets each request and its reply, which waits and may be changed.
         self._lock, self.new_id = threading.RLock(), itertools.count(500_000_001).__next__
         self.token = self.new_token(FULL_ACCESS)
         self.guard_token = self.new_token(
@@ -63,11 +64,15 @@ class DigitalOcean:
     def revoke(self, token: str) -> None:
         del self._scopes[token]
 
-    def fail(self, status: int, *, times=1, method=None, path="/", after=False) -> None:
-        """Fail the next requests whose path starts so. With `after`, their work is done first."""
+    def fail(self, status: int, *, times=1, method=None, path="/", after=False, when=None) -> None:
+        """Fail the next requests whose path starts so. With `after`, their work is done first.
+
+        `when(request)` narrows them further.
+        """
         left = float("inf") if times is None else times
         self._faults.append(
             {"status": status, "left": left, "method": method, "path": path, "after": after}
+            | {"when": when or (lambda request: True)}
         )
 
     def heal(self) -> None:
@@ -88,6 +93,14 @@ class DigitalOcean:
             self.droplets.pop(int(identifier), None)
             for firewall in self.firewalls.values():
                 firewall["droplet_ids"] = [i for i in firewall["droplet_ids"] if i in self.droplets]
+
+    def empty(self) -> None:
+        """Remove every droplet, key, firewall and tag."""
+        with self._lock:
+            for identifier in list(self.droplets):
+                self.remove_droplet(identifier)
+            for kind in (self.keys, self.firewalls, self.tags):
+                kind.clear()
 
     def power_off(self, identifier) -> None:
         self.droplets[int(identifier)]["status"] = "off"
@@ -176,7 +189,10 @@ class DigitalOcean:
             except ApiError as error:
                 request.status, body, headers = error.status, error.body, headers | error.headers
             self.requests.append(request)
-            return Reply(request.status, copy.deepcopy(body) or b"", headers)
+            reply = Reply(request.status, copy.deepcopy(body) or b"", headers)
+        if observer := self.observer:
+            observer(request, reply)
+        return reply
 
     def _limit_rate(self, request, headers):
         def recent(seconds):
@@ -200,6 +216,7 @@ class DigitalOcean:
     def _inject_fault(self, request, after):
         for fault in self._faults:
             matches = fault["method"] in (None, request.method) and fault["after"] == after
+            matches = matches and fault["when"](request)
             if matches and fault["left"] > 0 and request.path.startswith(fault["path"]):
                 fault["left"] -= 1
                 if fault["status"] == 429:

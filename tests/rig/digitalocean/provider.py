@@ -76,6 +76,7 @@ def _droplet_state(droplet):
     addresses = {one["type"]: one["ip_address"] for one in droplet["networks"]["v4"]}
     return {
         **{key: droplet[key] for key in ("name", "disk", "memory", "vcpus", "status", "locked")},
+        **{flag: flag in droplet["features"] for flag in ("backups", "ipv6", "monitoring")},
         "tags": droplet["tags"],
         "size": droplet["size_slug"],
         "region": droplet["region"]["slug"],
@@ -132,6 +133,9 @@ def _update_droplet(client, id, state, inputs):
 
 
 def _delete_droplet(client, id, state):
+    # The real one first waits for the droplet to be unlocked, and that does not forgive a 404.
+    if client.get(f"droplets/{id}", "droplet") is None:
+        raise Refused(f"Error waiting for droplet to be unlocked for destroy ({id}): 404")
     client.call("DELETE", f"droplets/{id}", missing_ok=True)
     _wait(client, id, lambda droplet: droplet is None, 60)
 

@@ -168,3 +168,12 @@ def test_a_guard_token_is_checked_without_touching_a_droplet(api):
         with pytest.raises(GuardError, match=said):
             droplets.check_guard_token(Api(token, api.url))
     assert list(api.droplets) == [droplet_id]
+
+
+def test_up_still_knows_a_droplet_that_lost_one_tag_but_nothing_deletes_it(api, client):
+    (droplet_id, made), _ = deploy(api), deploy(api)
+    deployment_id, tags = made.identity.deployment_id, api.droplets[droplet_id]["tags"]
+    tags.remove(f"tritonup:{deployment_id}")
+    live = droplets.live(client, deployment_id)
+    assert (live.id, live.ledger, live.tags) == (droplet_id, made, tuple(tags))
+    assert droplets.find(client, deployment_id) == []

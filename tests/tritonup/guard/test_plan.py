@@ -14,9 +14,9 @@ from tritonup.settings import parse_settings
 from tritonup.settings.guard import DropletGuardSettings, GuardSettings
 
 
-def up(tags=None, *, hours=0, hourly=0.76, ended=None, **keys):
+def up(tags=None, *, hours=0, hourly=0.76, billed=0.76, ended=None, **keys):
     settings = DropletGuardSettings(target="digitalocean", **{"guardToken": "t"} | keys)
-    live = Droplet(1, "d", "active", tuple(tags), T0, 0.76, (), IDENTITY) if tags else None
+    live = Droplet(1, "d", "active", tuple(tags), T0, billed, (), IDENTITY) if tags else None
     now = T0 + hours * HOUR
     return plan_droplet(settings, live, identity=IDENTITY, hourly_usd=hourly, now=now, ended=ended)
 
@@ -64,6 +64,17 @@ def test_a_dearer_replacement_carries_the_spend_and_the_deadline():
     after = droplet_tags.decode(IDENTITY, plan.tags)
     assert after.meter.spent(T0 + 3 * HOUR) == pytest.approx(2 * 0.76 + 4.41)
     assert after.deadline == T0 + 8 * HOUR
+
+
+def test_up_keeps_what_a_droplet_cost_after_a_resize_in_the_console():
+    plan = up(up(budgetUsd=14).tags, hours=2, billed=4.41, budgetUsd=14)
+    assert plan.ledger.meter.spent(T0 + 3 * HOUR) == pytest.approx(2 * 4.41 + 0.76)
+
+
+def test_a_droplet_that_lost_its_record_gets_no_new_budget():
+    plan = up(up(budgetUsd=14).tags[:-1], hours=2, budgetUsd=14)
+    assert plan.running
+    assert "Spent since 2027-01-15 08:00 UTC: $1.52." in plan.lines[0]
 
 
 def test_an_extension_lasts_until_its_own_setting_changes():

@@ -112,6 +112,16 @@ def test_an_inference_is_use_also_after_a_restart_but_the_restart_is_not(host):
     assert not host.survives(1600)
 
 
+def test_use_and_idleness_are_told_apart_on_a_disk_that_takes_no_new_file(host):
+    host.arm(idle_timeout=600)
+    assert host.survives(0)
+    (host.folder / "state.new").mkdir()
+    host.finished = 3
+    assert host.survives(500)
+    assert host.survives(1099)
+    assert not host.survives(1100)
+
+
 def test_a_request_that_waits_or_runs_is_use(host):
     host.arm(idle_timeout=600)
     host.pending = 1

@@ -123,7 +123,11 @@ def test_a_droplet_deletes_itself_with_no_client_running_though_provisioning_fai
 
 
 def test_a_new_droplet_that_cannot_be_armed_is_deleted(rig, api, webhook):
-    """Its token passes the checks before renting, and is revoked as the droplet boots."""
+    """Its token passes the checks before renting, and is revoked as the droplet boots.
+
+    The provider's retry of a create whose answer was lost has rented a second one.
+    """
+    api.fail(500, method="POST", path="/v2/droplets", after=True)
     token = api.new_token("*")
     project = new_project(rig, webhook, guardToken=token)
     with ThreadPoolExecutor() as pool:
