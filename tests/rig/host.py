@@ -19,6 +19,12 @@ HOLD_LOCK = (
     "import fcntl, sys; file = open(sys.argv[1], 'w'); fcntl.lockf(file, fcntl.LOCK_EX); "
     "print('held', flush=True); sys.stdin.read()"
 )
+# Both writes end in "No space left". The second takes the crumbs, and fails if they are many.
+FILL_DISK = """
+    touch /filler /filler.rest; sync --file-system /
+    fallocate --length 1T /filler
+    ! head --bytes 256M /dev/zero > /filler.rest
+"""
 
 
 class Host:
@@ -220,6 +226,24 @@ class Host:
             yield
         finally:
             self._network.set_cut(self.address, None)
+
+    def meter_ssh(self, *, stall_after: int | None = None) -> None:
+        """Count `ssh_bytes` from now. Past `stall_after`, nothing arrives until the next call."""
+        self._network.meter_ssh(self.address, stall_after=stall_after)
+
+    @property
+    def ssh_bytes(self) -> int:
+        return self._network.ssh_bytes(self.address)
+
+    @contextlib.contextmanager
+    def disk_full(self):
+        """Every free block is taken, without being written."""
+        self.run(FILL_DISK)
+        try:
+            yield
+        finally:
+            if self.alive:
+                self.run("rm /filler /filler.rest; sync --file-system /")
 
     def set_driver(self, version: str | None) -> None:
         """Install and load this driver in place of the present one. None leaves no driver."""

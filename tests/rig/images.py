@@ -5,6 +5,7 @@ Layers are plain tar files: on a local link, compression would only cost time.
 
 import hashlib
 import json
+import re
 import shutil
 import zipfile
 from pathlib import Path
@@ -111,6 +112,11 @@ def _torch() -> Path:
     return cached("layer-torch", [python, wheels, script], build)
 
 
+def exists(tag: str) -> bool:
+    """`TAG.1`, `TAG.2` and so on are rebuilds: other images, with the same layers."""
+    return tag in TAGS or re.sub(r"\.\d+$", "", tag) in TAGS
+
+
 def layers(tag: str) -> list[Path]:
     """The cached layers of an image, lowest first."""
     return [_python(), _triton(), *([_torch()] if "vllm" in tag else [])]
@@ -153,7 +159,7 @@ def publish(storage: Path, tag: str) -> None:
         "architecture": "amd64",
         "os": "linux",
         "created": "2025-11-26T00:00:00Z",
-        "config": CONFIG,
+        "config": CONFIG | {"Labels": {"tag": tag}},
         "rootfs": {"type": "layers", "diff_ids": [layer["digest"] for layer in stack]},
         "history": [{"created_by": folder.name} for folder in folders],
     }

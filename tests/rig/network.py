@@ -7,6 +7,7 @@ firewalls live in it. On this machine, hosts reach only what is bound to the rig
 import ctypes
 import itertools
 import os
+import re
 import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -84,6 +85,24 @@ class Network:
             self._cuts[address] = how
             self._apply()
 
+    def meter_ssh(self, address: str, *, stall_after: int | None = None) -> None:
+        """Count anew the bytes that go to a host's sshd, and drop those past `stall_after`."""
+        link = self.link_of(address)
+        stall = f"quota over {stall_after} bytes drop" if stall_after else ""
+        table = f"""table inet {link}
+            delete table inet {link}
+            table inet {link} {{
+                chain forward {{
+                    type filter hook forward priority 1;
+                    oifname "{link}" tcp dport 22 counter {stall}
+                }}
+            }}"""
+        self._nft("-f", "-", input=table + "\n")
+
+    def ssh_bytes(self, address: str) -> int:
+        listed = self._nft("list", "table", "inet", self.link_of(address))
+        return int(re.search(r"counter packets \d+ bytes (\d+)", listed)[1])
+
     def _apply(self):
         lines = []
         for address, how in self._cuts.items():
@@ -108,5 +127,10 @@ class Network:
         for hook in ("input", "forward"):
             head = f"chain {hook} {{ type filter hook {hook} priority 0;"
             chains.append("\n".join([head, *lines, "}"]))
-        ruleset = "\n".join(["flush ruleset", "table inet rig {", *chains, "}\n"])
-        sh("nsenter", f"--net=/run/netns/{self.router}", "nft", "-f", "-", input=ruleset)
+        ruleset = "\n".join(
+            ["table inet rig", "delete table inet rig", "table inet rig {", *chains, "}\n"]
+        )
+        self._nft("-f", "-", input=ruleset)
+
+    def _nft(self, *arguments, **options):
+        return sh("nsenter", f"--net=/run/netns/{self.router}", "nft", *arguments, **options)

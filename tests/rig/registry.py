@@ -40,7 +40,7 @@ class Registry:
         with self._lock:
             if not self._process:
                 self._start()
-            if tag != request.path and tag not in self._published and tag in images.TAGS:
+            if tag != request.path and tag not in self._published and images.exists(tag):
                 images.publish(self._folder / "storage", tag)
                 self._published.add(tag)
         with socket.socket(socket.AF_UNIX) as link:

@@ -54,6 +54,7 @@ class Services:
     def __init__(self, slot: Slot, network: Network):
         self.requests: list[tuple[str, str]] = []  # (host name, path)
         self._faults, self._lock = {}, threading.Lock()
+        self.observer = None  # Gets each request's host name and path, before it is answered.
         self._registry = Registry(slot)
         self._sites = {APT: apt.debian_repository(roots.packages())}
         self._sites[TOOLKIT] = apt.toolkit_repository()
@@ -77,6 +78,8 @@ class Services:
 
     def _answer(self, request) -> Reply:
         name, path = request.headers.get("Host", ""), unquote(urlsplit(request.path).path)
+        if observer := self.observer:
+            observer(name, path)
         with self._lock:
             self.requests.append((name, path))
             fault = self._faults.get(name)
