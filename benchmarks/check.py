@@ -3,6 +3,7 @@
 import argparse
 import json
 import os
+import resource
 import statistics
 import subprocess
 import sys
@@ -24,9 +25,9 @@ _BATCHER = "dynamic_batching { preferred_batch_size: [ 4, 8 ] }\ninstance_group 
 _RELEASE = """
 import json, sys, time, pathlib, psutil
 from tritonup.repository import build_release
-read, start = psutil.Process().io_counters().read_chars, time.perf_counter()
+read, start = psutil.Process().io_counters().read_chars, time.process_time()
 build_release(pathlib.Path(sys.argv[1]))
-seconds, read = time.perf_counter() - start, psutil.Process().io_counters().read_chars - read
+seconds, read = time.process_time() - start, psutil.Process().io_counters().read_chars - read
 peak = pathlib.Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]
 print(json.dumps([seconds, read, int(peak) / 1024]))
 """
@@ -64,11 +65,17 @@ def write_models(root: Path, count: int) -> Path:
 
 
 def median_seconds(work: Callable[[], object]) -> float:
+    """Processor time, with that of child processes: other work on the machine disturbs it least."""
+
+    def used() -> float:
+        children = resource.getrusage(resource.RUSAGE_CHILDREN)
+        return time.process_time() + children.ru_utime + children.ru_stime
+
     times = []
     for _ in range(_RUNS):
-        start = time.perf_counter()
+        start = used()
         work()
-        times.append(time.perf_counter() - start)
+        times.append(used() - start)
     return statistics.median(times)
 
 

@@ -4,6 +4,7 @@ import socket
 import pytest
 from typer.testing import CliRunner
 
+from tests.support.project import Project
 from tests.tritonup.check.support.build import X_TO_Y, python_model, write
 from tritonup_cli.main import build_app
 
@@ -98,3 +99,14 @@ def test_what_does_not_exist_is_a_finding_in_json_too(check, arguments):
     result = check(GOOD, *arguments, "--json")
     assert result.exit_code == 1
     assert "There is no" in json.loads(result.stdout)["findings"][0]["cause"]
+
+
+@pytest.mark.integration
+def test_a_preview_stops_at_the_errors_of_its_models(tmp_path):
+    project = Project(tmp_path)
+    write(project.models, python_model("a", "nme: 1") | python_model("b", "max_batch_size: -1"))
+    project.init_stack("s", target="local", models="a, b")
+    preview = project.pulumi("preview", "--stack", "s", check=False)
+    assert preview.code != 0 and "Traceback" not in preview.output
+    assert "a/config.pbtxt:2: `nme` is not a field" in preview.output
+    assert "b/config.pbtxt:2: `max_batch_size` is negative" in preview.output
