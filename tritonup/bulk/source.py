@@ -59,7 +59,8 @@ class Source:
             elif not text.strip(" \t\r\0\x1a\xa0\u3000"):
                 continue
             elif not self.typed:
-                yield Result(number, text)
+                # No one sees spaces at the end, yet they change a language model's answer.
+                yield Result(number, text.rstrip(" \t"))
             elif not _is_remark(text):
                 yield _json_row(number, text)
 

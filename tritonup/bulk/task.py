@@ -85,6 +85,10 @@ class Task:
         """Show that the model works, at the least cost."""
         self.send([row])
 
+    def alone(self, row: Payload) -> Any:
+        """The content of a request for this row only."""
+        return row.content
+
     def _infer(self, tensors: Any) -> Output:
         parameters = one_step_sequence(self.signature) | dict(self.options.parameters)
         version = self.options.version
@@ -102,6 +106,9 @@ class _Batching(Task):
         self.outputs = {spec.name: spec.shape[1:] for spec in signature.outputs}
         wanted = options.batch_size or _MOST_ROWS_BY_DEFAULT
         self.batch_size = min(wanted, max(signature.max_batch_size, 1))
+
+    def alone(self, row: Payload) -> Any:
+        return {name: array[np.newaxis] for name, array in row.content.items()}
 
     def send(self, rows: Sequence[Payload]) -> list[Output]:
         names = rows[0].content

@@ -139,6 +139,8 @@ def _encoding(name: str, head: bytes, chosen: str | None) -> str:
     for encoding, zeros, others in (("utf-16-le", odd, even), ("utf-16-be", even, odd)):
         if zeros > len(head) / 4 and others <= zeros / 10:
             return encoding
+    if head.find(b"\n\0") % 2 == 0:  # Other scripts than Latin have zeros only at spaces and ends.
+        return "utf-16-le"
     if even + odd > max(4, len(head) / 50) and STRAY_BYTE.search(
         head.decode("utf-8", "surrogateescape")
     ):

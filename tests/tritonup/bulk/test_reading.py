@@ -7,9 +7,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.tritonup.bulk.support import TEXT, seen
+from tests.tritonup.bulk.support import TEXT, Mirror, seen
 from tritonup.bulk import BulkError
 from tritonup.bulk.numbers import parse_number
+from tritonup.bulk.samples import read_requests
 from tritonup.errors import InferenceError
 
 TEXTS = ["Café, très bon", 'He said "no"', "third"]
@@ -22,7 +23,7 @@ X = ("x", "FP64", (-1, 1))
 @pytest.mark.parametrize(
     ("name", "content"),
     [
-        ("a.txt", LINES.replace("\n", "\r\n\r\n").encode("utf-8-sig")),
+        ("a.txt", LINES.replace("\n", " \r\n\r\n").encode("utf-8-sig")),
         ("a.txt", LINES.replace("\n", "\r").rstrip()),
         ("a.txt", LINES.encode("utf-16")),
         ("a.txt", LINES.encode("utf-16-le")),
@@ -126,8 +127,19 @@ def test_a_damaged_row_fails_alone(tmp_path, name, content, error):
 
 
 def test_only_a_line_end_ends_a_line_of_text(tmp_path):
-    texts = ["a\rb", "c\u2028d\x0c", "  e\0 "]
+    texts = ["a\rb", "c\u2028d\x0c", "  e\0"]
     assert seen(tmp_path, "a.txt", "\n".join(texts)) == texts
+
+
+def test_utf_16_without_a_mark_is_known_in_any_script(tmp_path):
+    texts = ["Жизнь", "Люди"]
+    assert seen(tmp_path, "a.txt", "\n".join(texts).encode("utf-16-le")) == texts
+
+
+def test_a_load_generator_gets_each_good_row_as_a_batch_of_one(tmp_path):
+    (tmp_path / "a.csv").write_text("id,text\n1,a\n2,\n3,c\n")
+    requests = read_requests(Mirror(), "m", tmp_path / "a.csv")
+    assert [one["text"].tolist() for one in requests] == [[[b"a"]], [[b"c"]]]
 
 
 def test_columns_feed_several_inputs_or_one_vector(tmp_path):

@@ -39,7 +39,7 @@ def test_text_stays_text_for_a_text_model(text):
     ("datatype", "text"),
     [
         *[("INT32", "1.5"), ("UINT8", "300"), ("UINT8", "-1"), ("BOOL", "2"), ("FP16", "1e9")],
-        *[("FP32", '"1"'), ("FP32", "null"), ("FP32", "[[1], [2, 3]]")],
+        *[("FP32", '"1"'), ("FP32", "null"), ("BF16", "1e39"), ("FP32", "[[1], [2, 3]]")],
     ],
 )
 def test_a_value_that_the_type_cannot_hold_is_refused(datatype, text):
@@ -76,3 +76,16 @@ def test_a_stream_reads_the_same_however_it_is_cut(texts, size):
 def test_an_error_inside_a_stream_is_raised():
     with pytest.raises(InferenceError, match="too long"):
         list(server_sent_events([b'data: {"error": "too long"}\n\n']))
+
+
+def test_a_stream_that_breaks_off_is_not_taken_for_a_whole_answer():
+    with pytest.raises(InferenceError, match="broke off"):
+        list(server_sent_events([b'data: {"text_output": "a"}\n\ndata: {"te']))
+
+
+def test_what_json_cannot_hold_is_still_told_exactly():
+    outputs = {"n": np.float16([0.1, np.nan, -np.inf]), "b": np.array([b"\xff\x00"], object)}
+    plain = json.loads(json.dumps(to_json(outputs), allow_nan=False))
+    assert plain == {"n": [0.1, "NaN", "-Infinity"], "b": [{"b64": "/wA="}]}
+    pair = parse_value(model(("t", "BYTES", (2,))), json.dumps(["a", *plain["b"]]))
+    assert pair["t"].tolist() == [b"a", b"\xff\x00"]
