@@ -105,7 +105,7 @@ def _it_serves_again(deployment, cell, old, outcome):
     deadline = time.monotonic() + _RETURN_SECONDS
     while (answer := deployment.answer()) is None:
         assert time.monotonic() < deadline, "nothing serves"
-        time.sleep(0.5)
+        time.sleep(2)
     outcome.served = {old: "old", deployment.factor: "new"}.get(answer)
     assert outcome.served, f"a damaged release answers {answer}"
     if outcome.rode_it_out:

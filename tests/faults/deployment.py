@@ -28,7 +28,7 @@ class Deployment:
         self.rig, self.api = rig, rig.digitalocean
         self.api.flavour, self.api.gpu_limit = flavour, 1
         self.project = rig.project(STACK, config={"models": ["scale"]})
-        self.factor, self._outputs = 1, None
+        self.factor = 1
 
     def write_release(self, size=1 << 16):
         self.factor += 1
@@ -49,8 +49,8 @@ class Deployment:
         return None
 
     def answer(self):
-        """The factor with which a client is answered, or None. The first `up` must have passed."""
-        self._outputs = outputs = self._outputs or self.project.outputs(STACK)
+        """The factor with which a client is answered, or None. It goes by the stack's outputs."""
+        outputs = self.project.outputs(STACK)
         url, key, ca = (outputs[name] for name in ("httpUrl", "apiKey", "caCert"))
         with (
             contextlib.suppress(TritonupError),

@@ -17,6 +17,7 @@ ENDPOINT_VARIABLE = "TRITONUP_ENDPOINT"
 DEPLOYMENT_VARIABLE = "TRITONUP_DEPLOYMENT"
 NOTIFY_VARIABLE = "TRITONUP_NOTIFY_URL"
 _CONFIRM_SECONDS = 90
+_UNGUARDED = "unguarded"
 
 
 def handler(event: object, context: object) -> dict[str, str | None]:
@@ -49,10 +50,7 @@ def enforce(
     if cause:
         return _tear_down(aws, endpoint, notify_url), cause
 
-    ledger = endpoint.ledger
-    if ledger is None:
-        raise LedgerError(f"The endpoint {name} has no limits in its tags. Run `pulumi up`.")
-    ledger = endpoint.metered(ledger, now)
+    ledger = endpoint.metered(_ledger(aws, endpoint, notify_url), now)
     idle_timeout = ledger.limits.idle_timeout
     verdict = policy.decide(
         ledger,
@@ -82,6 +80,18 @@ def enforce(
         return _tear_down(aws, endpoint, notify_url), verdict.cause
     finally:
         sending.join()
+
+
+def _ledger(aws: Aws, endpoint: Endpoint, notify_url: str | None) -> Ledger:
+    try:
+        if ledger := endpoint.ledger:
+            return ledger
+        raise LedgerError("The endpoint has no limits in its tags. Run `pulumi up`.")
+    except LedgerError as error:
+        text = f"The endpoint {endpoint.name} is not guarded, and goes on billing. {error}"
+        if endpoint.tags.get(endpoint_tags.TOLD) != _UNGUARDED and notify.send(notify_url, text):
+            aws.tag(endpoint, {endpoint_tags.TOLD: _UNGUARDED})
+        raise
 
 
 def _tear_down(aws: Aws, endpoint: Endpoint, notify_url: str | None) -> str:

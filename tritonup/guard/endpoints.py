@@ -19,6 +19,8 @@ TICK_SECONDS = 60
 # How long after a request CloudWatch may take to show it.
 METRIC_LAG_SECONDS = 300
 _COUNTS = ("CurrentInstanceCount", "DesiredInstanceCount")
+# A deletion can wait an hour, in which a link drops and AWS throttles.
+_PASSING = ("", "ThrottlingException", "InternalFailure", "ServiceUnavailable")
 _CONFIG = Config(
     connect_timeout=5, read_timeout=15, retries={"mode": "standard", "max_attempts": 3}
 )
@@ -94,6 +96,8 @@ class Aws:
         fleet = self._fleet(found)
         # An update starts a second fleet before it drops the first.
         pending = found.get("PendingDeploymentSummary")
+        if not pending and found["EndpointStatus"] == "Updating" and not _is_scaling(found):
+            pending = found  # AWS need not describe it, and then it is taken to be like the first.
         billing = [
             *(fleet.values() or [("", 1)]),
             *(self._fleet(pending).values() if pending else ()),
@@ -157,12 +161,20 @@ class Aws:
     def delete(self, name: str, deployment_id: str, *, timeout: float = 3600) -> None:
         """Delete the endpoint if it has the deployment's tag, and return once AWS has lost it."""
         deadline, pause = time.monotonic() + timeout, 0.25
-        while endpoint := self.read(name, deployment_id):
-            self.begin_deletion(endpoint)
+        while True:
+            try:
+                if not (endpoint := self.read(name, deployment_id)):
+                    return
+                self.begin_deletion(endpoint)
+                last = f"it is {endpoint.status}"
+            except AwsError as error:
+                if error.code not in _PASSING:
+                    raise
+                last = str(error)
             if time.monotonic() > deadline:
                 raise GuardError(
-                    f"AWS has not confirmed that the endpoint {name} is gone: it is "
-                    f"{endpoint.status}, and may still bill. Try again in some minutes."
+                    f"AWS has not confirmed that the endpoint {name} is gone ({last}), so it may "
+                    "still bill. Try again in some minutes."
                 )
             time.sleep(pause)
             pause = min(pause * 2, 10)
@@ -276,6 +288,11 @@ class Aws:
         except BotoCoreError as error:
             raise AwsError(f"AWS, {self.region}: {error}") from None
         return answer
+
+
+def _is_scaling(described: Json) -> bool:
+    variants = described.get("ProductionVariants") or ()
+    return any(len({one.get(key) for key in _COUNTS}) > 1 for one in variants)
 
 
 def _is_gone(error: AwsError) -> bool:

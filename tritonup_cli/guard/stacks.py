@@ -62,8 +62,8 @@ class GuardedStack:
     @cached_property
     def plain_outputs(self) -> dict[str, Any]:
         with suppress(ValueError):
-            resources = json.loads(self.state or "{}").get("deployment", {}).get("resources") or ()
-            for resource in resources:
+            deployment = json.loads(self.state or "{}").get("deployment") or {}
+            for resource in deployment.get("resources") or ():
                 if resource.get("type") == "pulumi:pulumi:Stack":
                     return dict(resource.get("outputs") or {})
         return {}

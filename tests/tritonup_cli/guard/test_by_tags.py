@@ -112,6 +112,11 @@ def test_a_mistyped_stack_does_not_pass_for_one_without_a_server(project, comman
     assert "Did you mean `do-gpu`?" in result.stderr
 
 
+def test_a_stack_that_was_only_initialised_has_no_server(project):
+    project.init_stack("fresh", target="digitalocean")
+    assert as_json(project, "cost", "--stack", "fresh") == {"state": "no server"}
+
+
 def test_extend_moves_the_limits_that_cost_shows_and_reap_obeys(api, project):
     droplet_id, _ = deploy(api, project=project.name, age=10 * HOUR, budget_usd=7, ttl=9 * HOUR)
     stack = ("--stack", "do-gpu")

@@ -14,7 +14,8 @@ from tests.tritonup.guard.senders import budget_text
 from tests.tritonup.guard.support import HOUR, ledger, until
 from tests.tritonup_cli.guard.support import as_json, states
 from tritonup.guard import aws_handler, endpoint_tags
-from tritonup.guard.endpoints import Aws, budget_name
+from tritonup.guard.endpoints import Aws, AwsError, budget_name
+from tritonup.guard.errors import LedgerError
 from tritonup.guard.ledger import Identity, new_id
 
 pytestmark = pytest.mark.integration
@@ -158,6 +159,37 @@ def test_a_config_that_cannot_be_read_is_metered_dearly_but_only_meanwhile(cloud
     assert it.tick(10 * HOUR + 60) == WITHIN
     spent = endpoint_tags.decode(it.live.tags).meter.spent(it.started + 11 * HOUR)
     assert spent == pytest.approx(11 + 2 * 120 / HOUR, abs=1e-4)
+
+
+def test_an_update_whose_second_fleet_is_not_described_is_metered_twice(cloud):
+    it = Deployed(cloud)
+    it.live.status = "Updating"
+    assert _deployer(cloud).endpoint(it.name).instances == {"ml.g4dn.xlarge": 2}
+
+
+def test_an_endpoint_whose_limits_cannot_be_read_is_reported_once(cloud, webhook):
+    it = Deployed(cloud, ttl=60)
+    del it.live.tags[endpoint_tags.LIMITS]
+    for _ in range(2):
+        with pytest.raises(LedgerError):
+            it.tick(HOUR, webhook=webhook)
+    assert ["goes on billing" in text for text in webhook.texts] == [True]
+
+
+def test_a_deletion_outlasts_a_lost_link_and_throttling_but_not_a_denial(cloud, monkeypatch):
+    it, client = Deployed(cloud), Aws(boto3.Session())
+    codes, read = ["AccessDeniedException", "", "ThrottlingException"], client.read
+
+    def unsteady(*arguments):
+        if codes:
+            raise AwsError("refused", codes.pop(0))
+        return read(*arguments)
+
+    monkeypatch.setattr(client, "read", unsteady)
+    with pytest.raises(AwsError):
+        client.delete(it.name, it.id)
+    client.delete(it.name, it.id)
+    assert it.name not in cloud.sagemaker.endpoints
 
 
 def test_idleness_follows_cloudwatch_and_a_failed_query_is_never_idleness(cloud):
