@@ -10,12 +10,14 @@ import pulumi
 
 from infra import keys
 from infra.host_resources import HostClaim, HostServer
-from provisioning import layout, rsync, templates
+from provisioning import layout, rsync, templates, triton
 from provisioning.variables import require_deliverable
+from provisioning.versions import version_of
 from tritonup import backends
 from tritonup.errors import DeployError, RepositoryError, SettingsError
 from tritonup.images import image_for
 from tritonup.repository import Release
+from tritonup.rollout.changes import manifest_of, reload_obstacles, to_rows
 from tritonup.settings.host import HostSettings
 
 
@@ -101,7 +103,7 @@ class TritonHost(pulumi.ComponentResource):
                 "repository": str(settings.model_repository),
                 "models": list(release.selected),
                 "release": release.id,
-                "recipe": _recipe(release),
+                **_content(release, gpu=gpu, native_vllm=gpu or bool(settings.image)),
                 "image": _image(settings, release, gpu),
                 "toolkitRepository": settings.toolkit_repository,
                 # As text, since Pulumi drops a map's empty values and names that start with `__`.
@@ -127,7 +129,18 @@ def _image(settings: HostSettings, release: Release, gpu: bool) -> str:
     return settings.image or image_for(release.backends, gpu=gpu).name
 
 
-def _recipe(release: Release) -> str:
-    """Changes when a newer tritonup would put other files on the host."""
-    portable = backends.digest(set(release.backends) & set(backends.PORTABLE))
-    return hashlib.sha256((templates.digest() + portable).encode()).hexdigest()[:12]
+def _content(release: Release, *, gpu: bool, native_vllm: bool) -> dict[str, Any]:
+    """What tells a preview which models change, and whether Triton must restart."""
+    obstacles = reload_obstacles(release, gpu=gpu, native_vllm=native_vllm)
+    portable = sorted(set(release.backends) & set(backends.PORTABLE))
+    blank = triton.service_files(image="", entrypoint="", portable=(), gpu=True, env={})
+    return {
+        "manifest": to_rows(manifest_of(release if gpu else release.on_cpu())),
+        "obstacles": [list(pair) for pair in obstacles.items()],
+        # A hash, since an index's URL may hold a password.
+        "requirements": hashlib.sha256("\n".join(release.requirements).encode()).hexdigest()[:12],
+        "portable": {name: backends.digest([name])[:12] for name in portable},
+        # These change when a newer tritonup would put other files on the host.
+        "recipe": templates.digest()[:12],
+        "tritonRecipe": version_of(blank),
+    }

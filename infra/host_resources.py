@@ -9,8 +9,9 @@ from typing import Any
 import pulumi
 from pulumi import dynamic
 
+from infra import host_changes
 from infra.dynamic import Props, Provider, changed, plain_errors, report
-from provisioning import layout, service, tenancy
+from provisioning import layout, tenancy
 from provisioning.connection import (
     Access,
     HostKeyError,
@@ -20,17 +21,12 @@ from provisioning.connection import (
     connect,
 )
 from provisioning.credentials import Certified
-from provisioning.deploy import Wanted, deploy
 from provisioning.gateway import Gateway
+from provisioning.glance import glance
+from provisioning.wanted import Wanted
 from tritonup.errors import DeployError
 from tritonup.repository import build_release
 
-# Not `repository`, whose path may differ between computers: `release` stands for its content.
-# Nor the settings that only steer a deployment, such as `loadSeconds`.
-_SERVER_INPUTS = (
-    *("access", "owner", "token", "gpu", "release", "recipe", "image", "env", "address", "port"),
-    *("allowedCidrs", "apiKey", "caCert", "certificate"),
-)
 _SERVER_SECRETS = ["env", "apiKey", "certificateKey", "versions"]
 _RENTED_WAIT_SECONDS = 300
 _OWN_WAIT_SECONDS = 20
@@ -91,28 +87,28 @@ class ServerProvider(Provider):
 
     @plain_errors
     def create(self, props: Props) -> dynamic.CreateResult:
-        return dynamic.CreateResult(secrets.token_hex(8), _deploy(props))
+        return dynamic.CreateResult(secrets.token_hex(8), _deploy(props, {}))
 
     def read(self, id_: str, props: Props) -> dynamic.ReadResult:
         """Never raises, since that would block `destroy`. The update that follows raises."""
         try:
-            with connect(_access(props), timeout=_GLANCE_SECONDS) as remote:
-                serving = service.status(remote).serving
+            found = glance(_access(props)).status
         except HostUnreachableError:
             report(f"Warning: {props['address']} does not answer, so its state was not refreshed.")
             return dynamic.ReadResult(id_, props)
         except Exception as error:
             return dynamic.ReadResult(id_, {**props, "drift": str(error) or repr(error)})
-        wrong = [name for name, version in props["versions"].items() if serving[name] != version]
-        drift = f"not serving as deployed: {', '.join(sorted(wrong))}" if wrong else ""
-        return dynamic.ReadResult(id_, {**props, "drift": drift})
+        return dynamic.ReadResult(id_, host_changes.refreshed(props, found))
 
     def diff(self, _id: str, olds: Props, news: Props) -> dynamic.DiffResult:
-        return _diff(olds, news, [*_SERVER_INPUTS, "drift"])
+        result = _diff(olds, news, host_changes.KEYS)
+        if not result.replaces and (words := host_changes.in_words(olds, news)):
+            report(words)
+        return result
 
     @plain_errors
-    def update(self, _id: str, _olds: Props, news: Props) -> dynamic.UpdateResult:
-        return dynamic.UpdateResult(_deploy(news))
+    def update(self, _id: str, olds: Props, news: Props) -> dynamic.UpdateResult:
+        return dynamic.UpdateResult(_deploy(news, host_changes.obstacles(olds, news)))
 
 
 def _vacate(remote: Remote, token: str) -> None:
@@ -133,7 +129,9 @@ def _access(props: Props) -> Access:
     return Access.from_props(props["access"])
 
 
-def _deploy(props: Props) -> Props:
+def _deploy(props: Props, obstacles: Mapping[str, str]) -> Props:
+    from provisioning.deploy import deploy  # Slow to import, and most runs change nothing.
+
     release = build_release(Path(props["repository"]), props["models"], expect=props["release"])
     wanted = Wanted(
         image=props["image"],
@@ -143,6 +141,7 @@ def _deploy(props: Props) -> Props:
         env=json.loads(props["env"]),
         secret_names=frozenset(props.get("secretNames") or ()),
         load_seconds=props["loadSeconds"],
+        obstacles=obstacles,
         gateway=Gateway(
             address=props["address"],
             port=int(props["port"]),
@@ -160,6 +159,8 @@ def _deploy(props: Props) -> Props:
         **props,
         **wanted.gateway.urls(),
         "engines": dict(deployed.engines),
-        "versions": dict(deployed.versions),
+        "versions": [deployed.record.triton, deployed.record.gateway],
+        "imageBackends": sorted(deployed.image_backends),
         "drift": "",
+        "fault": "",
     }

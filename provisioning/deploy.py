@@ -1,71 +1,53 @@
-"""Deploy a release on a host: provision, sync, launch and prove, or put the last one back."""
+"""Deploy a release on a host. All that is slow is done while the last release goes on serving."""
 
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
-from provisioning import gateway, image, plan, service, triton
-from provisioning.connection import HostUnreachableError, Remote
+from provisioning import image, layout, plan, triton
 from provisioning.facts import Facts
+from provisioning.launch import Launch
 from provisioning.prepare import prepare
 from provisioning.progress import Progress
-from provisioning.service import GATEWAY, TRITON, Files, Service, version_of
+from provisioning.record import Record, status
+from provisioning.remote import Remote
 from provisioning.sync import sync
-from provisioning.variables import masked
+from provisioning.versions import version_of
+from provisioning.wanted import Wanted
+from provisioning.weights import fetch_weights
 from tritonup import images
 from tritonup.backends import PORTABLE
-from tritonup.client import HttpClient
 from tritonup.errors import DeployError
 from tritonup.progress import Report
-from tritonup.proof import Answer, prove
 from tritonup.repository import Release
-
-_OUTSIDE_ATTEMPTS = 2
-
-
-@dataclass(frozen=True)
-class Wanted:
-    """How a release is to be served."""
-
-    image: str
-    gpu: bool
-    rented: bool
-    toolkit_repository: str
-    env: Mapping[str, str] = field(repr=False)
-    secret_names: frozenset[str]
-    load_seconds: float
-    gateway: gateway.Gateway
-
-    @property
-    def secrets(self) -> list[str]:
-        """The values that no message may show."""
-        return [self.gateway.api_key, *(self.env[name] for name in self.secret_names)]
+from tritonup.rollout.changes import manifest_of
+from tritonup.triton_log import hidden
 
 
 @dataclass(frozen=True)
 class Deployed:
     """What serves now."""
 
-    versions: Mapping[str, str]
-    """What `service.status` reports as serving for as long as all is well."""
+    record: Record
     engines: Mapping[str, str]
+    image_backends: frozenset[str]
 
 
 def deploy(remote: Remote, release: Release, wanted: Wanted, report: Report) -> Deployed:
-    """Do whatever is still missing on a host that has been claimed. Slow work comes first."""
+    """Do whatever is still missing on a host that has been claimed."""
     # Models, pip and nginx may all quote a secret.
     try:
-        return _deploy(remote, release, wanted, lambda line: report(masked(line, wanted.secrets)))
+        return _deploy(remote, release, wanted, lambda line: report(hidden(line, wanted.secrets)))
     except DeployError as error:
-        raise type(error)(masked(str(error), wanted.secrets)) from None
+        raise type(error)(hidden(str(error), wanted.secrets)) from None
 
 
 def _deploy(remote: Remote, release: Release, wanted: Wanted, report: Report) -> Deployed:
+    remote.take_over()
     progress = Progress(remote, report)
-    folder = release.id
     if not wanted.gpu and release.gpu_models:
         report(f"Notice: `gpu` is false, so these run on the CPU: {', '.join(release.gpu_models)}")
-        release, folder = release.on_cpu(), f"{release.id}-cpu"
+        release = release.on_cpu()
     needs = plan.Needs(
         image=wanted.image,
         gpu=wanted.gpu,
@@ -76,23 +58,37 @@ def _deploy(remote: Remote, release: Release, wanted: Wanted, report: Report) ->
     )
     facts = prepare(remote, needs, progress)
     with ThreadPoolExecutor(1) as pool:
-        syncing = pool.submit(sync, remote, release, folder, progress)
+        syncing = pool.submit(_stock, remote, release, progress)
         contents, layer = _ready_image(remote, release, wanted, facts, progress)
-    portable = contents.portable_backends(release)
-    files = {
-        TRITON: triton.service_files(
-            image=layer,
-            entrypoint=contents.entrypoint,
-            release=folder,
-            portable=portable,
-            gpu=wanted.gpu,
-            env=wanted.env,
-        ),
-        GATEWAY: wanted.gateway.service_files(ipv6="ipv6" in facts.has),
-    }
-    _launch(remote, release, wanted, files, progress, reload=syncing.result())
-    versions = {part.name: version_of(content) for part, content in files.items()}
-    return Deployed(versions, contents.engines(release))
+    syncing.result()
+    triton_files = triton.service_files(
+        image=layer,
+        entrypoint=contents.entrypoint,
+        portable=contents.portable_backends(release),
+        gpu=wanted.gpu,
+        env=wanted.env,
+    )
+    gateway_files = wanted.gateway.service_files(ipv6="ipv6" in facts.has)
+    versions = version_of(triton_files), version_of(gateway_files)
+    record = Record(release.id, manifest_of(release), *versions, (wanted.image, layer))
+    launch = Launch(remote, release, record, wanted, progress)
+    if launch.restarts and wanted.gpu:
+        image.check_gpu(remote, contents, progress)
+    if launch.interrupts:
+        models, seconds = [release[name] for name in launch.changes.loaded], wanted.load_seconds
+        fetch_weights(
+            remote, models, image=layer, env=wanted.env, seconds=seconds, progress=progress
+        )
+    launch.run(triton_files, gateway_files)
+    return Deployed(record, contents.engines(release), contents.backends)
+
+
+def _stock(remote: Remote, release: Release, progress: Progress) -> None:
+    found = status(remote)
+    if found.edited:
+        # The sync mends the files, but Triton may have read them.
+        remote.run(f"touch {layout.UNSETTLED}", doing="note the edit")
+    sync(remote, release, found.intact, progress)
 
 
 def _ready_image(
@@ -102,109 +98,10 @@ def _ready_image(
         image.pull(remote, wanted.image, progress)
     with progress.step("Listing the image's backends"):
         contents = image.probe(remote, wanted.image)
-    portable = contents.portable_backends(release)
     if wanted.gpu:
         least = images.least_driver_for_cuda(contents.cuda)
         plan.require_driver(facts, wanted.image, least, rented=wanted.rented)
-        image.check_gpu(remote, contents, progress)
     requirements = list(release.requirements)
-    for backend in (PORTABLE[name] for name in portable):
+    for backend in (PORTABLE[name] for name in contents.portable_backends(release)):
         requirements += backend.gpu_requirements if wanted.gpu else backend.requirements
     return contents, image.with_requirements(remote, contents, requirements, wanted.env, progress)
-
-
-def _launch(
-    remote: Remote,
-    release: Release,
-    wanted: Wanted,
-    files: Mapping[Service, Files],
-    progress: Progress,
-    *,
-    reload: bool,
-) -> None:
-    """`reload` restarts Triton even on the same version, since its files were mended."""
-    before = service.status(remote)
-    stale = {
-        part: version
-        for part, content in files.items()
-        if (version := version_of(content)) != before.serving[part.name]
-        or (reload and part is TRITON)
-    }
-    for part in stale:
-        part.write(remote, files[part])
-    if GATEWAY in stale:
-        gateway.check_config(remote, GATEWAY.folder(stale[GATEWAY]))
-    switched: dict[Service, str] = {}
-    try:
-        if TRITON in stale:
-            with progress.step("Starting Triton and loading the models"):
-                switched[TRITON] = stale[TRITON]
-                _start_triton(remote, stale[TRITON], wanted)
-        if GATEWAY in stale:
-            with progress.step("Starting the gateway"):
-                switched[GATEWAY] = stale[GATEWAY]
-                GATEWAY.switch(remote, stale[GATEWAY])
-                wanted.gateway.await_ready(remote)
-        with progress.step("Proving the release with a real request"):
-            for answer in _prove(remote, release, wanted.gateway, progress.report):
-                progress.report(f"{answer.model}: {answer.request} -> {answer.response}")
-    except HostUnreachableError:
-        raise
-    except DeployError as error:
-        outcome = _roll_back(remote, switched, before.proven, wanted, progress)
-        raise DeployError(f"{error}\n{outcome}".rstrip()) from None
-    service.commit(remote)
-
-
-def _start_triton(remote: Remote, version: str, wanted: Wanted) -> None:
-    run = TRITON.switch(remote, version)
-    triton.await_ready(remote, run, seconds=wanted.load_seconds)
-
-
-def _prove(remote: Remote, release: Release, door: gateway.Gateway, report: Report) -> list[Answer]:
-    def client(url: str, timeout: float = 300) -> HttpClient:
-        return HttpClient(url, api_key=door.api_key, ca_cert=door.ca_cert, timeout=timeout)
-
-    url = door.urls()["httpUrl"]
-    with client(url, timeout=10) as knock:
-        reachable = any(knock.ready() for _ in range(_OUTSIDE_ATTEMPTS))
-    if reachable:
-        with client(url) as direct:
-            return prove(direct, release)
-    if door.open_to_all and not remote.route.proxy_command:
-        raise DeployError(
-            f"The gateway answers on the host, but not at {url} from this computer. Open ports "
-            f"{door.port} to {door.port + 2} in the host's firewall, or set `allowedCidrs` to "
-            "127.0.0.1 and use an SSH tunnel."
-        )
-    report(f"Notice: {url} is closed to this computer, so the proof goes there through SSH")
-    with remote.forward(door.port) as port, client(f"https://127.0.0.1:{port}") as tunnelled:
-        return prove(tunnelled, release)
-
-
-def _roll_back(
-    remote: Remote,
-    switched: Mapping[Service, str],
-    proven: Mapping[str, str],
-    wanted: Wanted,
-    progress: Progress,
-) -> str:
-    """Returns a sentence on what serves now."""
-    try:
-        if not proven[TRITON.name]:
-            for part in switched:
-                part.stop(remote)
-            return "Nothing is being served." + (
-                " The host still bills, until `pulumi destroy`." if wanted.rented else ""
-            )
-        changed = [part for part, version in switched.items() if version != proven[part.name]]
-        if not changed:
-            return ""
-        with progress.step("Putting the previous release back"):
-            if GATEWAY in changed:
-                GATEWAY.switch(remote, proven[GATEWAY.name])
-            if TRITON in changed:
-                _start_triton(remote, proven[TRITON.name], wanted)
-    except DeployError as error:
-        return f"Going back to what served before failed too. {error}"
-    return "The previous release is serving again."

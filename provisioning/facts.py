@@ -40,6 +40,8 @@ class Facts:
     """Ports on which something other than our services listens."""
     files: frozenset[str] = frozenset()
     """The starts of the hashes of the files in earlier releases."""
+    partial_bytes: int = 0
+    """What an interrupted transfer has left for the next."""
 
 
 def observe(remote: Remote, *, image: str, gpu: bool) -> Facts:
@@ -73,6 +75,7 @@ def parse_facts(text: str) -> Facts:
         runtimes=frozenset(listing.all("runtime")),
         taken_ports=frozenset(int(port, 16) for port in listing.all("listening")) - own_ports,
         files=frozenset(listing.all("file")),
+        partial_bytes=int(listing.first("partial") or 0),
     )
 
 

@@ -4,10 +4,10 @@ import ipaddress
 import re
 from dataclasses import dataclass, field
 
-from provisioning import templates
+from provisioning import layout, templates
 from provisioning.connection import Remote
 from provisioning.credentials import Certified
-from provisioning.service import Files
+from provisioning.versions import Files, sealed, version_of
 from tritonup.settings.host import EVERYWHERE
 
 _LOOPBACK = ("127.0.0.0/8", "::1/128")
@@ -65,7 +65,7 @@ class Gateway:
             "ca.pem": self.ca_cert,
             "ports": "".join(f"{self.port + offset}\n" for offset in range(3)),
         }
-        return {name: text.encode() for name, text in texts.items()}
+        return sealed(texts)
 
     def await_ready(self, remote: Remote) -> None:
         """Wait until nginx, asked on the host, lets this key through to Triton."""
@@ -74,7 +74,22 @@ class Gateway:
         remote.run(script, doing="reach Triton through nginx", stdin=header)
 
 
-def check_config(remote: Remote, folder: str) -> None:
-    """Have nginx judge a version. A reload would ignore a faulty one without a word."""
+def install(remote: Remote, files: Files) -> None:
+    """Store a version and have nginx judge it. A reload would ignore a faulty one in silence."""
+    folder = f"{layout.ROOT}/gateway/{version_of(files)}"
+    remote.write_folder(folder, files)
     script = f"mkdir -p /run/tritonup-gateway; nginx -t -q -c {folder}/nginx.conf"
     remote.run(script, doing="configure nginx")
+
+
+def switch(remote: Remote, version: str) -> None:
+    """Run this version. Requests in flight finish on the old one."""
+    remote.run(
+        templates.script("switch-gateway.sh", version=version), doing="start nginx", timeout=120
+    )
+
+
+def open_ufw(remote: Remote, port: int) -> None:
+    """Let clients through the host's own firewall. On the user's host, that is theirs to do."""
+    script = templates.script("open-ufw.sh", ports=f"{port}:{port + 2}")
+    remote.run(script, doing="open the gateway's ports in ufw")

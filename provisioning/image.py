@@ -3,7 +3,7 @@
 import hashlib
 import json
 import re
-import shlex
+import secrets
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -83,12 +83,7 @@ def pull(remote: Remote, image: str, progress: Progress) -> None:
 
 def probe(remote: Remote, image: str) -> Contents:
     """List the image's backends and packages, since its name proves nothing."""
-    name = shlex.quote(image)
-    script = (
-        f"docker image inspect --format 'id={{{{.Id}}}}' {name}; docker run --rm --interactive "
-        f"--network none --env NVIDIA_VISIBLE_DEVICES=void --entrypoint sh {name}"
-    )
-    inside = templates.script("probe-image.sh")
+    script, inside = templates.script("probe.sh", image=image), templates.script("probe-image.sh")
     listing = Listing(
         remote.run(script, doing=f"look into {image}", stdin=inside, timeout=300).stdout
     )
@@ -146,8 +141,9 @@ def with_requirements(
             "constraints.txt": "\n".join(contents.pins),
             "env": env_file(env),
         }
-        remote.write_folder(f"{layout.ROOT}/build", files)
-        script = templates.script("build-layer.sh", base=contents.id, tag=tag)
+        folder = f"{layout.RUN}/build-{secrets.token_hex(4)}"
+        remote.write_folder(folder, files)
+        script = templates.script("build-layer.sh", base=contents.id, tag=tag, folder=folder)
         doing = "install the models' requirements"
         done = remote.run(script, doing=doing, timeout=_BUILD_SECONDS, check=False)
     if done.code:

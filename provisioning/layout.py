@@ -3,12 +3,24 @@
 ROOT = "/var/lib/tritonup"
 ACTIVITY_FILE = f"{ROOT}/activity"
 """Touched at, and during, each step of a deployment."""
-RELEASES = f"{ROOT}/releases"
+MODELS = f"{ROOT}/models"
+PROVEN = f"{ROOT}/proven"
+"""The record from which both services start."""
+STORE_COMMAND = f"python3 -I -S -X utf8 {ROOT}/store.py"
 UNINSTALL = f"{ROOT}/uninstall"
+
+RUN = "/run/tritonup"
+"""What a reboot must forget."""
+DEPLOYER_FILE = f"{RUN}/deployer"
+"""Names the one deployment that may change the host, which touches it while it lives."""
+UNSETTLED = f"{RUN}/unsettled"
+"""Exists while Triton may serve something else than the proven release."""
 
 TRITON_UNIT = "tritonup-triton.service"
 GATEWAY_UNIT = "tritonup-gateway.service"
+UNDO_UNIT = "tritonup-undo.service"
 CONTAINER = "tritonup-triton"
+GATEWAY_USER = "tritonup-gateway"
 
 # Triton's own ports, on loopback. They are below the range that Linux hands to clients.
 HTTP_PORT, GRPC_PORT, METRICS_PORT = TRITON_PORTS = (28000, 28001, 28002)

@@ -16,6 +16,7 @@ _PACKAGES = {
     "curl": "curl",
     "docker": "docker.io",
     "nginx": "nginx",
+    "python3": "python3",
     "rsync": "rsync",
 }
 
@@ -172,6 +173,7 @@ def _require_disk(facts: Facts, needs: Needs) -> None:
     new_bytes = sum(
         size for key, size in needs.file_sizes.items() if key[:FILE_HASH_LENGTH] not in facts.files
     )
+    new_bytes = max(0, new_bytes - facts.partial_bytes)
     image_bytes = 0 if "image" in facts.has else images.disk_bytes(needs.image)
     wants = [
         (facts.image_disk, image_bytes, f"the image {needs.image}"),

@@ -5,8 +5,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from provisioning import layout
-from provisioning.connection import Remote
+from provisioning.remote import Remote
 from tritonup.errors import DeployError
 from tritonup.progress import Report
 
@@ -25,7 +24,6 @@ class Progress:
     def step(self, title: str) -> Iterator[None]:
         """Announce a step, and show signs of life until it ends."""
         self.report(title)
-        self._touch()
         ended = threading.Event()
         threading.Thread(target=self._beat, args=(title, ended), daemon=True).start()
         try:
@@ -43,6 +41,7 @@ class Progress:
             self._touch()
 
     def _touch(self) -> None:
-        # If the link or the disk is at fault, the step itself fails with a better message.
+        # Any command of a deployment tells the host that it lives.
+        # If the link is at fault, the step itself fails with a better message.
         with suppress(DeployError):
-            self._remote.run(f"touch {layout.ACTIVITY_FILE}", doing="note the activity")
+            self._remote.run("true", doing="note the activity")

@@ -2,6 +2,7 @@
 
 import io
 import re
+import secrets
 import select
 import shlex
 import socket
@@ -24,13 +25,19 @@ _PRELUDE = (
     "set -euo pipefail; umask 022; export LC_ALL=C PATH=$PATH:/usr/local/sbin:/usr/sbin:/sbin"
 )
 _TIMED_OUT = 124  # The status of `timeout`.
+_SUPERSEDED = 113
 _GRACE_SECONDS = 10
+_OPEN_SECONDS = 60
 _CHUNK = 1 << 16
 _SUDO_REFUSAL = re.compile(r"sudo(-rs)?: .*(is required|not found|a tty)|not in the sudoers")
 
 
 class HostUnreachableError(DeployError):
     """The host does not answer, or the connection to it broke."""
+
+
+class SupersededError(DeployError):
+    """This connection may no longer change the host."""
 
 
 @dataclass(frozen=True)
@@ -52,6 +59,19 @@ class Remote:
         key = self._transport.get_remote_server_key()
         self.host_key = f"{key.get_name()} {key.get_base64()}"
         self.sudo = "" if route.user == "root" else "sudo -n "
+        self._prelude = _PRELUDE
+
+    def take_over(self) -> None:
+        """Become the host's one deployer. Once another is, all further commands fail.
+
+        The provider of a `pulumi` that was killed may live on, and must not disturb the next one.
+        Scripts can now call `exclusively`, to keep any other from taking over until they end.
+        """
+        token, self._prelude = secrets.token_hex(8), _PRELUDE
+        script = templates.script("take-over.sh", token=token)
+        self.run(script, doing="begin the deployment", timeout=900)
+        check = templates.script("as-deployer.sh", token=token, superseded=_SUPERSEDED)
+        self._prelude = f"{_PRELUDE}; {check.strip()}"
 
     def run(
         self,
@@ -65,7 +85,7 @@ class Remote:
         """Run Bash text. `doing` completes "Could not …". Secrets belong in `stdin` alone."""
         # The host enforces the deadline too, so that nothing runs on after we gave up.
         limit = f"timeout --kill-after={_GRACE_SECONDS // 2} {timeout:g}"
-        command = f"{self.sudo}{limit} bash -c {shlex.quote(f'{_PRELUDE}; {script}')}"
+        command = f"{self.sudo}{limit} bash -c {shlex.quote(f'{self._prelude}; {script}')}"
         try:
             done = self._exchange(command, _bytes(stdin), timeout + _GRACE_SECONDS)
         except (OSError, EOFError, paramiko.SSHException):
@@ -77,6 +97,11 @@ class Remote:
             raise DeployError(
                 f"`{self.route.user}` cannot become root on {self.route.hostname}:\n"
                 f"{tail(done.stderr)}\nGive that user passwordless sudo, or set `sshUser` to root."
+            )
+        if done.code == _SUPERSEDED:
+            raise SupersededError(
+                f"Could not {doing}: another update has taken the host over, or the host gave "
+                "this one up after a silence. Run `pulumi up` again when no other is running."
             )
         if done.code == _TIMED_OUT:
             raise failure(doing, script, done, f"did not finish in {timeout:.0f} s")
@@ -123,14 +148,27 @@ class Remote:
 
     def _relay(self, client: socket.socket, port: int) -> None:
         with client, suppress(OSError, EOFError, paramiko.SSHException):
-            ends = (("127.0.0.1", port), client.getpeername())
-            with self._transport.open_channel("direct-tcpip", *ends) as channel:
+            client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            with self._channel_to(port, client.getpeername()) as channel:
                 both: list[socket.socket | paramiko.Channel] = [client, channel]
                 while True:
                     source = select.select(both, [], [])[0][0]
                     if not (data := source.recv(_CHUNK)):
                         return
                     (channel if source is client else client).sendall(data)
+
+    def _channel_to(self, port: int, origin: tuple[str, int]) -> paramiko.Channel:
+        with suppress(paramiko.SSHException):
+            ends = (("127.0.0.1", port), origin)
+            return self._transport.open_channel("direct-tcpip", *ends, timeout=_OPEN_SECONDS)
+        # SSH's own forwarding may be turned off, and Triton's ports are open to root alone.
+        channel = self._transport.open_session(timeout=_OPEN_SECONDS)
+        relay = shlex.quote(templates.script("relay.sh", port=port))
+        # A login script's greeting would end up in the stream, so that starts at a mark.
+        channel.exec_command(f"printf '\\0'; {self.sudo}bash -c {relay} 2> /dev/null")
+        while channel.recv(1) not in (b"\0", b""):
+            pass
+        return channel
 
     def _exchange(self, command: str, stdin: bytes, seconds: float) -> Done:
         """Fabric's own `run` sends standard input byte by byte, and reconnects unasked."""

@@ -17,6 +17,8 @@ from tritonup.errors import DeployError
 
 _ALIAS = "tritonup-host"
 _SILENCE_SECONDS = 300
+# AES first: processors have instructions for it, and none for OpenSSH's own first choice.
+_CIPHERS = "aes128-gcm@openssh.com,aes256-gcm@openssh.com,chacha20-poly1305@openssh.com,aes256-ctr"
 # The key goes from standard input to an agent that lives for this one command, never to a disk.
 _WITH_AGENT = 'ssh-add -q -t 300 - && "$@"; status=$?; ssh-agent -k > /dev/null; exit $status'
 
@@ -27,18 +29,19 @@ def programs(*, own_key: bool) -> tuple[str, ...]:
 
 
 def rsync(
-    remote: Remote, source: Path, destination: str, options: Sequence[str], *, timeout: float
+    remote: Remote, source: Path, paths: Sequence[str], destination: str, *, timeout: float
 ) -> int:
-    """Make the host's folder `destination` equal to `source`. Returns the bytes sent."""
+    """Copy these files below `source`, using what lies at their places. Returns the bytes sent."""
     with tempfile.TemporaryDirectory(prefix="tritonup-") as scratch:
         # The key that the open connection verified is the only one accepted.
         Path(scratch, "known_hosts").write_text(f"{_ALIAS} {remote.host_key}\n")
         # In a script, because versions of rsync differ in how they split `--rsh`.
         Path(scratch, "ssh").write_text(f'shift; exec {shlex.join(_ssh(remote))} "$@"\n')
+        Path(scratch, "files").write_bytes(b"\0".join(map(os.fsencode, paths)) + b"\0")
         command = [
-            *("rsync", "--recursive", "--copy-links", "--times", "--perms", "--delete"),
+            *("rsync", "--from0", "--files-from=files", "--copy-links", "--ignore-times"),
             *("--chmod=u=rwX,go=rX", "--partial", "--stats", f"--timeout={_SILENCE_SECONDS}"),
-            *("--rsh=sh ./ssh", f"--rsync-path={remote.sudo}rsync", *options),
+            *("--rsh=sh ./ssh", f"--rsync-path={remote.sudo}rsync"),
             *(f"{source.absolute()}/", f"{_ALIAS}:{destination}/"),
         ]
         key = remote.access.private_key
@@ -60,6 +63,7 @@ def _ssh(remote: Remote) -> list[str]:
         *("CheckHostIP=no", "UpdateHostKeys=no", "VerifyHostKeyDNS=no", "ControlPath=none"),
         *("ForwardAgent=no", "ClearAllForwardings=yes", "RemoteCommand=none", "RequestTTY=no"),
         *("ConnectTimeout=30", "ServerAliveInterval=10", "ServerAliveCountMax=6"),
+        f"Ciphers={_CIPHERS}",
     )
     return [
         *("ssh", "-p", str(route.port), "-l", route.user),

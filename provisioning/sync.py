@@ -1,86 +1,89 @@
-"""Put a release on a host: into a folder of its own, which gets its name once it is verified."""
+"""Put a release's models into a host's store. Only what the host lacks travels."""
 
-import os
-import shlex
+import base64
+import json
 import tempfile
+import zlib
+from collections.abc import Collection
 from pathlib import Path
+from typing import Any
 
 from provisioning import layout
 from provisioning.listing import Listing
 from provisioning.progress import Progress
-from provisioning.remote import Done, Remote
+from provisioning.remote import Remote
 from provisioning.rsync import rsync
-from tritonup.commands import tail
 from tritonup.errors import DeployError
-from tritonup.repository import Release
+from tritonup.repository import Model, Release
+from tritonup.rollout.changes import manifest_of
 
-_MOST_LINKED = 10
 _BASE_SECONDS = 600
 _SLOWEST_UPLOAD = 50_000  # Bytes a second, as are the next.
 _SLOWEST_DISK = 10_000_000
+_MOST_NAMED = 5
 
 
-def sync(remote: Remote, release: Release, name: str, progress: Progress) -> bool:
-    """Make `RELEASES/name` hold the release. Returns whether anything had to change."""
-    final = f"{layout.RELEASES}/{name}"
-    size = sum(file.size for model in release.models for file in model.files)
-    sums = checksums(release)
+def sync(remote: Remote, release: Release, intact: Collection[str], progress: Progress) -> int:
+    """Store and verify each model whose key is not among the `intact`. Returns the bytes sent."""
+    manifest = manifest_of(release)
+    by_key = {manifest[model.name].key: model for model in release.models}
+    models = {key: model for key, model in by_key.items() if key not in intact}
+    if not models:
+        return 0
+    size = sum(file.size for model in models.values() for file in model.files)
 
-    def verify(folder: str) -> Done:
-        script = f"cd {folder}; sha256sum --check --quiet --strict" if sums else f"cd {folder}"
-        seconds = _BASE_SECONDS + size // _SLOWEST_DISK
-        return remote.run(
-            script, doing="verify the release", stdin=sums, timeout=seconds, check=False
-        )
+    def store(command: str, *, doing: str, stdin: bytes = b"") -> list[str]:
+        script, seconds = f"{layout.STORE_COMMAND} {command}", _BASE_SECONDS + size // _SLOWEST_DISK
+        done = remote.run(script, doing=doing, stdin=stdin, timeout=seconds)
+        return list(json.loads(Listing(done.stdout).first(command)))
 
-    with progress.step(f"Syncing release {release.id} ({_amount(size)})"):
-        present = _releases(remote)
-        if name in present and not verify(final).code:
-            return False
-        folder = final if name in present else f"{final}.partial"
-        earlier = [other for other in present if other != name][:_MOST_LINKED]
-        links = [f"--link-dest={layout.RELEASES}/{other}" for other in earlier]
-        seconds = _BASE_SECONDS + size // _SLOWEST_UPLOAD
-        with tempfile.TemporaryDirectory(prefix="tritonup-") as staged:
-            release.stage(Path(staged), link=True)
-            sent = rsync(remote, Path(staged), folder, links, timeout=seconds)
-            if verify(folder).code:
-                # rsync trusts a file whose size and time are right, and they can deceive.
-                progress.report("Some files differ on the host, and are sent again")
-                sent += rsync(remote, Path(staged), folder, [*links, "--checksum"], timeout=seconds)
-                if (verdict := verify(folder)).code:
-                    raise DeployError(
-                        f"The release is still wrong on the host:\n{tail(verdict.stdout)}\n"
-                        "If these files changed during the update, run `pulumi up` again. "
-                        "If not, check the host's disk."
-                    )
-        remote.write(f"{final}.sha256", sums)
-        rename = shlex.join(["mv", "-T", folder, final]) if folder != final else "true"
-        script = f"sync --file-system {folder}; {rename}; sync {layout.RELEASES}"
-        remote.run(script, doing="finish the release", timeout=seconds)
-        progress.report(f"Sent {_amount(sent)}, and verified every file")
-    return True
+    names = ", ".join(model.name for model in models.values())
+    with (
+        progress.step(f"Syncing {names} ({_amount(size)})"),
+        tempfile.TemporaryDirectory(prefix="tritonup-") as links,
+    ):
+        for model in models.values():
+            Path(links, model.name).symlink_to(model.folder.absolute())
+        described = {model.name: _describe(key, model) for key, model in models.items()}
+        listing = zlib.compress(json.dumps(described).encode(), 1)
+        missing = store("seed", doing="make room for the models", stdin=listing)
+        sent, seconds = len(listing), _BASE_SECONDS + size // _SLOWEST_UPLOAD
+        incoming = f"{layout.MODELS}/incoming"
+        for last_try in (False, True):
+            if missing:
+                sent += rsync(remote, Path(links), missing, incoming, timeout=seconds)
+            if not (missing := store("finish", doing="verify the models")):
+                break
+            if last_try:
+                raise _still_wrong(missing)
+            progress.report("Some files arrived damaged, and are sent again")
+        progress.report(f"Sent {_amount(sent)}, and verified it")
+    return sent
 
 
-def checksums(release: Release) -> bytes:
-    """The release's files, as `sha256sum --check` reads them."""
-    lines = []
-    for model in release.models:
-        for file in model.files:
-            path = os.fsencode(f"{model.name}/{file.path}")
-            escaped = path.replace(b"\\", b"\\\\").replace(b"\n", b"\\n").replace(b"\r", b"\\r")
-            mark = b"\\" if escaped != path else b""
-            lines.append(mark + file.sha256.encode() + b"  " + escaped + b"\n")
-    return b"".join(lines)
+def _describe(key: str, model: Model) -> dict[str, Any]:
+    return {
+        "key": key,
+        "folders": [str(version) for version in model.versions],
+        "files": {
+            file.path: [file.sha256, file.size, 0o755 if file.executable else 0o644]
+            for file in model.files
+        },
+        # The release has mended these, so they lie nowhere on this computer.
+        "inline": {
+            file.path: base64.b64encode(file.source).decode()
+            for file in model.files
+            if isinstance(file.source, bytes)
+        },
+    }
 
 
-def _releases(remote: Remote) -> list[str]:
-    """The whole releases on the host, the one that came last first."""
-    script = (
-        f"find {layout.RELEASES} -mindepth 1 -maxdepth 1 -type d ! -name '*.*' "
-        "-printf '%C@ release=%f\\n' | sort -rn | cut -d ' ' -f 2"
+def _still_wrong(paths: list[str]) -> DeployError:
+    return DeployError(
+        f"The host's copy of {', '.join(sorted(paths)[:_MOST_NAMED])} is wrong, also after a "
+        "second try. If you changed the file during the update, run `pulumi up` again. If not, "
+        "check the host's disk."
     )
-    return Listing(remote.run(script, doing="list the releases").stdout).all("release")
 
 
 def _amount(size: float) -> str:

@@ -26,7 +26,8 @@ def claim(remote: Remote, wanted: Claim) -> None:
     """Make our folder, unless another stack has it."""
     script = templates.script("claim.sh", owner=wanted.owner, token=wanted.token, name=wanted.name)
     doing = f"make {layout.ROOT}"
-    done = remote.run(script, doing=doing, stdin=templates.script("uninstall.sh"), check=False)
+    files = "".join(f"{templates.render(name).strip()}\0" for name in ("uninstall.sh", "store.py"))
+    done = remote.run(script, doing=doing, stdin=files, check=False)
     if done.code == _TAKEN:
         raise DeployError(
             f"{remote.route.hostname} already serves another stack, "

@@ -1,61 +1,105 @@
-"""Triton on a host: the files of its service, and the wait for its models."""
+"""Triton on a host: the files of its service, its restart, and the links to its models."""
 
+import base64
 import re
+import shlex
 import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from provisioning import templates
+from provisioning import layout, templates
 from provisioning.image import gpu_options
+from provisioning.listing import Listing
+from provisioning.record import Record
 from provisioning.remote import Remote, failure
-from provisioning.service import Files
 from provisioning.variables import env_file
+from provisioning.versions import Files, sealed, version_of
 from tritonup import backends
 from tritonup.errors import DeployError
+from tritonup.repository.config import CONFIG
+from tritonup.rollout.control import TRITON_OPTIONS
 from tritonup.triton_log import failure_reason
 
-_ENDED, _TOO_SLOW = 3, 4  # Statuses of `await-triton.sh`.
+_ENDED, _TOO_SLOW, _CRASHED = 3, 4, 5  # Statuses of `await-triton.sh`.
 _LOG_LINES = 3000
 
 
 def service_files(
-    *,
-    image: str,
-    entrypoint: str,
-    release: str,
-    portable: Sequence[str],
-    gpu: bool,
-    env: Mapping[str, str],
+    *, image: str, entrypoint: str, portable: Sequence[str], gpu: bool, env: Mapping[str, str]
 ) -> Files:
-    """All that decides how Triton runs. `release` is a folder's name below `RELEASES`."""
-    texts = {
+    """All that decides how Triton runs, but for its models. A change needs a restart."""
+    files: dict[str, str | bytes] = {
         "unit": templates.render("triton.service"),
+        "boot": templates.script("boot-triton.sh"),
         "start": templates.script(
             "start-triton.sh",
             image=image,
             entrypoint=entrypoint,
-            release=release,
             portable=portable,
+            options=TRITON_OPTIONS,
         ),
+        "fence": templates.script("fence.sh"),
         "gpu-options.sh": gpu_options(gpu),
         "env": env_file(env),
-        "uses": f"{release}\n{image}\n",
     }
-    files = {name: text.encode() for name, text in texts.items()}
     with tempfile.TemporaryDirectory(prefix="tritonup-") as scratch:
         for name in portable:
             backends.install(name, Path(scratch, "backends"))
         for path in filter(Path.is_file, Path(scratch).rglob("*")):
             files[path.relative_to(scratch).as_posix()] = path.read_bytes()
-    return files
+    return sealed(files)
 
 
-def await_ready(remote: Remote, run: str, *, seconds: float) -> None:
-    """Wait until the `run` that `Service.switch` began has loaded its models."""
+def install(remote: Remote, files: Files) -> None:
+    """Store a version without starting it."""
+    remote.write_folder(f"{layout.ROOT}/triton/{version_of(files)}", files)
+
+
+def fence(remote: Remote, version: str) -> None:
+    """Put back the firewall rules that each start of Triton makes."""
+    remote.run(f"bash {layout.ROOT}/triton/{version}/fence", doing="fence Triton in")
+
+
+def restart(remote: Remote, record: Record, *, on_trial: bool, seconds: float) -> str:
+    """Let requests in flight finish, and start on `record`. Returns systemd's id of the run."""
+    trial = record.text() if on_trial else ""
+    script = templates.script("restart-triton.sh", version=record.triton, size=len(trial))
+    done = remote.run(script, doing="start Triton", stdin=trial, timeout=300)
+    run = Listing(done.stdout).first("InvocationID")
+    _await_ready(remote, run, seconds)
+    return run
+
+
+class HostShelf:
+    """The `Shelf` of `rollout.swap`: the links in Triton's repository on a host."""
+
+    def __init__(self, remote: Remote) -> None:
+        self._remote = remote
+
+    def link(self, name: str, key: str) -> None:
+        script = templates.script("link-model.sh", name=name, key=key)
+        self._remote.run(script, doing=f"link {name}")
+
+    def unlink(self, name: str) -> None:
+        script = f"rm -f {layout.MODELS}/live/{shlex.quote(name)}"
+        self._remote.run(script, doing=f"unlink {name}")
+
+    def config(self, key: str) -> str:
+        path = f"{layout.MODELS}/store/{key}/{CONFIG}"
+        script = f"[ ! -e {path} ] || {{ printf config=; base64 --wrap 0 {path}; }}"
+        done = self._remote.run(script, doing="read a model's config")
+        return base64.b64decode(Listing(done.stdout).first("config")).decode(
+            errors="surrogateescape"
+        )
+
+
+def _await_ready(remote: Remote, run: str, seconds: float) -> None:
     script = templates.script("await-triton.sh", invocation=run, seconds=int(seconds))
     done = remote.run(script, doing="wait for Triton", timeout=seconds + 60, check=False)
     if done.code == _ENDED:
         raise DeployError(f"Triton did not start:\n{_reason(remote, run)}")
+    if done.code == _CRASHED:
+        raise DeployError(f"A model's process crashed:\n{_reason(remote, run)}")
     if done.code == _TOO_SLOW:
         raise DeployError(
             f"The models did not load in {seconds:.0f} s. If they need longer, raise "

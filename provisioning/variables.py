@@ -1,13 +1,12 @@
 """Deliver the `env` setting to a container, as a file that its shell reads."""
 
 import shlex
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
 from tritonup.errors import SettingsError
 
 _MOST_BYTES_EACH = 128 * 1024 - 1  # Linux's limit on one `NAME=value`.
 _MOST_BYTES = 1024 * 1024
-_SHORTEST_SECRET = 8  # Hiding a value such as `1` would only garble the text.
 _RESERVED = {
     "NVIDIA_VISIBLE_DEVICES": "is read before the container starts. "
     "Choose GPUs with CUDA_VISIBLE_DEVICES",
@@ -36,12 +35,3 @@ def require_deliverable(env: Mapping[str, str]) -> None:
 def env_file(env: Mapping[str, str]) -> str:
     """Shell text that exports `env`. Unlike Docker's own format, it can carry line breaks."""
     return "".join(f"export {name}={shlex.quote(value)}\n" for name, value in sorted(env.items()))
-
-
-def masked(text: str, secrets: Iterable[str]) -> str:
-    """`text` without the secrets. A message may indent their lines, so each is hidden alone."""
-    lines = {line.strip() for secret in secrets for line in secret.splitlines()}
-    for line in sorted(lines, key=len, reverse=True):
-        if len(line) >= _SHORTEST_SECRET:
-            text = text.replace(line, "[hidden]")
-    return text

@@ -36,6 +36,6 @@ def digest() -> str:
     """A hash of all templates, which changes when a host needs newer ones."""
     total = hashlib.sha256()
     for path in sorted(_FOLDER.iterdir()):
-        if path.suffix in (".sh", ".service", ".conf"):
+        if path.suffix in (".sh", ".service", ".conf") or path.name == "store.py":
             total.update(path.read_text(encoding="utf-8").encode() + b"\0")
     return total.hexdigest()

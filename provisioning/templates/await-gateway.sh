@@ -2,7 +2,7 @@
 header=$(cat)
 while [ $SECONDS -lt 30 ]; do
     if curl --disable --noproxy '*' --fail --silent --max-time 5 --output /dev/null --header @- \
-        --cacert @{ROOT}/gateway/current/ca.pem https://127.0.0.1:@{port}/v2/health/live <<< "$header"; then
+        --cacert @{RUN}/gateway/ca.pem https://127.0.0.1:@{port}/v2/health/live <<< "$header"; then
         exit 0
     fi
     sleep 0.1

@@ -1,21 +1,21 @@
-# Marks what runs as proven, and prunes all but that and the release and layer before it.
+# Makes the record on standard input the proven one, if the run that was proved is still going.
+record=$(cat)
+[ ${#record} = @{size} ]
 cd @{ROOT}
-if [ -e triton/proven/uses ] && ! cmp -s triton/proven/uses triton/current/uses; then
-    cp triton/proven/uses previous
+for unit in @{TRITON_UNIT} @{GATEWAY_UNIT}; do
+    systemctl is-enabled --quiet $unit || systemctl enable --quiet $unit
+done
+echo "$record" > proven.new
+# All that a boot needs, with the image, which Docker does not flush.
+sync --file-system . /etc/systemd/system
+exclusively
+if [ "$(systemctl show --property InvocationID --value @{TRITON_UNIT})" != @{run} ] ||
+    ! systemctl is-active --quiet @{TRITON_UNIT}; then
+    exit 3
 fi
-for service in triton gateway; do
-    version=$(readlink $service/current)
-    ln -sfn "$version" $service/next
-    mv -fT $service/next $service/proven
-    sync $service
-    find $service -mindepth 1 -maxdepth 1 -type d ! -name "$version" -exec rm -rf {} +
-done
-touch previous
-kept() { grep -qxF "$1" triton/current/uses previous; }
-for path in releases/*; do
-    name=${path#releases/}
-    [ "$name" = current ] || kept "${name%.sha256}" || rm -rf "$path"
-done
-for layer in $(docker images tritonup-models --format '{{.Repository}}:{{.Tag}}'); do
-    kept "$layer" || docker rmi "$layer" || true
-done
+content() { grep -E '^(model|image)=' "$1"; }
+if [ -e proven ] && [ "$(content proven)" != "$(content proven.new)" ]; then ln -f proven previous; fi
+mv -f proven.new proven
+sync .
+systemctl stop @{UNDO_UNIT} 2> /dev/null || true
+rm -f @{UNSETTLED}

@@ -12,7 +12,7 @@ room() {
 [ -d /run/systemd/system ] && echo has=systemd
 [ -s /etc/ssl/certs/ca-certificates.crt ] && echo has=ca-certificates
 grep -q . /proc/net/if_inet6 && echo has=ipv6
-for program in apt-get curl docker nginx nvidia-container-runtime nvidia-smi rsync; do
+for program in apt-get curl docker nginx nvidia-container-runtime nvidia-smi python3 rsync; do
     command -v "$program" > /dev/null && echo "has=$program"
 done
 [ "$(systemctl show --property LoadState --value docker.service)" = loaded ] && echo has=docker.service
@@ -35,11 +35,12 @@ if systemctl is-active --quiet docker.service; then
     docker image inspect @{image} > /dev/null && echo has=image
 fi
 room image_disk "${data:-/var/lib/docker}"
-room release_disk @{RELEASES}
-cut -c -17 @{RELEASES}/*.sha256 | tr -d '\\' | cut -c -16 | facts file
+room release_disk @{MODELS}
+grep -ohE '[0-9a-f]{64}' @{MODELS}/store/*.json | cut -c -16 | facts file
+find @{MODELS}/incoming -type f -links 1 -printf '%s\n' | awk '{ n += $1 } END { printf "partial=%.0f\n", n }'
 
 awk '$4 == "0A" { sub(/.*:/, "", $2); print $2 }' /proc/net/tcp | facts listening
 awk '$4 == "0A" { sub(/.*:/, "", $2); print $2 }' /proc/net/tcp6 | facts listening
-systemctl is-active --quiet @{GATEWAY_UNIT} && facts own_port < @{ROOT}/gateway/current/ports
-[ -L @{ROOT}/triton/current ] && printf 'own_port=%s\n' @{HTTP_PORT} @{GRPC_PORT} @{METRICS_PORT}
+systemctl is-active --quiet @{GATEWAY_UNIT} && facts own_port < @{RUN}/gateway/ports
+[ -e @{ROOT}/boot ] && printf 'own_port=%s\n' @{HTTP_PORT} @{GRPC_PORT} @{METRICS_PORT}
 exit 0

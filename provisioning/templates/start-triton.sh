@@ -1,18 +1,12 @@
-# systemd runs this at each start of Triton.
+# Runs Triton. The arguments name the models to load.
 set -euo pipefail
 here=$(dirname "$(realpath "$0")")
-ln -sfn @{release} @{RELEASES}/current
 mkdir -p -m 700 @{ROOT}/cache
 . "$here/gpu-options.sh"
 
-# On a network of its own, other containers cannot reach Triton. The rule keeps out the host's
-# neighbours, whose packets Docker before version 28 forwards to ports published on loopback.
 docker network inspect tritonup &> /dev/null ||
     docker network create --opt com.docker.network.bridge.name=tritonup0 tritonup > /dev/null
-rule=(DOCKER-USER -o tritonup0 ! -i tritonup0 -m conntrack --ctstate NEW -j DROP)
-if iptables --wait --list-rules DOCKER-USER &> /dev/null; then
-    iptables --wait --check "${rule[@]}" 2> /dev/null || iptables --wait --insert "${rule[@]}"
-fi
+bash "$here/fence"
 
 backends=()
 for name in @{portable}; do
@@ -26,9 +20,10 @@ exec docker run --rm --name @{CONTAINER} --user 0 --security-opt no-new-privileg
     --publish 127.0.0.1:@{GRPC_PORT}:8001 --publish 127.0.0.1:@{METRICS_PORT}:8002 \
     --shm-size 8g --ulimit memlock=-1 --ulimit stack=67108864 --ulimit nofile=65536 \
     --log-driver json-file --log-opt max-size=20m --log-opt max-file=5 \
-    --volume @{RELEASES}:/models:ro --volume @{ROOT}/cache:/root/.cache \
+    --volume @{MODELS}:/models:ro --volume @{ROOT}/cache:/root/.cache \
     --volume "$here/env:/run/tritonup/env:ro" \
     --env HF_HOME=/root/.cache/huggingface --env PYTHONUNBUFFERED=1 \
     "${gpu[@]}" "${backends[@]}" --entrypoint @{entrypoint} @{image} \
     sh -c '. /run/tritonup/env && exec "$@"' sh \
-    /opt/tritonserver/bin/tritonserver --model-repository=/models/current --exit-timeout-secs=30
+    /opt/tritonserver/bin/tritonserver --model-repository=/models/live --exit-timeout-secs=30 \
+    @{options} "$@"

@@ -1,5 +1,7 @@
 # Removes what tritonup put on this host, but for packages. Run it as root: bash @{UNINSTALL}
 set -euo pipefail
+rm -f @{DEPLOYER_FILE}
+systemctl stop @{UNDO_UNIT} 2> /dev/null || true
 for unit in @{GATEWAY_UNIT} @{TRITON_UNIT}; do
     [ -e "/etc/systemd/system/$unit" ] || continue
     systemctl disable --quiet --now "$unit"
@@ -21,9 +23,11 @@ if docker info &> /dev/null; then
         docker rmi "$image" &> /dev/null || true
     done
 fi
-iptables --wait --delete DOCKER-USER -o tritonup0 ! -i tritonup0 -m conntrack --ctstate NEW -j DROP \
-    2> /dev/null || true
+iptables --wait --list-rules 2> /dev/null | grep -E -- '-o tritonup0 .*-j (DROP|REJECT)|port @{HTTP_PORT}:@{GRPC_PORT} ' |
+    sed 's/^-A/-D/' | xargs -r -L 1 iptables --wait || true
+! getent passwd @{GATEWAY_USER} > /dev/null || userdel --force @{GATEWAY_USER}
+rm -f /etc/needrestart/conf.d/tritonup.conf
 shopt -s dotglob
-rm -rf --one-file-system /run/tritonup-gateway @{ROOT}/*
+rm -rf --one-file-system /run/tritonup-gateway @{RUN} @{ROOT}/*
 # It stays if you made it a mount point or a link.
 rmdir @{ROOT} 2> /dev/null || true

@@ -76,5 +76,6 @@ class Site:
     def in_container(self, command, **options):
         return self.host.run(f"docker exec tritonup-triton {command}", **options)
 
-    def releases(self):
-        return set(self.sh(f"cd {ROOT}/releases; find * -maxdepth 0 -type d").split())
+    def stored(self):
+        """How many models the host keeps."""
+        return len(self.sh(f"ls {ROOT}/models/store/*.json").split())

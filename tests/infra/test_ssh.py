@@ -10,7 +10,9 @@ import pytest
 from provisioning import credentials, layout
 from tests.infra.ssh_site import ROOT, STACK, Site
 from tests.rig.apt import DRIVER
+from tests.support.load import steady_load
 from tests.support.triton import wait_for, write_scale_model
+from tritonup.client import connect
 
 pytestmark = pytest.mark.integration
 
@@ -20,7 +22,8 @@ AWKWARD = 'it\'s "$(touch /tmp/owned)" `id` %h \\n\nsecond line ü'
 USERS_THINGS = """
     cat /etc/docker/daemon.json; docker images --format '{{.Repository}}:{{.Tag}}'
     docker volume ls -q; docker network ls --format '{{.Name}}'; docker ps -aq
-    iptables -S DOCKER-USER; find /etc/nginx -type f | sort | xargs md5sum
+    iptables -S DOCKER-USER; iptables -S OUTPUT; cat /etc/passwd /etc/group
+    find /etc/nginx -type f | sort | xargs md5sum
     find /etc/systemd/system | sort; ls /var/lib /home/ubuntu; apt-mark showhold
     curl -sS http://localhost/
 """
@@ -145,17 +148,21 @@ def test_one_setting_rotates_the_key_and_triton_runs_on(served):
     assert not served.sh(f"grep -rlF {old['authorization'].split()[1]} {ROOT} || true")
 
 
-def test_an_update_links_unchanged_files_and_reuses_the_layer(served):
-    first = served.outputs["release"]
-    served.in_container("sh -c 'mkdir -p $HF_HOME && touch $HF_HOME/weights'")
+def test_the_preview_names_the_changes_and_the_update_drops_no_request(served):
+    started = served.container()["Id"]
     write_scale_model(served.project.models, factor=3)
-    output = served.up()
-    assert served.scaled() == 3
-    assert served.releases() == {first, served.outputs["release"]}
-    inodes = served.sh(f"stat -c %i {ROOT}/releases/*/scale/1/weights.bin").split()
+    write_scale_model(served.project.models, "extra")
+    served.configure(models=["scale", "extra"])
+    preview = served.project.pulumi("preview").output
+    assert "Models added: extra" in preview and "Models changed: scale" in preview
+    assert "Triton keeps serving throughout" in preview
+    with steady_load(lambda: connect(served.outputs), "scale", clients=1) as traffic:
+        output = served.up()
+    assert (traffic.failures, set(traffic.answers)) == ([], {2, 3})
+    assert served.container()["Id"] == started
+    inodes = served.sh(f"stat -c %i {ROOT}/models/store/*/1/weights.bin").split()
     assert len(inodes) > 1 and len(set(inodes)) == 1
     assert "Pulling" not in output and "Installing" not in output
-    assert served.in_container("sh -c 'ls $HF_HOME'").stdout == "weights\n"
 
 
 def test_a_requirement_cannot_replace_the_images_numpy(served):
@@ -163,35 +170,37 @@ def test_a_requirement_cannot_replace_the_images_numpy(served):
     requirements.write_text("numpy>=2\n")
     output = served.failed_up()
     requirements.unlink()
+    assert "Triton restarts, because the models' requirements change" in output
     assert "The image's own numpy==1." in output
     assert served.container()["Id"] == started["Id"]
 
 
 @pytest.mark.parametrize(
     ("method", "reason"),
-    [("initialize", "Triton did not start"), ("execute", "`scale` did not answer")],
+    [("initialize", "could not load `scale`"), ("execute", "`scale` did not answer")],
 )
 def test_a_failed_update_shows_tritons_reason_and_goes_back(served, method, reason):
-    serving = served.outputs["release"]
     with (served.project.models / "scale/1/model.py").open("a") as model:
         model.write(f"\n    def {method}(self, _):\n        import os\n")
         model.write("        raise ValueError('bad weights for ' + os.environ['HF_TOKEN'])\n")
-    served.configure(apiKeyVersion=f"with a failed {method}")
+    served.configure(apiKeyVersion=f"with a failed {method}", models=["scale"])
     output = served.failed_up()
     write_scale_model(served.project.models, factor=3)
     assert reason in output and "bad weights for [hidden]" in output
-    assert "The previous release is serving again." in output
+    assert "The previous release serves again." in output
     assert served.scaled() == 3
     assert served.project.outputs(STACK) == served.outputs
-    assert served.sh(f"readlink {ROOT}/releases/current") == serving
+    assert f"release={served.outputs['release']}" in served.sh(f"cat {layout.PROVEN}")
 
 
 def test_triton_comes_back_after_a_crash(served):
     crashed = served.container()
+    served.in_container("sh -c 'mkdir -p $HF_HOME && touch $HF_HOME/weights'")
     served.sh(f"kill -KILL {crashed['State']['Pid']}")
     running = "docker ps --no-trunc -qf name=tritonup-triton"
     wait_for(lambda: served.sh(running) not in ("", crashed["Id"]))
     assert wait_for(served.scaled) == 3
+    assert served.in_container("sh -c 'ls $HF_HOME'").stdout == "weights\n"
 
 
 def test_refresh_keeps_the_state_of_a_host_that_is_off_and_the_good_release_boots(served):
@@ -206,10 +215,10 @@ def test_refresh_keeps_the_state_of_a_host_that_is_off_and_the_good_release_boot
 
 def test_up_mends_stopped_services_and_prunes_the_releases_that_failed(served):
     served.sh("systemctl stop tritonup-gateway docker.socket docker")
-    assert len(served.releases()) > 2
-    served.up()
+    assert served.stored() == 4
+    assert "Triton restarts, because it is down" in served.up()
     assert served.scaled() == 3
-    assert len(served.releases()) == 2
+    assert served.stored() == 2
 
 
 def test_a_changed_host_key_is_a_hard_error(served):

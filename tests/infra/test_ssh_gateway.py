@@ -191,3 +191,15 @@ def test_triton_itself_is_out_of_reach_from_outside_and_from_other_containers(se
     assert "timed out" in served.host.run(from_neighbour, check=False).stderr
     # Docker alone would let it through. The rule comes back when Triton next starts.
     served.sh(f"iptables -D DOCKER-USER 1; {from_neighbour}")
+
+
+def test_the_hosts_other_users_cannot_call_triton_but_can_read_its_metrics(served):
+    address = served.container()["NetworkSettings"]["Networks"]["tritonup"]["IPAddress"]
+    ends = [f"127.0.0.1/{port}" for port in layout.TRITON_PORTS] + [f"{address}/8001"]
+
+    def reached(user):
+        knocks = (f"runuser -u {user} -- bash -c ': < /dev/tcp/{end}'" for end in ends)
+        return [not served.host.run(knock, check=False).returncode for knock in knocks]
+
+    assert reached("root") == [True] * 4
+    assert reached("ubuntu") == reached("www-data") == [False, False, True, False]

@@ -1,7 +1,6 @@
 """What we write for a host means there what it meant here."""
 
 import hashlib
-import os
 import subprocess
 from datetime import UTC, datetime, timedelta
 from ipaddress import ip_address
@@ -14,12 +13,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from provisioning import credentials, hostkey
+from provisioning.gateway import Gateway
 from provisioning.image import Contents
-from provisioning.sync import checksums
-from provisioning.variables import env_file, masked
+from provisioning.variables import env_file
+from provisioning.wanted import Wanted
 from tests.support.triton import write_scale_model
 from tritonup.errors import DeployError
 from tritonup.repository import build_release
+from tritonup.triton_log import hidden
 
 TEXT = st.text(st.characters(codec="utf-8", exclude_characters="\0") | st.sampled_from("'\"$`\\\n"))
 
@@ -32,23 +33,11 @@ def test_any_value_survives_the_env_file(value):
 
 
 def test_each_line_of_a_secret_is_hidden_and_a_short_value_garbles_nothing():
-    text = "error 1:\n  first-line\n  second-line"
-    assert masked(text, ["first-line\nsecond-line", "1"]) == "error 1:\n  [hidden]\n  [hidden]"
-
-
-def test_sha256sum_accepts_awkward_names_and_notices_a_change(tmp_path):
-    folder = write_scale_model(tmp_path / "models")
-    for name in ("a b", "back\\slash", "line\nbreak", "-dash", "ü", os.fsdecode(b"\xff")):
-        (folder / name).write_text("content")
-    sums = checksums(build_release(tmp_path / "models"))
-
-    def status():
-        command = ["sha256sum", "--check", "--quiet", "--strict"]
-        return subprocess.run(command, input=sums, cwd=folder.parent).returncode
-
-    assert status() == 0
-    (folder / "line\nbreak").write_text("changed")
-    assert status() == 1
+    env = {"JSON": "{\n\tfirst-line \nsecond-line\n}", "SHORT": "1", "PLAIN": "error 1:"}
+    gateway = Gateway("host", 8000, (), "the-api-key", "", credentials.Certified("", ""))
+    wanted = Wanted("", False, False, "", env, frozenset({"JSON", "SHORT"}), 1, gateway)
+    text = "error 1: {\n  first-line\n  second-line the-api-key"
+    assert hidden(text, wanted.secrets) == "error 1: {\n  [hidden]\n  [hidden] [hidden]"
 
 
 def test_user_data_carries_the_one_use_key_whole():

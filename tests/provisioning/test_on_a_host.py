@@ -22,6 +22,7 @@ from provisioning.connection import (
 from provisioning.plan import Needs
 from provisioning.prepare import prepare
 from provisioning.progress import Progress
+from provisioning.record import status
 from provisioning.sync import sync
 from tests.rig.apt import DRIVER
 from tests.support.triton import wait_for, write_scale_model
@@ -91,9 +92,14 @@ def log_in(access):
 
 
 def sync_folder(remote, folder, report=silent):
+    """Returns the bytes sent, and the first model's folder on the host."""
     release = build_release(folder)
-    changed = sync(remote, release, release.id, Progress(remote, report))
-    return changed, f"{layout.RELEASES}/{release.id}"
+    sent = sync(remote, release, status(remote).intact, Progress(remote, report))
+    return sent, f"{layout.MODELS}/store/{release.models[0].digest[:16]}"
+
+
+def serve(host, folder):
+    host.run(f"mkdir -p {layout.MODELS}/live; ln -sfn {folder} {layout.MODELS}/live/scale")
 
 
 def test_after_the_first_login_only_the_lasting_host_key_is_accepted(host, access, keys):
@@ -138,6 +144,7 @@ def test_a_file_arrives_whole_under_any_name_and_with_its_mode(host, remote):
 def test_a_long_step_keeps_reporting_and_touching_the_activity_file(host, remote, monkeypatch):
     monkeypatch.setattr("provisioning.progress._BEAT_SECONDS", 0.05)
     activity, lines = host.path(layout.ACTIVITY_FILE), []
+    remote.take_over()
     with Progress(remote, lines.append).step("Pulling"):
         activity.unlink()
         wait_for(lambda: activity.exists() and len(lines) > 1)
@@ -208,27 +215,65 @@ def test_a_registry_that_fails_is_tried_again_and_a_wrong_tag_is_not(rig, remote
 def test_a_sync_sends_only_what_changed_and_leaves_no_key_here(host, remote, tmp_path, monkeypatch):
     (tmp_path / "tmp").mkdir()
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "tmp"))
-    weights = write_scale_model(tmp_path / "models") / "1/odd name $x.bin"
+    model = write_scale_model(tmp_path / "models")
+    weights = model / "1/odd name $x.bin"
     weights.write_bytes(os.urandom(20_000_000))
     _, first = sync_folder(remote, tmp_path / "models")
+    assert sync_folder(remote, tmp_path / "models") == (0, first)
+    serve(host, first)
     with weights.open("r+b") as file:
         file.write(b"changed")
-    lines = []
-    _, second = sync_folder(remote, tmp_path / "models", lines.append)
-    assert " kB, and verified" in lines[-1]
-    assert host.path(f"{second}/scale/1/{weights.name}").read_bytes() == weights.read_bytes()
-    assert not host.path(f"{first}/scale/1/{weights.name}").read_bytes().startswith(b"changed")
+    (model / "1").rename(model / "2")
+    sent, second = sync_folder(remote, tmp_path / "models")
+    assert sent < 100_000
+    assert host.run(f"ls {second}").stdout.split() == ["2", "config.pbtxt"]
+    name = weights.name
+    assert host.path(f"{second}/2/{name}").read_bytes() == (model / "2" / name).read_bytes()
+    assert not host.path(f"{first}/1/{name}").read_bytes().startswith(b"changed")
     assert not list((tmp_path / "tmp").iterdir())
 
 
-def test_a_file_that_is_wrong_despite_its_size_and_time_is_sent_again(host, remote, tmp_path):
-    write_scale_model(tmp_path, factor=7)
-    _, folder = sync_folder(remote, tmp_path)
-    assert sync_folder(remote, tmp_path) == (False, folder)
-    factor = f"{folder}/scale/1/factor.txt"
-    host.run(f"cp -p {factor} /tmp/was; printf 9 > {factor}; touch -r /tmp/was {factor}")
-    assert sync_folder(remote, tmp_path) == (True, folder)
-    assert host.path(factor).read_text() == "7"
+def test_files_keep_awkward_names_their_content_and_their_mode(host, remote, tmp_path):
+    folder = write_scale_model(tmp_path)
+    names = ("a b", "back\\slash", "line\nbreak", "-dash", "#x", "*", "ü", os.fsdecode(b"\xff"))
+    for name in names:
+        (folder / name).write_text(ascii(name))
+    (folder / "a b").chmod(0o700)
+    (tmp_path / ".elsewhere").mkdir()
+    (tmp_path / ".elsewhere/file").write_text("linked")
+    (folder / "1/link").symlink_to(tmp_path / ".elsewhere")
+    stored = host.path(sync_folder(remote, tmp_path)[1])
+    assert [(stored / name).read_text() for name in names] == list(map(ascii, names))
+    assert [(stored / name).stat().st_mode & 0o777 for name in names[:2]] == [0o755, 0o644]
+    assert (stored / "1/link/file").read_text() == "linked"
+
+
+@pytest.mark.parametrize("name", ["weights", ".weights.a1B2c3"])
+def test_a_transfer_resumes_though_the_model_has_changed_since(host, remote, tmp_path, name):
+    content = os.urandom(4_000_000)
+    weights = write_scale_model(tmp_path) / "1/weights"
+    weights.write_bytes(content)
+    serve(host, sync_folder(remote, tmp_path)[1])
+    # Its first half is new, and has arrived. The rest is as in the release that serves.
+    weights.write_bytes(content := os.urandom(2_000_000) + content[2_000_000:])
+    host.run(f"mkdir -p {layout.MODELS}/incoming/scale/{{1,7}}")
+    host.path(f"{layout.MODELS}/incoming/scale/1/{name}").write_bytes(content[:2_000_000])
+    sent, folder = sync_folder(remote, tmp_path)
+    assert sent < 100_000 and host.path(f"{folder}/1/weights").read_bytes() == content
+    assert not host.path(f"{folder}/7").exists()
+
+
+def test_a_file_that_arrives_wrong_twice_is_not_stored(remote, tmp_path):
+    factor = write_scale_model(tmp_path, factor=77) / "1/factor.txt"
+    intact, lines = status(remote).intact, []
+
+    def report(line):
+        factor.write_text("78")
+        lines.append(line)
+
+    with pytest.raises(DeployError, match=r"copy of scale/1/factor\.txt is wrong"):
+        sync_folder(remote, tmp_path, report)
+    assert "sent again" in lines[1] and status(remote).intact == intact
 
 
 def test_rsync_trusts_only_the_key_that_the_connection_verified(remote, keys, tmp_path):
@@ -240,7 +285,7 @@ def test_rsync_trusts_only_the_key_that_the_connection_verified(remote, keys, tm
 
 @pytest.mark.parametrize("kind", ["rsa", "ecdsa"])
 def test_a_user_with_sudo_logs_in_by_a_key_file_and_hashed_known_hosts(user, kind, tmp_path):
-    write_scale_model(tmp_path / "models", kind)
+    write_scale_model(tmp_path / "models", factor=kind)
     with connect(user(kind)) as remote:
         assert sync_folder(remote, tmp_path / "models")[0]
 
@@ -257,7 +302,7 @@ def test_a_key_with_a_passphrase_works_through_the_agent(user, tmp_path, monkeyp
         with subprocess.Popen(["ssh-agent", "-D", "-a", f"{short}/agent"]) as agent:
             try:
                 wait_for(lambda: subprocess.run(["ssh-add", "-q", plain]).returncode == 0)
-                write_scale_model(tmp_path / "models", "by_agent")
+                write_scale_model(tmp_path / "models", factor="by agent")
                 with connect(access) as remote:
                     assert sync_folder(remote, tmp_path / "models")[0]
             finally:
@@ -278,7 +323,7 @@ def test_an_alias_from_ssh_config_works(host, user, through, tmp_path, monkeypat
     )
     (tmp_path / "ssh").chmod(0o755)
     monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
-    write_scale_model(tmp_path / "models", factor=len(through))
+    write_scale_model(tmp_path / "models", factor=through)
     with connect(Access("lab")) as remote:
         assert remote.route.hostname == host.address
         assert sync_folder(remote, tmp_path / "models")[0]
@@ -303,6 +348,6 @@ def test_a_user_without_passwordless_sudo_is_told_so(host, user):
 def test_an_older_claim_on_the_same_machine_removes_nothing(host, remote):
     tenancy.claim(remote, tenancy.Claim("owner", "newer", "project/stack"))
     tenancy.vacate(remote, "token")
-    assert host.path(layout.RELEASES).exists()
+    assert host.path(layout.MODELS).exists()
     tenancy.vacate(remote, "newer")
     assert not host.path(layout.ROOT).exists()

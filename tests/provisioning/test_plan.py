@@ -26,7 +26,7 @@ MIRROR = "https://mirror.example/toolkit"
 READY = Facts(
     system="Ubuntu 24.04",
     has=frozenset(
-        {*DOCKER, "apt-get", "systemd", "ca-certificates", "curl", "nginx", "rsync"}
+        {*DOCKER, "apt-get", "systemd", "ca-certificates", "curl", "nginx", "python3", "rsync"}
         | {"nvidia-smi", "nvidia-container-runtime"}
     ),
     image_disk=Disk("a", 100 * GB),

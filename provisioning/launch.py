@@ -1,0 +1,137 @@
+"""Go from what a host serves to a new release, by a swap or a restart, or else go back."""
+
+from collections.abc import Collection
+from contextlib import suppress
+
+from provisioning import gateway, layout, record, templates, triton
+from provisioning.progress import Progress
+from provisioning.proof import prove_through
+from provisioning.remote import HostUnreachableError, Remote, SupersededError
+from provisioning.versions import Files
+from provisioning.wanted import Wanted
+from tritonup.errors import DeployError
+from tritonup.repository import Release
+from tritonup.rollout.changes import Changes, restart_reasons
+from tritonup.rollout.control import GrpcControl
+from tritonup.rollout.swap import RolledBackError, swap
+
+_BY_ITSELF = "Within two minutes, the host goes back by itself to the last release that was proven."
+
+
+class Launch:
+    """One attempt, on a host that has the release's models and image."""
+
+    def __init__(
+        self,
+        remote: Remote,
+        release: Release,
+        new: record.Record,
+        wanted: Wanted,
+        progress: Progress,
+    ) -> None:
+        self._remote, self._release, self._new = remote, release, new
+        self._wanted, self._progress = wanted, progress
+        self._before = record.status(remote)
+        self._old = old = self._before.proven
+        self.changes = Changes.between(old.manifest if old else {}, new.manifest)
+        self.restarts = bool(
+            not old
+            or self._before.fault
+            or old.triton != new.triton
+            or restart_reasons(self.changes, wanted.obstacles)
+        )
+        self.interrupts = self.restarts and "running" in self._before.sound
+        self._gateway_stays = old and old.gateway == new.gateway and "gateway" in self._before.sound
+        self._gateway_moved = self._triton_moved = False
+
+    def run(self, triton_files: Files, gateway_files: Files) -> None:
+        """Serve, prove and record the release. The error of a failure says what serves instead."""
+        try:
+            self._stage(triton_files, gateway_files)
+            run = self._restart() if self.restarts else self._before.run
+            if self.changes and not self.restarts:
+                self._swap()
+            else:
+                self._prove()
+            record.commit(self._remote, self._new, run)
+        except SupersededError:
+            raise
+        except DeployError as error:
+            raise DeployError(f"{error}\n{self._go_back(error)}".rstrip()) from None
+        with suppress(DeployError):  # The release serves, and the state must say so.
+            record.prune(self._remote, self._new)
+
+    def _stage(self, triton_files: Files, gateway_files: Files) -> None:
+        remote, old, sound = self._remote, self._old, self._before.sound
+        if not (old and old.triton == self._new.triton and "folder" in sound):
+            triton.install(remote, triton_files)
+        if not self._gateway_stays:
+            gateway.install(remote, gateway_files)
+        if old:
+            if "fence" not in sound:
+                triton.fence(remote, self._new.triton)
+            undo = templates.script("undo.sh")
+            remote.run(templates.script("arm-undo.sh"), doing="prepare the way back", stdin=undo)
+
+    def _restart(self) -> str:
+        with self._progress.step("Starting Triton and loading the models"):
+            self._triton_moved = True
+            seconds = self._wanted.load_seconds
+            return triton.restart(self._remote, self._new, on_trial=True, seconds=seconds)
+
+    def _swap(self) -> None:
+        assert self._old
+        with (
+            self._progress.step("Swapping the models that changed"),
+            self._remote.forward(layout.GRPC_PORT) as port,
+            GrpcControl(f"127.0.0.1:{port}", load_seconds=self._wanted.load_seconds) as control,
+        ):
+            self._triton_moved = True
+            self._remote.run(f"touch {layout.UNSETTLED}", doing="begin the swap")
+            swap(
+                control,
+                triton.HostShelf(self._remote),
+                self._old.manifest,
+                self._new.manifest,
+                prove=lambda: self._prove(self.changes.loaded),
+                report=self._progress.report,
+            )
+
+    def _prove(self, only: Collection[str] | None = None) -> None:
+        remote, door, report = self._remote, self._wanted.gateway, self._progress.report
+        # Only now, so that a new key does not lock clients out of a release that fails to load.
+        if not self._gateway_stays:
+            with self._progress.step("Starting the gateway"):
+                self._gateway_moved = True
+                if self._wanted.rented:
+                    gateway.open_ufw(remote, door.port)
+                gateway.switch(remote, self._new.gateway)
+        with self._progress.step("Proving the release with a real request"):
+            for answer in prove_through(door, remote, self._release, only, report):
+                report(f"{answer.model}: {answer.request} -> {answer.response}")
+
+    def _go_back(self, cause: DeployError) -> str:
+        """Returns a sentence on what serves now."""
+        remote, old, swapped_back = self._remote, self._old, isinstance(cause, RolledBackError)
+        try:
+            if old and self._gateway_moved:
+                gateway.switch(remote, old.gateway)
+            if old and self._triton_moved and not swapped_back:
+                with self._progress.step("Putting the previous release back"):
+                    triton.restart(remote, old, on_trial=False, seconds=self._wanted.load_seconds)
+            script = templates.script("give-up.sh", settled=int(swapped_back))
+            remote.run(script, doing="end the update", timeout=300)
+        except HostUnreachableError:
+            return f"The host does not answer. {_BY_ITSELF if old else ''}"
+        except SupersededError as error:
+            return str(error)
+        except DeployError as error:
+            return f"Going back to what served before failed too. {error}"
+        with suppress(DeployError):
+            record.prune(remote, self._new)
+        if not old:
+            bill = " The host still bills, until `pulumi destroy`."
+            return "Nothing is being served." + (bill if self._wanted.rented else "")
+        if not self._triton_moved:
+            return "Triton was left as it was."
+        return "" if swapped_back else "The previous release serves again."
