@@ -1,9 +1,10 @@
-PYTHON ?= python3
 BIN := .venv/bin
+PYTHON ?= $(if $(wildcard $(BIN)/pip),$(BIN)/python,python3)
 INSTALLED := .venv/.installed
 QUICKSTART := $(BIN)/python -m tritonup_cli.quickstart
+IS_NEW = $(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "error: tritonup needs Python 3.11 or newer. Name one: make up PYTHON=python3.12")'
 
-.PHONY: up down setup test unit lint docs lock python-is-new triton-runs-here
+.PHONY: up down setup test unit lint docs lock triton-runs-here
 .NOTPARALLEL:
 
 up: triton-runs-here $(INSTALLED)
@@ -34,13 +35,12 @@ lock: $(INSTALLED)
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --extra dev --no-annotate \
 		--custom-compile-command 'make lock' pyproject.toml -o requirements.lock
 
-python-is-new:
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "error: tritonup needs Python 3.11 or newer. Name one: make up PYTHON=python3.12")'
-
-triton-runs-here: python-is-new
+triton-runs-here:
+	@$(IS_NEW)
 	@$(PYTHON) -B -m tritonup.local.support
 
-$(INSTALLED): pyproject.toml requirements.lock | python-is-new
+$(INSTALLED): pyproject.toml requirements.lock
+	@$(IS_NEW)
 	@echo "Installing tritonup into .venv; the first time takes a minute or two"
 	@test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	@$(BIN)/python -m pip install --quiet --requirement requirements.lock --editable .

@@ -20,5 +20,6 @@ class Deployment(pulumi.ComponentResource):
 
     def publish(self, release: Release, outputs: Mapping[str, pulumi.Input[Any]]) -> None:
         """Finish the component. Take `release` in `outputs` from the resource that proved it."""
-        self.outputs = {"models": list(release.selected), **outputs}
+        proved = pulumi.Output.from_input(outputs["release"])
+        self.outputs = {"models": proved.apply(lambda _: list(release.selected)), **outputs}
         self.register_outputs(dict(self.outputs))

@@ -32,7 +32,7 @@ _RESTARTS_ON = {
     "port": "`port` changes",
     "env": "`env` changes",
 }
-_ALSO_RECORDED = ("release", "repository", "models", "obstacles", "loadSeconds")
+_ALSO_RECORDED = ("release", "repository", "models", "obstacles", "loadSeconds", "secretNames")
 
 
 class Local(Deployment):
@@ -67,6 +67,7 @@ class Local(Deployment):
                 "obstacles": [list(pair) for pair in obstacles.items()],
                 # As text, since Pulumi drops a map's names that start with `__`.
                 "env": pulumi.Output.secret(json.dumps(settings.plain_env(), sort_keys=True)),
+                "secretNames": sorted(settings.secret_env_names()),
                 "loadSeconds": settings.load_timeout.total_seconds(),
                 "healthy": True,
                 "logFile": None,
@@ -80,7 +81,7 @@ class Local(Deployment):
             {
                 **{key: urls[key] for key in ports.urls(settings.port)},
                 "release": server.release,
-                "engines": engines,
+                "engines": server.release.apply(lambda _: engines),
                 "logFile": server.logFile,
             },
         )
@@ -154,4 +155,9 @@ def _deploy(
 
 
 def _launch(props: Props) -> Launch:
-    return Launch(int(props["port"]), json.loads(props["env"]), props["loadSeconds"])
+    return Launch(
+        int(props["port"]),
+        json.loads(props["env"]),
+        props["loadSeconds"],
+        props.get("secretNames") or (),
+    )

@@ -10,6 +10,7 @@ from tritonup.check import check_deployment
 from tritonup.errors import TritonupError
 from tritonup.repository import build_release
 from tritonup.settings import Settings, parse_settings
+from tritonup.settings.parse import own_values
 
 # Imported on demand, because each cloud's SDK is slow to load.
 _COMPONENTS = {
@@ -42,11 +43,8 @@ def deploy(settings: Settings, *, name: str = "triton") -> Deployment:
 
 def stack_settings() -> Settings:
     """The settings in the running stack's configuration."""
-    namespace = f"{pulumi.get_project()}:"
+    project = pulumi.get_project()
     # `pulumi.Config` cannot list keys, and a misspelt one must be noticed.
-    everything = {**pulumi_config.get_config_env(), **pulumi_config.CONFIG.get()}
-    own = {key: value for key, value in everything.items() if key.startswith(namespace)}
-    return parse_settings(
-        {key.removeprefix(namespace): value for key, value in own.items()},
-        secret_keys=[k.removeprefix(namespace) for k in own if pulumi_config.is_config_secret(k)],
-    )
+    own = own_values({**pulumi_config.get_config_env(), **pulumi_config.CONFIG.get()}, project)
+    secret_keys = [key for key in own if pulumi_config.is_config_secret(f"{project}:{key}")]
+    return parse_settings(own, secret_keys=secret_keys)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from tritonclient.utils import triton_to_np_dtype
 
-from tritonup.client import Client, Signature, Tensors, TensorSpec
+from tritonup.client import Client, HttpClient, Signature, Tensors, TensorSpec
 from tritonup.client.values import to_json, to_tensors
 from tritonup.errors import DeployError, InferenceError
 from tritonup.repository import Model, Release
@@ -32,7 +32,7 @@ class Answer:
 def prove(
     client: Client, release: Release, *, only: Collection[str] | None = None, compare: bool = True
 ) -> list[Answer]:
-    """Ask each entry point, which proves its members too. Raises `DeployError` on a failure.
+    """Ask each entry point, and each member that has a sample. Raises `DeployError`.
 
     `only` names the models that have changed: those that use them are asked, and no others.
     `compare` holds the answers against a sample's expected outputs.
@@ -41,20 +41,27 @@ def prove(
     for model in release.models:  # Members come first.
         if affected.intersection(model.members):
             affected.add(model.name)
-    entry_points = {model.name for model in release.entry_points}
+    asked = {model.name for model in release.entry_points}
+    if isinstance(client, HttpClient):  # SageMaker routes to neither members nor older versions.
+        asked |= {model.name for model in release.models if (model.folder / SAMPLE).is_file()}
     return [
         _prove_model(client, model, compare)
         for model in release.models
-        if model.name in affected & entry_points
+        if model.name in affected & asked
     ]
 
 
 def _prove_model(client: Client, model: Model, compare: bool) -> Answer:
     sample = read_sample(model.folder)
+    asking = f"`{model.name}`"
     try:
         signature = client.signature(model.name)
-        request = sample or _derived_sample(signature)
+        request = sample or derived_sample(signature)
         response = _ask(client, model.name, signature, request)
+        if isinstance(client, HttpClient):
+            for version in _served_versions(model)[:-1]:
+                asking = f"Version {version} of `{model.name}`"
+                _ask(client, model.name, signature, request, str(version))
     except InferenceError as error:
         advice = (
             f"The request was {model.folder / SAMPLE}."
@@ -62,13 +69,20 @@ def _prove_model(client: Client, model: Model, compare: bool) -> Answer:
             else "The request was made up from its config. If the model needs realistic input, "
             f'write {model.folder / SAMPLE}, such as {{"inputs": {{"NAME": [1, 2]}}}}.'
         )
-        raise DeployError(f"`{model.name}` did not answer a request. {error}\n{advice}") from None
+        raise DeployError(f"{asking} did not answer a request. {error}\n{advice}") from None
     if sample and compare:
         _compare(model, sample, response)
     shown = [to_json({key: _head(array) for key, array in one.items()}) for one in response]
     return Answer(
         model.name, _short(request.inputs), _short(shown[0] if len(shown) == 1 else shown)
     )
+
+
+def _served_versions(model: Model) -> list[int]:
+    policy, versions = model.config.version_policy, sorted(model.versions)
+    if policy.HasField("specific"):
+        return [version for version in versions if version in policy.specific.versions]
+    return versions if policy.HasField("all") else versions[-(policy.latest.num_versions or 1) :]
 
 
 def _compare(model: Model, sample: Sample, responses: list[Tensors]) -> None:
@@ -92,22 +106,25 @@ def _agree(got: Any, expected: Any, tolerance: float) -> bool:
     return bool(got == expected)
 
 
-def _ask(client: Client, name: str, signature: Signature, sample: Sample) -> list[Tensors]:
+def _ask(
+    client: Client, name: str, signature: Signature, sample: Sample, version: str = ""
+) -> list[Tensors]:
     parameters = (_ONE_STEP_SEQUENCE if signature.stateful else {}) | sample.parameters
     if signature.generates_text and set(sample.inputs) == {"text_input"}:
         prompt = str(np.ravel(sample.inputs["text_input"])[0])
         sampling = {"max_tokens": 24, "temperature": 0} | parameters
-        text = "".join(client.generate(name, prompt, parameters=sampling))
+        text = "".join(client.generate(name, prompt, version=version, parameters=sampling))
         return [{"text_output": np.array(text, dtype=object)}]
     tensors = to_tensors(signature, sample.inputs)
     if signature.decoupled:
         flat = to_json({key: array.ravel() for key, array in tensors.items()})
-        events = client.stream(name, flat | parameters)
+        events = client.stream(name, flat | parameters, version=version)
         return [{key: np.array(item, dtype=object) for key, item in e.items()} for e in events]
-    return [client.infer(name, tensors, parameters=parameters)]
+    return [client.infer(name, tensors, version=version, parameters=parameters)]
 
 
-def _derived_sample(signature: Signature) -> Sample:
+def derived_sample(signature: Signature) -> Sample:
+    """A request made up from the model's tensors."""
     return Sample({spec.name: _filler(spec) for spec in signature.required_inputs}, {})
 
 

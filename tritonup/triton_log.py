@@ -25,8 +25,8 @@ def failure_reason(log: str, *, hide: Iterable[str] = ()) -> str:
 def hidden(text: str, values: Iterable[str]) -> str:
     """`text` without those of the values that are long enough to be secrets."""
     for value in sorted(values, key=len, reverse=True):
-        if len(value) >= _SHORTEST_SECRET:
-            for line in filter(str.strip, value.splitlines()):
+        for line in map(str.strip, value.splitlines()):
+            if len(line) >= _SHORTEST_SECRET:
                 text = text.replace(line, "[hidden]")
     return text
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import secrets
 import shlex
 import sys
@@ -9,7 +10,7 @@ import tempfile
 from pathlib import Path
 
 from tritonup.commands import run
-from tritonup.settings.stack_file import ProjectFiles, load_yaml
+from tritonup.settings.stack_file import ProjectFiles
 from tritonup_cli.pulumi_cli import find_pulumi
 
 
@@ -22,6 +23,15 @@ def user_has_login() -> bool:
         return bool(json.loads((home / "credentials.json").read_bytes()).get("current"))
     except (OSError, ValueError):
         return False
+
+
+def forget_others(project: ProjectFiles) -> None:
+    """Undo, for this process, what the shell has read from another project's `.tritonup/env`."""
+    own = _variables(project)
+    url = os.environ.get("PULUMI_BACKEND_URL", "")
+    if url.endswith("/.tritonup/state") and url != own["PULUMI_BACKEND_URL"]:
+        for name in own:
+            os.environ.pop(name, None)
 
 
 def holds(project: ProjectFiles, stack: str) -> bool:
@@ -66,15 +76,17 @@ def prepare(project: ProjectFiles, stack: str) -> Path:
 def config_file(project: ProjectFiles, stack: str) -> Path:
     """A file to pass as `--config-file`, which takes Pulumi's salt in the tracked file's place."""
     original = project.stack_file(stack)
-    if "encryptionsalt" in load_yaml(original):
-        return original
+    content = original.read_bytes()
+    if re.search(rb"(?m)^\s+secure:", content):
+        return original  # Its secrets need its salt.
     copy = _folder(project) / original.name
-    copy.write_bytes(original.read_bytes())
+    # A salt that is there may belong to someone else's passphrase.
+    copy.write_bytes(re.sub(rb"(?m)^encryptionsalt:.*\n?", b"", content))
     return copy
 
 
 def _folder(project: ProjectFiles) -> Path:
-    return project.root / ".tritonup"
+    return project.root.resolve() / ".tritonup"
 
 
 def _variables(project: ProjectFiles) -> dict[str, str]:

@@ -32,6 +32,7 @@ class Stack:
     @classmethod
     def find(cls, name: str | None) -> "Stack":
         project = ProjectFiles.find(Path.cwd())
+        private_backend.forget_others(project)
         return cls(project, name or _selected(project))
 
     def settings(self) -> Settings:

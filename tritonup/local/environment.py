@@ -64,6 +64,14 @@ def ensure_environment(
         wanted.write_text("\n".join(lines) + "\n", encoding="utf-8")
         limits.write_text("\n".join(constraints) + "\n", encoding="utf-8")
         pip = [sys.executable, "-m", "pip", "--python", str(folder / "bin/python"), "install"]
-        run([*pip, "--no-input", "-r", wanted, "-c", limits], doing=doing, timeout=3600)
+        command = [*pip, "--no-input", "-r", str(wanted), "-c", str(limits)]
+        try:
+            run(command, doing=doing, timeout=3600)
+        except DeployError as error:
+            # A package can need another torch without a model naming torch.
+            if constraints == [_NUMPY] or "ResolutionImpossible" not in str(error):
+                raise
+            limits.write_text(f"{_NUMPY}\n", encoding="utf-8")
+            run(command, doing=doing, timeout=3600)
 
     return cached_folder(f"environments/{hashlib.sha256(content.encode()).hexdigest()[:16]}", build)

@@ -1,8 +1,9 @@
 """Start Triton, and wait until its models have loaded."""
 
+import os
 import shlex
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -25,6 +26,12 @@ class Launch:
     port: int
     env: Mapping[str, str] = field(default_factory=dict, repr=False)
     load_seconds: float = field(default=1800, compare=False)
+    secret_names: Collection[str] = field(default=(), compare=False)
+
+    @property
+    def secrets(self) -> list[str]:
+        """What no message may show. Models also inherit the shell's Hugging Face token."""
+        return [*(self.env[name] for name in self.secret_names), os.environ.get("HF_TOKEN", "")]
 
 
 def memory_prefix(server_id: str) -> str:
@@ -58,11 +65,14 @@ def start(
     ]
     for kind, port in zip(("http", "grpc", "metrics"), ports.ports_from(launch.port), strict=True):
         command += [f"--{kind}-address={ports.ADDRESS}", f"--{kind}-port={port}"]
-    triton = process.spawn(server_id, command, env=runtime.process_env(launch.env), log=log)
+    try:
+        triton = process.spawn(server_id, command, env=runtime.process_env(launch.env), log=log)
+    except OSError as error:
+        raise DeployError(f"Could not start {runtime.executable}: {error.strerror}.") from None
 
     def failure(what: str) -> DeployError:
         text = log.read_text(encoding="utf-8", errors="replace")
-        return DeployError(f"{what}\n{failure_reason(text, hide=launch.env.values())}")
+        return DeployError(f"{what}\n{failure_reason(text, hide=launch.secrets)}")
 
     started = reported = time.monotonic()
     dead: set[int] = set()

@@ -37,10 +37,6 @@ class Runtime:
         return (self.folder / "tritonserver").resolve()
 
     @property
-    def models(self) -> Path:
-        return self.folder / "models"
-
-    @property
     def backends(self) -> Path:
         return self.folder / "backends"
 
@@ -109,12 +105,6 @@ def requirements(release: Release) -> list[str]:
     needed = [backends.PORTABLE[name] for name in portable_backends(release)]
     lines = (line for b in needed for line in (b.gpu_requirements if has_gpu() else b.requirements))
     return sorted({*release.requirements, *lines})
-
-
-def prepare(folder: Path, release: Release, report: Report) -> Runtime:
-    shutil.copytree(ensure_runtime(release, report).folder, folder, symlinks=True)
-    release.stage(folder / "models")
-    return Runtime(folder)
 
 
 def _is_inherited(name: str) -> bool:

@@ -3,9 +3,12 @@
 import json
 import re
 import shutil
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+
+from filelock import FileLock, Timeout
 
 from tritonup.client import HttpClient
 from tritonup.errors import DeployError
@@ -13,8 +16,8 @@ from tritonup.local import ports, process
 from tritonup.local.launch import DRAIN_SECONDS, Launch, memory_prefix, start
 from tritonup.local.runtime import Runtime, ensure_runtime, has_gpu
 from tritonup.local.shelf import LocalShelf
-from tritonup.paths import state_dir
-from tritonup.progress import Report
+from tritonup.paths import cache_dir, state_dir
+from tritonup.progress import Report, silent
 from tritonup.proof import prove
 from tritonup.repository import Release
 from tritonup.rollout.changes import Changes, Manifest, from_rows, manifest_of, to_rows
@@ -23,6 +26,8 @@ from tritonup.rollout.swap import RolledBackError, swap
 from tritonup.triton_log import hidden
 
 __all__ = ["Launch", "LocalServer"]
+
+_LOCK_SECONDS = 1800
 
 
 @dataclass(frozen=True)
@@ -62,6 +67,17 @@ class LocalServer:
         restart: bool = False,
     ) -> None:
         """Serve and prove `release`. After a failure, what served under `previous` serves again."""
+        with self._alone(report):
+            self._deploy(release, launch, report, previous, restart)
+
+    def _deploy(
+        self,
+        release: Release,
+        launch: Launch,
+        report: Report,
+        previous: Launch | None,
+        restart: bool,
+    ) -> None:
         if not previous or not process.leader(self.id):
             self.stop()  # What a crash or an interrupted update left.
         running = previous and process.leader(self.id) and ports.ports_from(previous.port)
@@ -72,10 +88,13 @@ class LocalServer:
             release = release.on_cpu()
         new = _Served(ensure_runtime(release, report), manifest_of(release))
         old = self._proven() if previous else None
-        in_place = not restart and launch == previous and self.healthy(launch.port)
-        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        self.unsettled.touch()
+        healthy = previous is not None and self.healthy(previous.port)
+        in_place = healthy and not restart and launch == previous
+        self.folder.mkdir(mode=0o700, exist_ok=True)
+        if not healthy:
+            self.unsettled.touch()  # Stocking mends an edited file, which Triton may have read.
         self._shelf.stock(release)
+        self.unsettled.touch()
 
         def proof(only: Collection[str] | None = None) -> None:
             with HttpClient(ports.urls(launch.port)["httpUrl"]) as client:
@@ -93,7 +112,7 @@ class LocalServer:
                 "" if isinstance(error, RolledBackError) else self._restore(old, previous, report)
             )
             self._settle(old)
-            raise DeployError(hidden(f"{error}{outcome}", launch.env.values())) from None
+            raise DeployError(hidden(f"{error}{outcome}", launch.secrets)) from None
         except BaseException:
             if not old:
                 self.stop(drain=False)
@@ -118,8 +137,27 @@ class LocalServer:
 
     def destroy(self) -> None:
         """End the server and remove its files. The cache stays."""
-        self.stop()
-        shutil.rmtree(self.folder, ignore_errors=True)
+        with self._alone(silent):
+            self.stop()
+            shutil.rmtree(self.folder, ignore_errors=True)
+
+    @contextmanager
+    def _alone(self, report: Report) -> Iterator[None]:
+        # The provider of a killed `pulumi` can still be at work, and Pulumi's lock is then gone.
+        self.folder.parent.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(cache_dir() / "servers" / f"{self.id}.lock")
+        try:
+            lock.acquire(blocking=False)
+        except Timeout:
+            report("Waiting for an earlier `pulumi up` of this stack, which is still at work")
+            try:
+                lock.acquire(timeout=_LOCK_SECONDS)
+            except Timeout:
+                raise DeployError(f"Another process holds {lock.lock_file}. End it.") from None
+        try:
+            yield
+        finally:
+            lock.release()
 
     def _swap(
         self,

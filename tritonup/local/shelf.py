@@ -1,11 +1,13 @@
 """A local server's models on disk: each content stored once, and a link for each that is served."""
 
+import hashlib
 import json
 import os
 import shutil
 from dataclasses import replace
 from pathlib import Path
 
+from tritonup.errors import DeployError
 from tritonup.repository import Model, Release
 from tritonup.repository.config import CONFIG
 from tritonup.rollout.changes import Manifest, manifest_of
@@ -23,7 +25,14 @@ class LocalShelf:
         manifest = manifest_of(release)
         for model in release.models:
             if not self.intact(key := manifest[model.name].key):
-                self._write(release, model, key)
+                try:
+                    self._write(release, model, key)
+                except OSError as error:
+                    raise DeployError(
+                        f"Could not copy `{model.name}` to {self._store}: {error.strerror}."
+                    ) from None
+                finally:
+                    shutil.rmtree(self._store / "partial", ignore_errors=True)
 
     def intact(self, key: str) -> bool:
         """Whether that content is as it was written, judged without reading it."""
@@ -71,10 +80,20 @@ class LocalShelf:
             if _stamp(self._store / record.stem / path) == stamp and _is_large(stamp)
         }
         reused = [file for file in model.files if file.sha256 in stored and not file.executable]
-        copied = replace(model, files=tuple(file for file in model.files if file not in reused))
+        linked = {file.path for file in reused}
+        copied = replace(
+            model, files=tuple(file for file in model.files if file.path not in linked)
+        )
         partial = self._store / "partial"
         shutil.rmtree(partial, ignore_errors=True)
         replace(release, models=(copied,)).stage(partial)
+        for file in copied.files:  # They were hashed before an install that may have taken minutes.
+            with (partial / model.name / file.path).open("rb") as copy:
+                if hashlib.file_digest(copy, "sha256").hexdigest() != file.sha256:
+                    raise DeployError(
+                        f"{model.folder / file.path} changed during the update. "
+                        "Run `pulumi up` again."
+                    )
         for file in reused:
             (path := partial / model.name / file.path).parent.mkdir(parents=True, exist_ok=True)
             path.hardlink_to(stored[file.sha256])

@@ -23,9 +23,14 @@ def obstacle(system: str, machine: str, libc: tuple[str, str]) -> str | None:
     return None
 
 
+def this_computer() -> str | None:
+    """The `obstacle` here."""
+    return obstacle(platform.system(), platform.machine(), platform.libc_ver())
+
+
 def require_support() -> None:
     """Raise `DeployError` where the local target cannot work."""
-    if found := obstacle(platform.system(), platform.machine(), platform.libc_ver()):
+    if found := this_computer():
         raise DeployError(
             f"The `local` target cannot run here: this is {found}, and NVIDIA's Triton wheel needs "
             f"Linux on x86-64 or ARM64 with glibc {_GLIBC[0]}.{_GLIBC[1]} or newer.\n"

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from tritonup.repository import Model, Release
 
 _VLLM_DEFAULT_SHARE = 0.9
-_MOST_SHARE_TWICE = 0.45
+_USABLE_SHARE = 0.9
 
 
 @dataclass(frozen=True)
@@ -65,10 +65,12 @@ class Changes:
 def reload_obstacles(release: Release, *, gpu: bool, native_vllm: bool) -> dict[str, str]:
     """The models that cannot be loaded beside their old selves, each with the reason."""
     found = {}
-    for model in release.models:
-        if model.backend != "vllm":
-            continue
-        if gpu and _memory_share(model) > _MOST_SHARE_TWICE:
+    llms = [model for model in release.models if model.backend == "vllm"]
+    members = {member for model in release.models for member in model.members}
+    taken = sum(map(_memory_share, llms))
+    for model in llms:
+        copies = 2 if model.name in members else 1  # A member may need a shadow as well.
+        if gpu and round(taken + copies * _memory_share(model), 6) > _USABLE_SHARE:
             found[model.name] = "does not fit twice in GPU memory"
         elif native_vllm and "REPORT_CUSTOM_METRICS" in model.config.parameters:
             found[model.name] = "reports custom metrics, with which a reload crashes Triton"

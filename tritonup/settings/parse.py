@@ -25,6 +25,25 @@ def keys_of(settings: type[Settings]) -> list[str]:
     return [to_camel(name) for name in settings.model_fields]
 
 
+def own_values(config: Mapping[str, object], project: str) -> dict[str, object]:
+    """The project's own keys in a stack's configuration, without their namespace."""
+    known = {key for settings in TARGETS.values() for key in keys_of(settings)}
+    own = {}
+    for full_key, value in config.items():
+        namespace, _, key = full_key.rpartition(":")
+        if namespace in ("", project):
+            own[key] = value
+        # Copied from another project, where it may have set a limit. Other tools share some names.
+        elif key in known and (
+            namespace == "tritonup" or key not in ("region", "env", "host", "port", "image")
+        ):
+            raise SettingsError(
+                f"`{full_key}` would be ignored, since this project is named {project}. "
+                f"Write `{project}:{key}`."
+            )
+    return own
+
+
 def parse_settings(values: Mapping[str, object], *, secret_keys: Collection[str] = ()) -> Settings:
     """Validate `values`, whose keys have no namespace. One error lists all that is wrong."""
     # Pulumi passes `key:` with nothing after it as empty text.

@@ -8,7 +8,7 @@ import yaml
 
 from tritonup.errors import SettingsError, suggest
 from tritonup.settings.base import Settings
-from tritonup.settings.parse import parse_settings
+from tritonup.settings.parse import own_values, parse_settings
 
 _MOST_BYTES = 1 << 20
 # Stands for a value that only Pulumi can decrypt. It has a URL's form, to pass as `notifyUrl`.
@@ -56,8 +56,7 @@ class ProjectFiles:
             raise SettingsError(
                 f"{path}: `config` must be followed by indented `key: value` lines."
             )
-        values = {str(key).removeprefix(f"{self.name}:"): value for key, value in config.items()}
-        own = {key: value for key, value in values.items() if ":" not in key}
+        own = own_values({str(key): value for key, value in config.items()}, self.name)
         masked = {key: _masked(value) for key, value in own.items()}
         return parse_settings(masked, secret_keys=[key for key in own if masked[key] != own[key]])
 
@@ -86,6 +85,17 @@ class _TextLoader(yaml.SafeLoader):
         first: [(tag, form) for tag, form in resolvers if tag.endswith((":null", ":merge"))]
         for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
     }
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode):
+                if key.value in seen:
+                    raise yaml.MarkedYAMLError(
+                        None, None, f"`{key.value}` is set twice", key.start_mark
+                    )
+                seen.add(key.value)
+        return super().construct_mapping(node, deep)
 
 
 def _masked(value: object, depth: int = 0) -> object:

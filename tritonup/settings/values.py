@@ -29,6 +29,10 @@ def parse_duration(value: object) -> timedelta:
     text = str(value).strip().lower()
     if re.fullmatch(_NUMBER, text):
         raise ValueError(f"`{text}` has no unit: write {text}m for minutes or {text}h for hours")
+    if re.fullmatch(rf"{_NUMBER}\s*M", str(value).strip()):
+        raise ValueError(
+            f"`{value}` could mean minutes or months: write {text}, or a number of days"
+        )
     parts = (
         _PART.findall(text) if len(text) <= 64 and re.fullmatch(f"({_PART.pattern})+", text) else []
     )

@@ -93,3 +93,19 @@ def test_the_client_speaks_json_and_binary_to_each_version(tmp_path):
         assert client.infer("my-model.2", inputs, version="1", binary=False)["y"].tolist() == [10]
         with pytest.raises(InferenceError, match="unknown model"):
             client.infer("my-model.2", inputs, version="3")
+
+
+def test_an_older_version_that_is_served_must_answer_too(tmp_path, server):
+    folder = write_scale_model(tmp_path)
+    edit_model(folder, "        return [", "        1 / 0\n        return [")
+    write_scale_model(tmp_path, version=2, config="version_policy { latest { num_versions: 2 } }")
+    with pytest.raises(DeployError, match="Version 1 of `scale` did not answer"):
+        server.deploy(build_release(tmp_path), Launch(free_ports()), silent)
+
+
+def test_a_file_saved_after_it_was_hashed_is_not_served_under_the_old_name(tmp_path, server):
+    write_scale_model(tmp_path, factor=2)
+    release = build_release(tmp_path)
+    write_scale_model(tmp_path, factor=3)
+    with pytest.raises(DeployError, match=r"factor.txt changed during the update"):
+        server.deploy(release, Launch(free_ports()), silent)

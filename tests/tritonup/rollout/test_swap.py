@@ -1,5 +1,6 @@
 """The order of a swap, over many graphs. local/test_updates.py has the real Triton."""
 
+import json
 from itertools import count
 
 import pytest
@@ -8,7 +9,8 @@ from hypothesis import strategies as st
 
 from tritonup.errors import DeployError
 from tritonup.progress import silent
-from tritonup.rollout.changes import Changes, Entry, preview, restart_reasons
+from tritonup.repository import build_release
+from tritonup.rollout.changes import Changes, Entry, preview, reload_obstacles, restart_reasons
 from tritonup.rollout.swap import RolledBackError, swap
 
 NAMES = "abcdef"
@@ -127,3 +129,22 @@ def test_the_preview_names_the_models_and_any_restart(new, words):
     shown = preview(changes, restart_reasons(changes, {"llm": "is big"}))
     assert shown.startswith(words)
     assert bool(shown) == bool(words)
+
+
+@pytest.mark.parametrize(
+    ("shares", "gpu", "blocked"),
+    [
+        ([0.7], True, 1),
+        ([0.7], False, 0),
+        ([0.4], True, 0),
+        ([0.4, 0.4], True, 2),
+        ([None], True, 1),
+    ],
+)
+def test_a_language_model_reloads_only_where_a_second_copy_fits(tmp_path, shares, gpu, blocked):
+    for number, share in enumerate(shares):
+        (version := tmp_path / f"llm{number}/1").mkdir(parents=True)
+        (version.parent / "config.pbtxt").write_text('backend: "vllm"')
+        arguments = {"model": "x"} | ({"gpu_memory_utilization": share} if share else {})
+        (version / "model.json").write_text(json.dumps(arguments))
+    assert len(reload_obstacles(build_release(tmp_path), gpu=gpu, native_vllm=True)) == blocked

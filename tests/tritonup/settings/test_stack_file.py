@@ -55,3 +55,16 @@ def test_no_committed_stack_has_a_salt():
     search = ["git", "grep", "-l", "^encryptionsalt:", "HEAD", "--", "stacks"]
     found = subprocess.run(search, cwd=CHECKOUT, capture_output=True, text=True)
     assert (found.returncode, found.stdout) == (1, "")
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("  tritonup:allowedCidrs: 10.0.0.1", "would be ignored.*Write `demo:allowedCidrs`"),
+        ("  other-1a2b3c:idleTimeout: 1h", "Write `demo:idleTimeout`"),
+        ("  demo:ttl: 9d", ":11: not valid YAML: `demo:ttl` is set twice"),
+    ],
+)
+def test_a_limit_that_would_silently_not_count_is_refused(tmp_path, line, message):
+    with pytest.raises(SettingsError, match=message):
+        project_with(tmp_path, (STACK + line).encode()).settings("gpu")

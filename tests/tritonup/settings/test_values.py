@@ -23,10 +23,10 @@ def test_a_duration_without_a_unit_is_refused_with_both_readings(value):
 
 
 @pytest.mark.parametrize(
-    "text", ["1h30", "-1h", "0m", "1:30", "1,5h", "2mo", "99999d", "1h" * 9999]
+    "text", ["1h30", "1M", "-1h", "0m", "1:30", "1,5h", "2mo", "99999d", "1h" * 9999]
 )
 def test_an_unclear_duration_is_refused(text):
-    with pytest.raises(ValueError, match=r"not a duration|not between"):
+    with pytest.raises(ValueError, match=r"not a duration|not between|or months"):
         parse_duration(text)
 
 

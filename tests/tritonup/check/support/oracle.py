@@ -14,7 +14,7 @@ from tritonclient.grpc import service_pb2, service_pb2_grpc
 
 from tests.support.triton import free_ports, wait_for
 from tests.tritonup.check.support.build import write
-from tritonup.local.runtime import prepare
+from tritonup.local.runtime import ensure_runtime
 from tritonup.progress import silent
 from tritonup.repository import build_release
 
@@ -33,8 +33,9 @@ class Oracle:
         self._workdir = Path(workdir)
         # This release only decides which backends are installed.
         release = build_release(write(self._workdir / "seed", seed))
-        self._runtime = prepare(self._workdir / "runtime", release, silent)
-        self._empty()
+        self._runtime = ensure_runtime(release, silent)
+        self._models = self._workdir / "models"
+        self._models.mkdir()
         self._null = self._workdir / "null.so"
         source = Path(__file__).with_name("null_backend.c")
         subprocess.run(["cc", "-shared", "-fPIC", "-o", self._null, source], check=True)
@@ -46,7 +47,7 @@ class Oracle:
         """Why Triton refuses the repository, or None. `python` runs its real Python backend."""
         if not self._process:
             self._start()
-        models = self._runtime.models
+        models = self._models
         shutil.copytree(repository, models, dirs_exist_ok=True, symlinks=True)
         # Ensembles last, so that a member's own reason comes first.
         folders = sorted(path for path in models.iterdir() if path.is_dir())
@@ -96,14 +97,14 @@ class Oracle:
         self._empty()
 
     def _empty(self):
-        shutil.rmtree(self._runtime.models)
-        self._runtime.models.mkdir()
+        shutil.rmtree(self._models)
+        self._models.mkdir()
 
     def _start(self):
         port = free_ports()
         command = [
             self._runtime.executable,
-            f"--model-repository={self._runtime.models}",
+            f"--model-repository={self._models}",
             f"--backend-directory={self._runtime.backends}",
             f"--backend-config=shm-region-prefix-name={self._memory}",
             "--model-control-mode=explicit",
