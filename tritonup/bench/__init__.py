@@ -1,0 +1,1 @@
+"""Measure a deployed model under load: throughput, latency, batching and cost."""

@@ -1,0 +1,124 @@
+"""One tuning: measure what serves, search, and confirm the winner against it."""
+
+import math
+import statistics
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from tritonup.bench.load import Load
+from tritonup.errors import DeployError, InferenceError, UnreachableError
+from tritonup.progress import Report
+from tritonup.repository.config import ModelConfig
+from tritonup.rollout.control import NoVerdictError
+from tritonup.tune.capacity import Goal, capacity
+from tritonup.tune.knobs import Knobs, Space, turned
+from tritonup.tune.search import most_trials, search
+
+LEAST_GAIN = 1.03
+_ROUNDS = 3
+_FIRST_CLIENTS = 16
+
+
+@dataclass(frozen=True)
+class Trial:
+    """Settings, with their best load or the reason why they have none."""
+
+    knobs: Knobs
+    load: Load | None
+    error: str = ""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """`before` and `after` were measured anew after the search, if it found anything."""
+
+    trials: list[Trial]
+    before: Trial
+    after: Trial | None
+    """Settings that are better beyond the noise."""
+
+
+class Tuner:
+    """`serve` loads a config, and `measure` loads the server with that many clients."""
+
+    def __init__(
+        self,
+        config: ModelConfig,
+        goal: Goal,
+        *,
+        serve: Callable[[ModelConfig], None],
+        measure: Callable[[int], Load],
+        report: Report,
+    ) -> None:
+        self._config, self._goal = config, goal
+        self._serve, self._measure, self._report = serve, measure, report
+        self._own = self._serving = Knobs.of(config)
+        self.trials: dict[Knobs, Trial] = {}
+
+    def run(self, space: Space) -> Outcome:
+        before = self.search(space)
+        winner = max(self.trials.values(), key=self.score)
+        after = None
+        if winner.load and self._goal.met_by(winner.load) and self._beats(winner, before):
+            before, after = self._confirm(before, winner)
+        return Outcome(list(self.trials.values()), before, after)
+
+    def search(self, space: Space) -> Trial:
+        """Fill `trials`, and return that of the model's own settings."""
+        self._report(f"Trying up to {most_trials(space)} of {len(space.grid())} combinations")
+        before = self.trial(self._own)
+        if not before.load:
+            raise InferenceError(f"The model fails under load as it is. {before.error}")
+        search(space, self._own, lambda knobs: self.score(self.trial(knobs)))
+        return before
+
+    def trial(self, knobs: Knobs) -> Trial:
+        """Try these settings, unless that has been done."""
+        if knobs not in self.trials:
+            leader = max(self.trials.values(), key=self.score, default=None)
+            clients = leader.load.concurrency if leader and leader.load else _FIRST_CLIENTS
+            self.trials[knobs] = self.measured(knobs, clients)
+        return self.trials[knobs]
+
+    def measured(self, knobs: Knobs, clients: int, label: str = "") -> Trial:
+        """Try these settings now, starting from this many clients."""
+        try:
+            if knobs != self._serving:
+                self._serve(turned(self._config, knobs))
+                self._serving = knobs
+            load = capacity(self._measure, self._goal, clients)
+        except (NoVerdictError, UnreachableError):
+            raise
+        except (DeployError, InferenceError) as error:  # Such as running out of GPU memory.
+            self._report(f"{label}{knobs}: failed. {error}")
+            return Trial(knobs, None, str(error))
+        self._report(f"{label}{knobs}: {describe(load, self._goal)}")
+        return Trial(knobs, load)
+
+    def score(self, trial: Trial) -> float:
+        return self._goal.score(trial.load) if trial.load else -math.inf
+
+    def _beats(self, one: Trial, other: Trial) -> bool:
+        return self.score(one) > max(0, self.score(other) * LEAST_GAIN)
+
+    def _confirm(self, before: Trial, winner: Trial) -> tuple[Trial, Trial | None]:
+        """The best of many noisy trials flatters itself, so both are measured again, in turns."""
+        again: dict[Trial, list[Trial]] = {winner: [], before: []}
+        for number in range(_ROUNDS):
+            for one in (before, winner) if number % 2 else (winner, before):
+                clients = one.load.concurrency if one.load else 1
+                again[one].append(self.measured(one.knobs, clients, "Again, "))
+        old, new = (self._median(again[one]) for one in (before, winner))
+        sound = all(trial.load for trial in again[winner])
+        return old if old.load else before, new if sound and self._beats(new, old) else None
+
+    def _median(self, trials: list[Trial]) -> Trial:
+        middle = statistics.median_low(map(self.score, trials))
+        return next(trial for trial in trials if self.score(trial) == middle)
+
+
+def describe(load: Load, goal: Goal) -> str:
+    """A load in a few words."""
+    clients = f"{load.concurrency} client{'s' * (load.concurrency > 1)}"
+    over = "" if goal.met_by(load) else ", over the limit"
+    return f"{load.rate:,.1f} requests/s at {clients}, p95 {load.latency.p95:.1f} ms{over}"
