@@ -22,6 +22,10 @@ def listing(names: Iterable[object]) -> str:
     return ", ".join(shown[:12]) + (", …" if len(shown) > 12 else "")
 
 
+def _is_blank(value: Any) -> bool:
+    return value is None or (isinstance(value, str) and not value.strip())
+
+
 class Fields:
     """Which columns or keys feed which inputs. Names match in any letter case."""
 
@@ -59,7 +63,7 @@ class Fields:
         values = {}
         for name, keys in self.match(row).items():
             spec = self._specs[name]
-            if spec.optional and all(row[key] in (None, "") for key in keys):
+            if spec.optional and all(_is_blank(row[key]) for key in keys):
                 continue
             own = [self._value(spec, f"`{key}`", row[key], typed) for key in keys]
             values[name] = own if len(own) > 1 else own[0]
@@ -100,7 +104,7 @@ class Fields:
         raise InferenceError(f"{problem} the input `{spec.name}`. Choose with {option}.")
 
     def _value(self, spec: TensorSpec, label: str, value: Any, typed: bool) -> Any:
-        if value is None or (not typed and isinstance(value, str) and not value.strip()):
+        if value is None or (not typed and _is_blank(value)):
             raise InferenceError(f"{label} has no value.")
         if not isinstance(value, str) or takes_one_text(spec):
             return value

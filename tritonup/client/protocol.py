@@ -58,7 +58,8 @@ def foreign(body: bytes) -> UnreachableError:
 def error_text(body: bytes) -> str:
     """The reason in an error response."""
     try:
-        return str(json.loads(body)["error"])
+        # A stream that fails at once still sends its reason as an event.
+        return str(json.loads(body.removeprefix(b"data:"))["error"])
     except (ValueError, KeyError, TypeError):
         return body[:300].decode(errors="replace").strip()
 

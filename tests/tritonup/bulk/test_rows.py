@@ -2,6 +2,7 @@ import asyncio
 import itertools
 import threading
 
+import numpy as np
 import pytest
 import stamina
 
@@ -111,6 +112,16 @@ def test_a_model_that_refuses_everything_stops_the_run_unless_told_to_keep_going
         next(infer_rows(client, "m", ROWS))
     results = infer_rows(client, "m", ROWS, Options(keep_going=True))
     assert texts(results) == ["unknown parameter"] * 200
+
+
+def test_an_optional_input_is_sent_only_for_the_rows_that_have_it():
+    client = Mirror(("x", "FP32", (-1, 2)), ("mask", "BOOL", (-1, 2), True))
+    rows = [np.ones(2), {"x": [3, 4], "mask": np.array([True, False])}, {"x": [5, 6], "mask": ""}]
+    assert [result.output for result in infer_rows(client, "m", rows)] == [
+        {"x_out": [1, 1]},
+        {"x_out": [3, 4], "mask_out": [True, False]},
+        {"x_out": [5, 6]},
+    ]
 
 
 def test_a_wrong_key_is_not_retried():

@@ -66,8 +66,9 @@ def test_a_proxy_that_refuses_is_named_without_its_password(monkeypatch):
         (OK + b"\r\n<html>Sign in", UnreachableError, "not Triton's"),
         (OK + b"Content-Length: 99\r\n\r\n{", UnreachableError, "Nothing answers"),
         (b'HTTP/1.1 503 No\r\n\r\n{"error": "starting"}', RefusedError, "503: starting"),
+        (b'HTTP/1.1 400 No\r\n\r\ndata: {"error": "long"}\n\n', RefusedError, "400: long$"),
     ],
-    ids=["foreign", "cut", "refused"],
+    ids=["foreign", "cut", "refused", "event"],
 )
 def test_an_odd_answer_is_told_from_a_refusal(reply, kind, message):
     with answering(reply) as (server, _), pytest.raises(kind, match=message):
