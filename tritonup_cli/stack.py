@@ -48,7 +48,7 @@ class Stack:
 
     def pulumi(self, *arguments: str, doing: str, timeout: float = 120) -> str:
         """Run a Pulumi command on this stack, and return what it printed."""
-        command = [find_pulumi(), *arguments, "--stack", self.name, "--non-interactive"]
+        command = [str(find_pulumi()), *arguments, "--stack", self.name, "--non-interactive"]
         return run(
             command, doing=doing, timeout=timeout, env=self.environment(), cwd=self.project.root
         )
@@ -65,7 +65,7 @@ class Stack:
 def _selected(project: ProjectFiles) -> str:
     if "PULUMI_BACKEND_URL" not in os.environ and not private_backend.user_has_login():
         return "local"
-    command = [find_pulumi(), "stack", "--show-name", "--non-interactive"]
+    command = [str(find_pulumi()), "stack", "--show-name", "--non-interactive"]
     try:
         selected = run(command, doing="find the selected stack", timeout=60, cwd=project.root)
     except TritonupError:

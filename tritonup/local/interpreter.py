@@ -65,9 +65,24 @@ def _candidates(report: Report) -> Iterator[str | Path]:
             conda.create(client, folder / "conda", f"python={wanted}")
             return
         doing = f"download Python {wanted}; install it and `libpython{wanted}` yourself"
-        pip = [sys.executable, "-m", "pip", "install", "--target", folder / "uv", "uv"]
+        pip: list[str | Path] = [
+            sys.executable,
+            "-m",
+            "pip",
+            "install",
+            "--target",
+            folder / "uv",
+            "uv",
+        ]
         run(pip, doing=doing, timeout=600)
-        uv = [folder / "uv/bin/uv", "python", "install", "--no-bin", "--install-dir", folder]
+        uv: list[str | Path] = [
+            folder / "uv/bin/uv",
+            "python",
+            "install",
+            "--no-bin",
+            "--install-dir",
+            folder,
+        ]
         run([*uv, wanted], doing=doing, timeout=900)
 
     yield from sorted(cached_folder(f"python-{wanted}", build).glob(f"*/bin/python{wanted}"))
