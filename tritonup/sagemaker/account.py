@@ -7,6 +7,8 @@ from functools import cached_property
 from typing import Any
 
 import boto3
+import botocore.loaders
+import botocore.session
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError
 
@@ -17,6 +19,15 @@ _CONFIG = Config(
 )
 _BAD_CREDENTIALS = ("ExpiredToken", "InvalidClientTokenId", "UnrecognizedClient", "SignatureDoes")
 _SIGN_IN = "Sign in with `aws configure` or `aws sso login`, or set AWS_PROFILE."
+# Each session would parse the services' descriptions anew, which are megabytes of JSON.
+_DESCRIPTIONS = botocore.loaders.create_loader()
+
+
+def new_session(region: str | None, profile: str | None) -> Any:
+    """A boto3 session, for one thread."""
+    core = botocore.session.get_session()
+    core.register_component("data_loader", _DESCRIPTIONS)
+    return boto3.Session(botocore_session=core, region_name=region, profile_name=profile)
 
 
 @dataclass(frozen=True)
@@ -32,7 +43,7 @@ class Account:
     def find(cls, region: str | None, profile: str | None = None) -> "Account":
         """The account that the credentials belong to."""
         with explained("find your AWS account"):
-            session = boto3.Session(region_name=region, profile_name=profile)
+            session = new_session(region, profile)
             if not session.region_name:
                 raise SettingsError("No AWS region is set. Run `pulumi config set region NAME`.")
             caller = session.client("sts", config=_CONFIG).get_caller_identity()
@@ -41,7 +52,7 @@ class Account:
     @cached_property
     def session(self) -> Any:
         with explained("find your AWS account"):
-            return boto3.Session(region_name=self.region, profile_name=self.profile)
+            return new_session(self.region, self.profile)
 
     def client(self, service: str) -> Any:
         if service not in self._clients:

@@ -2,30 +2,33 @@
 
 import json
 import re
+import threading
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from functools import cached_property
+from functools import lru_cache
 from typing import Any, Self
 
-import boto3
 import urllib3
 from botocore.config import Config
-from botocore.exceptions import BotoCoreError, ClientError
+from botocore.exceptions import BotoCoreError, ClientError, ReadTimeoutError
 from numpy.typing import NDArray
 
 from tritonup.client import protocol
 from tritonup.client.base import Client, Tensors
+from tritonup.client.errors import RefusedError, TooSlowError
 from tritonup.client.signature import Signature
 from tritonup.errors import InferenceError, UnreachableError, suggest
-from tritonup.sagemaker.account import advice, error_code
+from tritonup.sagemaker.account import advice, error_code, new_session
 from tritonup.sagemaker.signatures import from_text
 
 MOST_BYTES = 6_291_456
 _JSON = "application/json"
 _BINARY = "application/vnd.sagemaker-triton.binary+json;json-header-size="
 # SageMaker gives a model 60 s. Only what ran nothing is retried, since a model may keep state.
-_CONFIG = Config(connect_timeout=10, read_timeout=70, retries={"total_max_attempts": 1})
+_CONFIG = Config(
+    connect_timeout=10, read_timeout=70, retries={"total_max_attempts": 1}, max_pool_connections=256
+)
 _RAN_NOTHING = ("ModelNotReadyException", "ThrottlingException")
 _LOAD_SECONDS = 420  # A multi-model endpoint loads a model on its first call, for up to 360 s.
 
@@ -46,6 +49,8 @@ class SageMakerClient(Client):
         self._region, self._profile = region, profile
         self._signatures = signatures
         self._target_models = target_models or {}
+        self._made: Any = None
+        self._making = threading.Lock()
 
     @classmethod
     def from_outputs(cls, outputs: Mapping[str, Any]) -> Self:
@@ -71,7 +76,7 @@ class SageMakerClient(Client):
                 "SageMaker always calls a model's latest version. Leave the version out, and "
                 "choose one with `version_policy` in config.pbtxt."
             )
-        return Signature.from_config(from_text(self._signatures[model]))
+        return _parsed(self._signatures[model])
 
     def infer(
         self,
@@ -96,13 +101,18 @@ class SageMakerClient(Client):
         return self._stream(self._request(model, json.dumps(dict(body)).encode(), _JSON))
 
     def close(self) -> None:
-        if runtime := vars(self).pop("_runtime", None):
+        with self._making:
+            runtime, self._made = self._made, None
+        if runtime:
             runtime.close()
 
-    @cached_property
+    @property
     def _runtime(self) -> Any:
-        session = boto3.Session(region_name=self._region, profile_name=self._profile)
-        return session.client("sagemaker-runtime", config=_CONFIG)
+        with self._making:
+            if self._made is None:
+                session = new_session(self._region, self._profile)
+                self._made = session.client("sagemaker-runtime", config=_CONFIG)
+            return self._made
 
     def _request(self, model: str, body: bytes, content_type: str) -> dict[str, Any]:
         if len(body) > MOST_BYTES:
@@ -153,17 +163,27 @@ class SageMakerClient(Client):
             if error_code(error) == "ModelError":
                 original = error.response.get("OriginalMessage") or str(error)
                 reason = protocol.error_text(original.encode())
-                raise InferenceError(f"The server answered: {reason}") from None
+                status = error.response.get("OriginalStatusCode") or 0
+                raise RefusedError(f"The server answered: {reason}", status) from None
             if re.search(r"Endpoint \S+ of account \d+ not found", str(error)):
                 raise UnreachableError(
                     f"The endpoint {self.endpoint_name} is not there, perhaps because a limit "
                     "ended it. `pulumi up` brings it back."
                 ) from None
-            raise InferenceError(advice(error)) from None
+            status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
+            busy = error_code(error) in _RAN_NOTHING  # Throttling has status 400.
+            raise RefusedError(advice(error), 429 if busy else status) from None
+        except ReadTimeoutError:
+            raise TooSlowError(f"The endpoint {self.endpoint_name} gave no answer.") from None
         except (BotoCoreError, urllib3.exceptions.HTTPError) as error:
             raise UnreachableError(
                 f"Could not call the endpoint {self.endpoint_name}. {advice(error)}"
             ) from None
+
+
+@lru_cache(maxsize=256)
+def _parsed(config_text: str) -> Signature:
+    return Signature.from_config(from_text(config_text))
 
 
 class Rehearsal(SageMakerClient):

@@ -12,6 +12,7 @@ from tests.rig.aws.deployer import Deployer
 from tests.rig.aws.fixtures import needs_instances
 from tests.support.environment import CHECKOUT
 from tests.support.triton import write_scale_model
+from tritonup.client.errors import RefusedError
 from tritonup.client.values import parse_value
 from tritonup.errors import DeployError, InferenceError, UnreachableError
 from tritonup.progress import silent
@@ -117,8 +118,19 @@ def test_a_model_gets_its_secrets_and_packages_and_keeps_the_images_numpy(severa
 
 
 def test_tritons_own_reason_for_a_refusal_reaches_the_caller(several):
-    with pytest.raises(InferenceError, match=r"^The server answered: .*unexpected shape"):
+    with pytest.raises(RefusedError, match=r"^The server answered: .*unexpected shape") as refusal:
         several.client().infer("tenfold", {"x": np.ones(2, dtype=np.float32)})
+
+    assert refusal.value.status == 400
+
+
+def test_a_caller_without_permission_is_told_apart_from_a_bad_request(cloud, several, monkeypatch):
+    monkeypatch.setattr(cloud, "denied", {"sagemaker:InvokeEndpoint"})
+
+    with pytest.raises(RefusedError, match="lists the permissions") as refusal:
+        several.client().infer("tenfold", X)
+
+    assert refusal.value.status == 403
 
 
 def test_the_boto3_example_calls_a_model_with_json_and_with_bytes(several):
