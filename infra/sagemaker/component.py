@@ -14,11 +14,10 @@ from infra.sagemaker import guard, providers
 from infra.sagemaker.model import configure
 from infra.sagemaker.preview import Preview
 from infra.sagemaker.site import Site, find_account
-from tritonup.proof import prove
 from tritonup.repository import Release
-from tritonup.sagemaker.client import Rehearsal
 from tritonup.sagemaker.endpoint import log_group, scaling_id, variant_name
 from tritonup.sagemaker.images import choose_image
+from tritonup.sagemaker.rollout import rehearse
 from tritonup.sagemaker.serving import plan_serving
 from tritonup.settings.sagemaker import SageMakerSettings
 
@@ -37,9 +36,7 @@ class SageMaker(Deployment):
         account = find_account(settings)
         image = choose_image(settings, account.region)
         serving = plan_serving(release, image, settings)
-        # A sample request that does not fit its model must fail now, and not on a rented GPU.
-        rehearsal = Rehearsal("", region=account.region, signatures=serving.signatures)
-        prove(rehearsal, release, compare=False)
+        rehearse(release, serving.signatures)
         preview = Preview(account, settings)
         super().__init__(name, opts)
         for notice in serving.notices:
@@ -57,6 +54,8 @@ class SageMaker(Deployment):
             f"{name}-aws",
             region=account.region,
             profile=account.profile,
+            # A refresh in another account would find nothing, and drop it all from the state.
+            allowed_account_ids=[account.id],
             default_tags=pulumi.Config("aws").get_object("defaultTags"),
             opts=own,
         )
@@ -119,6 +118,7 @@ class SageMaker(Deployment):
 
         served = {
             **for_clients,
+            "models": list(release.selected),
             "engines": serving.engines,
             "hourlyUsd": round(preview.price.hourly_usd * settings.replicas, 4),
         }

@@ -45,6 +45,8 @@ def configure(
         primary_container={
             "image": image.uri,
             "mode": "MultiModel" if several else "SingleModel",
+            # AWS's default, spelt out: if only a refresh brought it, it would force a new model.
+            "multi_model_config": {"model_cache_setting": "Enabled"} if several else None,
             "model_data_url": pulumi.Output.concat("s3://", site.name, "/", path),
             "environment": {**serving.environment, **_secrets(site, settings, serving)},
         },

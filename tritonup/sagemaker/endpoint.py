@@ -9,7 +9,7 @@ from typing import Any
 from botocore.exceptions import BotoCoreError, ClientError
 
 from tritonup.errors import DeployError
-from tritonup.guard.endpoints import IN_PROGRESS, Aws, Endpoint
+from tritonup.guard.endpoints import IN_PROGRESS, Aws, AwsError, Endpoint
 from tritonup.progress import Report
 from tritonup.sagemaker.account import Account, advice, explained
 from tritonup.triton_log import failure_reason
@@ -17,6 +17,9 @@ from tritonup.triton_log import failure_reason
 # The longest download and start-up that SageMaker allows, and time for it to notice.
 _LONGEST_SECONDS = 3 * 3600
 _MOST_LOG_PAGES = 5
+# A wait lasts many minutes, in which a laptop changes networks and AWS throttles.
+_PASSING = ("", "ThrottlingException", "InternalFailure", "ServiceUnavailable")
+_OUTAGE_SECONDS = 600
 
 
 def log_group(endpoint_name: str) -> str:
@@ -51,13 +54,24 @@ class NamedEndpoint:
     ) -> Endpoint | None:
         """The endpoint once `until` holds for it, or as it is after `seconds`."""
         started, told = time.monotonic(), ""
-        while (
-            not until(seen := self.observe()) and (waited := time.monotonic() - started) < seconds
-        ):
+        seen = self.observe()
+        while not until(seen) and (waited := time.monotonic() - started) < seconds:
             if seen and seen.status != told and seen.status != "InService":
                 report(f"The endpoint is {(told := seen.status)}; waiting for SageMaker")
             time.sleep(min(0.25 + waited / 10, 5))
+            seen = self._observe_through_outage(report)
         return seen
+
+    def _observe_through_outage(self, report: Report) -> Endpoint | None:
+        deadline, pause = time.monotonic() + _OUTAGE_SECONDS, 0.25
+        while True:
+            try:
+                return self.observe()
+            except AwsError as error:
+                if error.code not in _PASSING or time.monotonic() > deadline:
+                    raise
+                report(f"Trying again. {error}")
+            time.sleep(pause := min(pause * 2, 30))
 
     def settled(self, report: Report) -> Endpoint | None:
         """The endpoint once SageMaker is no longer creating, updating or deleting it."""
@@ -81,6 +95,15 @@ class NamedEndpoint:
             sagemaker = self.account.client("sagemaker")
             sagemaker.update_endpoint(EndpointName=self.name, EndpointConfigName=config)
 
+    def resize(self, variant: str, replicas: int) -> None:
+        with explained(f"scale the endpoint {self.name} in"):
+            self.account.client("sagemaker").update_endpoint_weights_and_capacities(
+                EndpointName=self.name,
+                DesiredWeightsAndCapacities=[
+                    {"VariantName": variant, "DesiredInstanceCount": replicas}
+                ],
+            )
+
     def stop_scaling(self, variant: str) -> None:
         with explained("turn autoscaling off for the update"):
             scaling = self.account.client("application-autoscaling")
@@ -91,14 +114,19 @@ class NamedEndpoint:
                 keys = ("ServiceNamespace", "ResourceId", "ScalableDimension")
                 scaling.deregister_scalable_target(**{key: target[key] for key in keys})
 
+    def failure(self) -> str:
+        """SageMaker's `FailureReason`; nothing where there is none, or it cannot be read."""
+        try:
+            found = self.account.client("sagemaker").describe_endpoint(EndpointName=self.name)
+        except (BotoCoreError, ClientError):
+            return ""
+        return str(found.get("FailureReason", ""))
+
     def diagnosis(self, config: str, hide: Iterable[str], *, reason: bool = True) -> str:
         """SageMaker's `FailureReason` and the log of `config`'s newest instance. Never raises."""
-        lines = []
+        lines = [f"FailureReason: {text}"] if reason and (text := self.failure()) else []
         try:
             sagemaker = self.account.client("sagemaker")
-            found = sagemaker.describe_endpoint(EndpointName=self.name) if reason else {}
-            if found.get("FailureReason"):
-                lines.append(f"FailureReason: {found['FailureReason']}")
             made = sagemaker.describe_endpoint_config(EndpointConfigName=config)["CreationTime"]
             if log := self._newest_log(made.timestamp()):
                 lines += [f"From the log ({log_group(self.name)}):", failure_reason(log, hide=hide)]

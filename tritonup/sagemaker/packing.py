@@ -42,7 +42,9 @@ def pack(release: Release, image: Image, report: Report, *, secrets: bool) -> di
         models = {model.name: model for model in _with_members(release, entry)}
         served = [model for model in models.values() if _needs_support(model, secrets)]
         for model in served:
-            path = f"$$TRITON_MODEL_DIRECTORY/../{entry.name}/{_SUPPORT}"
+            # Triton promises nothing for a path that leaves a model's folder, so only members do.
+            across = "" if model.name == entry.name else f"../{entry.name}/"
+            path = f"$$TRITON_MODEL_DIRECTORY/{across}{_SUPPORT}"
             models[model.name] = _with_environment(model, path)
         if len(release.entry_points) > 1:
             models = {n: _detectable(model, n == entry.name) for n, model in models.items()}

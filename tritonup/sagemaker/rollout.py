@@ -5,7 +5,7 @@ forget an endpoint whose create failed, show no log, and call a rollback a succe
 """
 
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from tritonup.client import Client
@@ -16,8 +16,10 @@ from tritonup.guard.plan import Plan, plan_endpoint, require_an_hour
 from tritonup.progress import Report
 from tritonup.proof import prove
 from tritonup.repository import Release
+from tritonup.sagemaker.client import Rehearsal
 from tritonup.sagemaker.endpoint import NamedEndpoint, is_busy, variant_name
 from tritonup.settings.sagemaker import SageMakerSettings
+from tritonup.triton_log import hidden
 
 # A tag that tells how far the endpoint got, since a program cannot read its own state. Without it,
 # the state lacks the endpoint. Its last value is the name of the config that was proved.
@@ -26,6 +28,8 @@ _CREATED = "created"  # The provider was about to record it.
 _RECORDED = "recorded"
 _START_SECONDS = 60
 _BROKEN = ("Failed", "OutOfService")
+# The FailureReason while IAM is still spreading a new role, on which the provider starts over.
+_ROLE_IS_LATE = "Please ensure that the role exists"
 
 
 @dataclass(frozen=True)
@@ -64,6 +68,12 @@ class Admission:
     """When the endpoint last changed; `None` when there is none."""
 
 
+def rehearse(release: Release, signatures: Mapping[str, str]) -> None:
+    """Have a sample request that does not fit its model fail now, and not on a rented GPU."""
+    # Nothing answers, so there is nothing to hold a sample's expected outputs against.
+    prove(Rehearsal("", region="", signatures=signatures), release, compare=False)
+
+
 def proved_config(live: Endpoint | None) -> str:
     """The config that the endpoint runs, if it has answered on it; else nothing."""
     if live is None or live.status in (*_BROKEN, "Deleting"):
@@ -93,7 +103,23 @@ def admit(endpoint: NamedEndpoint, order: Order, config: str, report: Report) ->
         endpoint.aws.untag(live, PROGRESS)
     for variant in set(live.variants) - {variant_name(order.settings.instance_type)}:
         endpoint.stop_scaling(variant)
+    if live.config_name == config:
+        live = _scaled_in(endpoint, live, order.settings, report)
     return Admission(tags, live.modified)
+
+
+def _scaled_in(
+    endpoint: NamedEndpoint, live: Endpoint, settings: SageMakerSettings, report: Report
+) -> Endpoint:
+    """Once autoscaling is removed, the instances that it had added would stay for ever."""
+    running = sum(live.instances.values())
+    if settings.most_replicas > settings.replicas or running <= settings.replicas:
+        return live
+    report(f"Scaling in from {running} instances to {settings.replicas}")
+    variant = variant_name(settings.instance_type)
+    endpoint.stop_scaling(variant)
+    endpoint.resize(variant, settings.replicas)
+    return endpoint.settled(report) or live
 
 
 def watch(
@@ -114,10 +140,26 @@ def watch(
 
     if not begun(endpoint.wait(begun, start_seconds, report)):
         return False
+    if modified is None:
+        _follow_retries(endpoint, report, start_seconds)
     live = _require_running(endpoint, config, report, hide)
     if modified is None:
         endpoint.aws.tag(live, {PROGRESS: _CREATED})
     return True
+
+
+def _follow_retries(endpoint: NamedEndpoint, report: Report, seconds: float) -> None:
+    """Wait while the provider deletes and creates anew, or its last endpoint would go unproved."""
+
+    def moves(seen: Endpoint | None) -> bool:
+        return seen is not None and seen.status != "Failed"
+
+    while not moves(endpoint.settled(report)):
+        # One that is gone has no reason to give, and may have gone for that one.
+        if (reason := endpoint.failure()) and _ROLE_IS_LATE not in reason:
+            return
+        if not moves(endpoint.wait(moves, seconds, report)):
+            return
 
 
 def confirm(
@@ -139,10 +181,11 @@ def confirm(
     except DeployError as error:
         diagnosis = endpoint.diagnosis(config, hide, reason=False)
         undone = _undo(endpoint, live, previous, report)
-        raise DeployError(f"{error}\n{diagnosis}\n{undone}") from None
+        # A multi-model endpoint answers with the error of a model's start-up.
+        raise DeployError(f"{hidden(str(error), hide)}\n{diagnosis}\n{undone}") from None
     endpoint.aws.tag(live, {PROGRESS: config})
     for answer in answers:
-        report(f"{answer.model}: {answer.request} → {answer.response}")
+        report(hidden(f"{answer.model}: {answer.request} → {answer.response}", hide))
 
 
 def _require_running(

@@ -12,13 +12,19 @@ import pytest
 
 from tests.rig.aws.fixtures import beyond_the_documented_policy, needs_instances, sagemaker_project
 from tests.rig.aws.iam import arn
+from tests.rig.aws.provider_sagemaker import ROLE_IS_LATE
 from tests.support.triton import wait_for, write_scale_model
 from tritonup.client import connect
 
 pytestmark = [pytest.mark.integration, needs_instances]
 STACK = "sagemaker"
 TOKEN = "hf_very-secret-token"
-BROKEN = "import os\nraise RuntimeError('no weights for ' + os.environ.get('HF_TOKEN', 'me'))\n"
+BROKEN = """import os
+class TritonPythonModel:
+    def initialize(self, args):
+        raise RuntimeError("no weights for " + os.environ.get("HF_TOKEN", "me"))
+    def execute(self, requests): ...
+"""
 
 
 @pytest.fixture(scope="module")
@@ -79,8 +85,9 @@ def test_a_failed_create_shows_the_reason_and_the_log_and_leaves_nothing_billing
     assert cloud.sagemaker.endpoints == {}
 
 
-def test_the_shipped_stack_serves_the_linear_model(cloud, project):
+def test_the_shipped_stack_serves_the_linear_model_though_its_role_is_late(cloud, project):
     project.configure(STACK, models=["linear_regression_model"])
+    cloud.sagemaker.fail_next = ROLE_IS_LATE
 
     result = project.pulumi("up", "--yes", "--stack", STACK)
 
@@ -163,7 +170,8 @@ def test_an_update_keeps_the_name_and_brings_scaling_and_secrets(cloud, project)
 
 def test_a_rollback_fails_the_update_and_the_old_release_goes_on_serving(cloud, project):
     before = project.outputs(STACK)
-    (project.models / "scale/1/model.py").write_text(BROKEN)
+    (write_scale_model(project.models, "broken") / "1/model.py").write_text(BROKEN)
+    project.configure(STACK, models=["broken"])
 
     result = project.up(STACK, check=False)
 
@@ -176,7 +184,6 @@ def test_a_rollback_fails_the_update_and_the_old_release_goes_on_serving(cloud, 
 
 
 def test_the_next_up_works_also_onto_another_type_and_several_models(cloud, project):
-    write_scale_model(project.models, factor=2)
     write_scale_model(project.models, "tenfold", factor=10)
     project.configure(STACK, models=["scale", "tenfold"], instanceType="ml.g4dn.2xlarge")
 
@@ -185,9 +192,18 @@ def test_the_next_up_works_also_onto_another_type_and_several_models(cloud, proj
     outputs = project.outputs(STACK)
     assert (scaled(outputs), scaled(outputs, "tenfold")) == (2, 10)
     assert [key.rpartition("/")[2] for key in archives(cloud)] == ["scale.tar.gz", "tenfold.tar.gz"]
+    assert endpoint(cloud).fleet.container["MultiModelConfig"] == {"ModelCacheSetting": "Enabled"}
     assert scaling(cloud)[0]["ResourceId"].endswith("/variant/ml-g4dn-2xlarge")
     assert kinds(cloud, "EndpointConfigs", "Models") == ["EndpointConfigs", "Models"]
     assert TOKEN not in project.log + project.export(STACK)
+
+
+def test_a_destroy_in_another_account_forgets_nothing(project, monkeypatch):
+    monkeypatch.setenv("MOTO_ACCOUNT_ID", "9" * 12)
+
+    result = project.destroy(STACK, check=False)
+
+    assert result.code != 0 and "account ID not allowed" in result.output
 
 
 def test_destroy_removes_everything_and_needs_no_models(cloud, project):

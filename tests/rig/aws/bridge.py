@@ -22,6 +22,10 @@ class Clients:
             region_name=config.get("region"), profile_name=config.get("profile")
         )
         self._made, self._lock = {}, threading.Lock()
+        if allowed := config.get("allowedAccountIds"):
+            account = self("sts").get_caller_identity()["Account"]
+            if account not in allowed:
+                raise Refused(f"AWS account ID not allowed: {account}")
 
     def __call__(self, service):
         with self._lock:

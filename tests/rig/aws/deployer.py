@@ -94,7 +94,8 @@ class Deployer:
 
     def confirm(self, client=None):
         client = client or self.client()
-        rollout.confirm(self.endpoint, self.config, client, self.release, self.said.append)
+        arguments = (self.endpoint, self.config, client, self.release, self.said.append)
+        rollout.confirm(*arguments, hide=list(self.settings.plain_env().values()))
 
     def up(self, client=None, **settings):
         self.configure(**settings)

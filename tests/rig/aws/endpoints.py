@@ -136,6 +136,16 @@ class SageMaker:
         self._later(self._update, endpoint)
         return {"EndpointArn": endpoint.arn}
 
+    def UpdateEndpointWeightsAndCapacities(self, call, arguments):
+        (wanted,) = arguments["DesiredWeightsAndCapacities"]
+        with self._lock:
+            endpoint = self._idle(call, arguments)
+            if wanted["VariantName"] != endpoint.fleet.variant["VariantName"]:
+                raise _invalid(f"The variant {wanted['VariantName']} does not exist.")
+            endpoint.become("Updating")
+        self._later(lambda it: self._resize(it, wanted["DesiredInstanceCount"]), endpoint)
+        return {"EndpointArn": endpoint.arn}
+
     def DeleteEndpoint(self, call, arguments):
         with self._lock:
             endpoint = self._idle(call, arguments)
@@ -268,6 +278,12 @@ class SageMaker:
             endpoint.become("InService")  # After a rollback too.
         if not reason:
             old.stop()
+
+    def _resize(self, endpoint, count):
+        time.sleep(0.2)
+        with self._lock:
+            endpoint.fleet.count = count
+            endpoint.become("InService")
 
     def _delete(self, endpoint):
         endpoint.fleet.stop()

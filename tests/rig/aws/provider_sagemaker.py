@@ -6,6 +6,11 @@ from tests.rig.aws.bridge import Drift, api, in_place, resource, tag_list, unles
 from tests.rig.plugin import Refused
 
 _TIMEOUTS = ("modelDataDownloadTimeoutInSeconds", "containerStartupHealthCheckTimeoutInSeconds")
+ROLE_IS_LATE = (
+    "The execution role ARN is invalid. Please ensure that the role exists and that its trust "
+    'relationship policy allows the action "sts:AssumeRole" for the service principal '
+    '"sagemaker.amazonaws.com".'
+)
 _TARGET = "serviceNamespace resourceId scalableDimension"
 
 
@@ -63,18 +68,24 @@ def _in_service(aws, name):
         if status not in ("Creating", "Updating", "SystemUpdating"):
             raise Refused(
                 f"waiting for SageMaker AI Endpoint ({name}): unexpected state '{status}', wanted "
-                "target 'InService'"
+                f"target 'InService'. last error: {found.get('FailureReason')}"
             )
         time.sleep(0.25)
 
 
 def _create_endpoint(aws, inputs):
-    """A failure leaves the endpoint outside the state."""
+    """A failure leaves the endpoint outside the state. A role that is too new is tried again."""
     name, config = inputs["name"], inputs["endpointConfigName"]
-    aws("sagemaker").create_endpoint(
-        EndpointName=name, EndpointConfigName=config, Tags=tag_list(inputs)
-    )
-    return name, _in_service(aws, name)
+    while True:
+        aws("sagemaker").create_endpoint(
+            EndpointName=name, EndpointConfigName=config, Tags=tag_list(inputs)
+        )
+        try:
+            return name, _in_service(aws, name)
+        except Refused as error:
+            if ROLE_IS_LATE not in str(error):
+                raise
+        _delete_endpoint(aws, name, {})
 
 
 def _update_endpoint(aws, name, state, inputs):

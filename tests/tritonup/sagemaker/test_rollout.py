@@ -6,6 +6,8 @@ from dataclasses import replace
 import pytest
 
 from tests.rig.aws.deployer import Deployer
+from tests.rig.aws.iam import Failure
+from tests.rig.aws.provider_sagemaker import ROLE_IS_LATE
 from tests.support.triton import wait_for, write_scale_model
 from tritonup.errors import DeployError, InferenceError
 from tritonup.guard import endpoint_tags
@@ -13,13 +15,14 @@ from tritonup.guard.errors import ForeignError, GuardError
 from tritonup.guard.ledger import Meter
 from tritonup.sagemaker import rollout
 from tritonup.sagemaker.client import Rehearsal
+from tritonup.settings import parse_settings
 
 pytestmark = pytest.mark.integration
 
 
 class Refusing(Rehearsal):
     def _invoke(self, request):
-        raise InferenceError("The server answered: out of memory")
+        raise InferenceError("The server answered: out of memory, with hf_very-secret")
 
 
 def client(deployer, kind=Rehearsal):
@@ -55,6 +58,47 @@ def test_a_create_that_logs_nothing_shows_the_reason_and_is_deleted(cloud, deplo
     assert "FailureReason: Unable to provision" in str(error.value)
     assert "logged nothing" in str(error.value)
     assert deployer.live is None
+
+
+def test_the_watch_follows_a_create_that_the_provider_repeats_for_a_late_role(cloud, deployer):
+    cloud.sagemaker.fail_next = ROLE_IS_LATE
+    deployer.admit()
+    deployer.begin()
+    with ThreadPoolExecutor() as pool:
+        watching = pool.submit(deployer.watch)
+        wait_for(lambda: watching.done() or any("is Failed" in line for line in deployer.said))
+        deployer.endpoint.delete(print)
+        deployer.begin()
+
+        assert watching.result() is True
+    assert (deployer.live.status, deployer.live.tags[rollout.PROGRESS]) == ("InService", "created")
+
+
+def test_a_late_role_that_nobody_retries_is_a_failed_create(cloud, deployer):
+    cloud.sagemaker.fail_next = ROLE_IS_LATE
+    deployer.admit()
+    deployer.begin()
+
+    with pytest.raises(DeployError, match=r"(?s)role exists.*was deleted"):
+        deployer.watch(start_seconds=0.1)
+
+    assert deployer.live is None
+
+
+def test_the_watch_outlasts_an_outage_of_the_api(cloud, deployer, monkeypatch):
+    def unavailable(call, arguments):
+        raise Failure("ServiceUnavailable", "Try again later.", 503)
+
+    deployer.admit()
+    with ThreadPoolExecutor() as pool:
+        with cloud.sagemaker.held(), monkeypatch.context() as patch:
+            deployer.begin()
+            watching = pool.submit(deployer.watch)
+            wait_for(lambda: any("is Creating" in line for line in deployer.said))
+            patch.setattr(cloud.sagemaker, "DescribeEndpoint", unavailable)
+            wait_for(lambda: watching.done() or "Trying again" in deployer.said[-1])
+
+        assert watching.result() is True
 
 
 def test_an_interrupted_create_is_waited_out_and_replaced_and_its_cost_still_counts(
@@ -112,9 +156,13 @@ def test_credentials_of_another_account_cannot_pass_for_a_deletion(serving):
         elsewhere.delete(print)
 
 
-def test_a_new_endpoint_that_does_not_answer_is_deleted(deployer):
-    with pytest.raises(DeployError, match=r"(?s)out of memory.*was deleted"):
-        deployer.up(client(deployer, Refusing))
+def test_a_new_endpoint_that_does_not_answer_is_deleted_and_shows_no_secret(deployer):
+    deployer.settings = parse_settings(deployer.values | {"env": {"HF_TOKEN": "hf_very-secret"}})
+    deployer.admit()
+    deployer.begin()
+
+    with pytest.raises(DeployError, match=r"(?s)out of memory, with \[hidden\].*was deleted"):
+        deployer.confirm(client(deployer, Refusing))
 
     assert deployer.live is None
 
@@ -150,6 +198,16 @@ def test_the_watch_gives_up_on_an_update_that_never_begins(serving):
     serving.admit()
 
     assert serving.watch(start_seconds=0.5) is False
+
+
+def test_removing_autoscaling_gives_up_the_instances_that_it_had_added(serving):
+    serving.live.fleet.count = 3
+
+    serving.admit(maxReplicas=4)
+    assert serving.live.fleet.count == 3
+    serving.admit(maxReplicas=None)
+
+    assert (serving.live.status, serving.live.fleet.count) == ("InService", 1)
 
 
 def test_an_update_needs_an_hour_of_budget_and_a_change_of_limits_does_not(serving):

@@ -9,11 +9,11 @@ from tests.support.environment import CHECKOUT
 from tests.support.triton import write_scale_model
 from tritonup.errors import DeployError, InferenceError, RepositoryError, SettingsError
 from tritonup.progress import silent
-from tritonup.proof import prove
 from tritonup.repository import build_release
 from tritonup.sagemaker import packing
-from tritonup.sagemaker.client import MOST_BYTES, Rehearsal, SageMakerClient
+from tritonup.sagemaker.client import MOST_BYTES, SageMakerClient
 from tritonup.sagemaker.images import choose_image
+from tritonup.sagemaker.rollout import rehearse
 from tritonup.sagemaker.serving import plan_serving
 from tritonup.settings import parse_settings
 
@@ -31,8 +31,8 @@ def serving(repository=EXAMPLES, **values):
     return plan_serving(*parts(repository, **values))
 
 
-def client(planned, kind=SageMakerClient):
-    return kind("nowhere", region="us-east-1", signatures=planned.signatures)
+def client(planned):
+    return SageMakerClient("nowhere", region="us-east-1", signatures=planned.signatures)
 
 
 def test_an_ensemble_is_the_one_model_of_its_endpoint():
@@ -168,11 +168,20 @@ def test_calls_that_sagemaker_has_no_route_for_are_explained(call, said):
         call(client(serving(models="sentiment")))
 
 
+def test_a_rehearsal_judges_a_samples_inputs_and_not_its_expected_outputs(tmp_path):
+    sample = write_scale_model(tmp_path) / "sample_request.json"
+    sample.write_text('{"inputs": {"x": [1]}, "outputs": {"y": [2]}}')
+    rehearse(build_release(tmp_path), serving(tmp_path).signatures)
+
+    sample.write_text('{"inputs": {"x": ["one"]}, "outputs": {"y": [2]}}')
+    with pytest.raises(DeployError, match=r"sample_request\.json"):
+        rehearse(build_release(tmp_path), serving(tmp_path).signatures)
+
+
 def test_a_rehearsal_finds_a_proof_that_could_not_be_sent(tmp_path):
     config = write_scale_model(tmp_path) / "config.pbtxt"
-    assert prove(client(serving(tmp_path), Rehearsal), build_release(tmp_path))
     text = config.read_text().replace("TYPE_FP32 dims: 1", "TYPE_STRING dims: 1", 1)
     config.write_text(text.replace("dims: 1", "dims: 260000", 1))
 
     with pytest.raises(DeployError, match="SageMaker takes at most"):
-        prove(client(serving(tmp_path), Rehearsal), build_release(tmp_path))
+        rehearse(build_release(tmp_path), serving(tmp_path).signatures)
