@@ -10,6 +10,7 @@ from provisioning import layout
 from provisioning.connection import Remote
 from tritonup.local.server import LocalServer
 from tritonup.rollout.control import GrpcControl
+from tritonup.settings.base import ServerSettings
 from tritonup.tune.live import Files, LocalFiles
 from tritonup_cli.hosts import triton_ports
 from tritonup_cli.stack import Stack
@@ -19,6 +20,7 @@ from tritonup_cli.stack import Stack
 def model_control(stack: Stack, outputs: Mapping[str, Any]) -> Iterator[tuple[GrpcControl, Files]]:
     """For a stack on this computer or on a host."""
     settings = stack.settings()
+    assert isinstance(settings, ServerSettings)
     seconds = settings.load_timeout.total_seconds()
     if settings.target == "local":
         server = LocalServer(Path(outputs["logFile"]).parent.name)
@@ -48,7 +50,7 @@ class _HostFiles:
         self._remote.run(f"rm -f {self._path}", doing="mark the server as settled")
 
     def renew(self, model: str) -> None:
-        folder = shlex.quote(f"{layout.ROOT}/models/live/{model}")
+        folder = shlex.quote(f"{layout.MODELS}/live/{model}")
         self._remote.run(f"touch --no-create {folder}/*/", doing=f"have Triton read {model} again")
 
     def _yes(self, test: str) -> bool:

@@ -1,18 +1,17 @@
 """Choose what to send: a file's rows, one value, the model's sample, or something made up."""
 
 from collections.abc import Mapping
+from contextlib import closing
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from tritonup.bench.workload import Workload
-from tritonup.bulk.options import BulkError, Options
-from tritonup.bulk.source import Source
-from tritonup.bulk.task import Task
-from tritonup.bulk.text import TextFile
-from tritonup.client import Client, Tensors
+from tritonup.bulk.options import BulkError
+from tritonup.bulk.samples import read_requests
+from tritonup.client import Client, Signature, Tensors
 from tritonup.client.values import parse_value, to_tensors
-from tritonup.errors import InferenceError
 from tritonup.proof import derived_sample
 from tritonup.repository.sample import SAMPLE, read_sample
 
@@ -34,9 +33,8 @@ def choose_workload(
     signature = client.signature(model)
     parameters: Mapping[str, Any] = {}
     if file is not None:
-        inputs, unfit = _rows(client, model, file)
+        inputs = _rows(client, model, signature, file)
         source = f"{len(inputs):,} rows of {file.name}"
-        source += f", leaving out {unfit:,} that do not fit the model" if unfit else ""
     elif value is not None:
         inputs, source = [parse_value(signature, value)], "the value given"
     else:
@@ -54,23 +52,17 @@ def choose_workload(
     return replace(workload, parameters=sampling, source=source)
 
 
-def _rows(client: Client, model: str, path: Path) -> tuple[list[Tensors], int]:
-    task = Task.of(client, model, Options())
+def _rows(client: Client, model: str, signature: Signature, path: Path) -> list[Tensors]:
     inputs: list[Tensors] = []
-    unfit = size = 0
+    size = 0
     try:
-        with TextFile.open(path, task.options) as file:
-            source = Source(file, task)
-            for row in source.rows():
-                try:
-                    if row.error:
-                        raise InferenceError(row.error)
-                    size += task.prepare(row.input, typed=source.typed).size
-                    values = task.fields.values(row.input, typed=source.typed)
-                    inputs.append(to_tensors(task.signature, values))
-                except InferenceError:
-                    unfit += 1
-                if len(inputs) == MOST_ROWS or size > _MOST_BYTES:
+        with closing(read_requests(client, model, path)) as requests:
+            for request in islice(requests, MOST_ROWS):
+                values = {"text_input": request} if isinstance(request, str) else request
+                inputs.append(to_tensors(signature, values) if signature.decoupled else values)
+                for array in inputs[-1].values():
+                    size += sum(map(len, array.flat)) if array.dtype == object else array.nbytes
+                if size > _MOST_BYTES:
                     break
     except BulkError as error:
         if " --" not in str(error):
@@ -79,6 +71,4 @@ def _rows(client: Client, model: str, path: Path) -> tuple[list[Tensors], int]:
             f"{error}\nOnly `tritonup infer` has that option. For this command, save the rows as "
             "UTF-8 in a .jsonl file, keyed by input."
         ) from None
-    if not inputs:
-        raise BulkError(f"No row of {path} fits the model.")
-    return inputs, unfit
+    return inputs

@@ -108,11 +108,11 @@ class Results:
         if not self.hourly_usd:
             return ["The stack has no price. Give one with --hourly-usd to see costs."]
         lines = [
-            f"At ${self.hourly_usd:g} an hour, that is ${figure(self.cost(rate))} for a million "
+            f"At {_price(self.hourly_usd)} an hour, that is ${figure(self.cost(rate))} for a million "
             f"{self.unit}, while the server is kept busy."
         ]
         if even := self.break_even:
-            api = f"an API at ${even.api_usd_per_million:g} a million"
+            api = f"an API at {_price(even.api_usd_per_million)} a million"
             volume = f"{even.per_day:,.0f} {self.unit} a day"
             lines.append(
                 f"Running all day, it beats {api} from {volume}, which is "
@@ -148,3 +148,7 @@ def figure(value: float | None) -> str:
     if value is None:
         return "-"
     return f"{value:,.0f}" if abs(value) >= 99.95 else f"{value:#.3g}"
+
+
+def _price(usd: float) -> str:
+    return f"${usd:,.2f}" if round(usd, 2) == usd else f"${usd:g}"

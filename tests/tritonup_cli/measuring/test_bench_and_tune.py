@@ -75,7 +75,7 @@ def test_bench_reports_each_level_and_goes_on_past_failing_rows(project, inside)
     options = ("--input", "rows.csv", "--hourly-usd", "$0.76", "--api-price", "1000", "--json")
     done = project.tritonup("bench", "chain", *QUICK, "--concurrency", "4,1", *options, check=False)
     assert done.code == 1
-    assert "3 rows of rows.csv, leaving out 1" in done.stderr
+    assert "3 rows of rows.csv" in done.stderr
     levels = json.loads(done.stdout)["levels"]
     assert [level["concurrency"] for level in levels] == [1, 4]
     assert (
