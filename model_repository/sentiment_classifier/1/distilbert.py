@@ -16,11 +16,13 @@ from safetensors.torch import load_file
 from torch.nn import functional
 
 Layer = Callable[[torch.Tensor], torch.Tensor]
+Weights = dict[str, torch.Tensor]
 
 
 class Classifier:
-    def __init__(self, name: str, gpu: int | None) -> None:
+    def __init__(self, name: str, gpu: int | None, precision: str = "auto") -> None:
         self.device = "cuda:" + str(gpu) if gpu is not None and torch.cuda.is_available() else "cpu"
+        dtype = product_type(precision, self.device)
         config = json.loads(Path(hf_hub_download(name, "config.json")).read_bytes())
         weights = load_file(hf_hub_download(name, "model.safetensors"), device=self.device)
         self.words = weights["distilbert.embeddings.word_embeddings.weight"]
@@ -28,10 +30,11 @@ class Classifier:
         self.vocabulary, self.max_tokens = len(self.words), len(self.places)
         self.norm = norm(weights, "distilbert.embeddings.LayerNorm")
         self.blocks = [
-            Block(weights, f"distilbert.transformer.layer.{number}", config["n_heads"])
+            Block(weights, f"distilbert.transformer.layer.{number}", config["n_heads"], dtype)
             for number in range(config["n_layers"])
         ]
-        self.pool, self.head = linear(weights, "pre_classifier"), linear(weights, "classifier")
+        self.pool = linear(weights, ["pre_classifier"], torch.float32)
+        self.head = linear(weights, ["classifier"], torch.float32)
 
     @torch.inference_mode()
     def __call__(self, texts: list[list[int]]) -> Any:
@@ -61,46 +64,68 @@ class Classifier:
 
 
 class Block:
-    def __init__(self, weights: dict[str, torch.Tensor], name: str, heads: int) -> None:
+    """Matrix products run in `dtype`. The sums and norms between them stay in float32."""
+
+    def __init__(self, weights: Weights, name: str, heads: int, dtype: torch.dtype) -> None:
         self.heads = heads
-        self.query, self.key, self.value, self.mix = (
-            linear(weights, f"{name}.attention.{part}_lin") for part in ("q", "k", "v", "out")
-        )
-        self.up = linear(weights, f"{name}.ffn.lin1", gelu=True)
-        self.down = linear(weights, f"{name}.ffn.lin2")
+        query, key, value, mix = (f"{name}.attention.{x}_lin" for x in ("q", "k", "v", "out"))
+        self.query, self.mix = linear(weights, [query], dtype), linear(weights, [mix], dtype)
+        self.key_value = linear(weights, [key, value], dtype)
+        self.up = linear(weights, [f"{name}.ffn.lin1"], dtype, gelu=True)
+        self.down = linear(weights, [f"{name}.ffn.lin2"], dtype)
         self.norm1 = norm(weights, f"{name}.sa_layer_norm")
         self.norm2 = norm(weights, f"{name}.output_layer_norm")
+        self.dtype = dtype
 
     def __call__(
         self, x: torch.Tensor, shapes: list[tuple[int, int]], keep: torch.Tensor | None = None
     ) -> torch.Tensor:
         """Transform `x`, which holds `count` texts of `length` tokens for each of `shapes`."""
         sizes = [count * length for count, length in shapes]
-        keys, values = self.key(x).split(sizes), self.value(x).split(sizes)
+        narrow = x.to(self.dtype)
+        pairs = self.key_value(narrow).float().split(sizes)
         if keep is not None:
-            x, sizes = x[keep], [count for count, _ in shapes]
+            x, narrow, sizes = x[keep], narrow[keep], [count for count, _ in shapes]
+        queries = self.query(narrow).float().split(sizes)
         width = x.shape[1]
+        head = (self.heads, width // self.heads)
         attended = []
-        for (count, _), *qkv in zip(shapes, self.query(x).split(sizes), keys, values, strict=True):
-            by_head = (t.view(count, -1, self.heads, width // self.heads) for t in qkv)
-            out = functional.scaled_dot_product_attention(*(t.transpose(1, 2) for t in by_head))
+        for (count, length), query, pair in zip(shapes, queries, pairs, strict=True):
+            key, value = pair.view(count, length, 2, *head).permute(2, 0, 3, 1, 4).unbind()
+            by_head = query.view(count, -1, *head).transpose(1, 2)
+            out = functional.scaled_dot_product_attention(by_head, key, value)
             attended.append(out.transpose(1, 2).reshape(-1, width))
-        x = self.norm1(self.mix(torch.cat(attended)).add_(x))
-        return self.norm2(self.down(self.up(x)).add_(x))
+        x = self.norm1(x.add_(self.mix(torch.cat(attended).to(self.dtype))))
+        return self.norm2(x.add_(self.down(self.up(x.to(self.dtype)))))
 
 
-def linear(weights: dict[str, torch.Tensor], name: str, *, gelu: bool = False) -> Layer:
-    weight, bias = weights[f"{name}.weight"], weights[f"{name}.bias"]
-    if weight.is_cpu and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512"):
+def product_type(precision: str, device: str) -> torch.dtype:
+    """`auto` is bfloat16 on a CPU that has instructions for it, and float32 elsewhere."""
+    if precision not in ("auto", "float32"):
+        raise ValueError(f"The parameter precision must be auto or float32, not {precision!r}.")
+    native = uses_onednn(device) and getattr(torch.cpu, "_is_avx512_bf16_supported", bool)()
+    return torch.bfloat16 if precision == "auto" and native else torch.float32
+
+
+def uses_onednn(device: str) -> bool:
+    return device == "cpu" and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
+
+
+def linear(weights: Weights, names: list[str], dtype: torch.dtype, *, gelu: bool = False) -> Layer:
+    """One product for the layers of these names, with their outputs side by side."""
+    weight = torch.cat([weights[f"{name}.weight"] for name in names]).to(dtype)
+    bias = torch.cat([weights[f"{name}.bias"] for name in names]).to(dtype)
+    if uses_onednn(weight.device.type):
         # oneDNN, given weights in its own layout, is far faster than torch's default on x86.
         packed = torch.ops.mkldnn._reorder_linear_weight(weight, 256)
+        multiply = torch.ops.mkldnn._linear_pointwise.default
         after = ("gelu", [], "none") if gelu else ("none", [], "")
-        return lambda x: torch.ops.mkldnn._linear_pointwise(x, packed, bias, *after)
+        return lambda x: multiply(x, packed, bias, *after)
     if gelu:
         return lambda x: functional.gelu(functional.linear(x, weight, bias))
     return lambda x: functional.linear(x, weight, bias)
 
 
-def norm(weights: dict[str, torch.Tensor], name: str) -> Layer:
+def norm(weights: Weights, name: str) -> Layer:
     weight, bias = weights[f"{name}.weight"], weights[f"{name}.bias"]
     return lambda x: functional.layer_norm(x, weight.shape, weight, bias, eps=1e-12)

@@ -10,15 +10,19 @@ import triton_python_backend_utils as pb_utils
 class TritonPythonModel:
     def initialize(self, args: dict[str, str]) -> None:
         # By default torch's idle threads spin for milliseconds, on cores that Triton needs.
-        os.environ.setdefault("GOMP_SPINCOUNT", "2000")
+        os.environ.setdefault("GOMP_SPINCOUNT", "20000")
         # Imported late: Triton also imports this file just to look at the config.
+        import torch
         from distilbert import Classifier
 
-        name = json.loads(args["model_config"])["parameters"]["model"]["string_value"]
+        config = json.loads(args["model_config"])
+        # Instances share the cores. With a thread each on every core, they would only collide.
+        instances = sum(group["count"] for group in config["instance_group"])
+        torch.set_num_threads(max(1, torch.get_num_threads() // instances))
+        given = {key: value["string_value"] for key, value in config["parameters"].items()}
         on_gpu = args["model_instance_kind"] == "GPU"
-        self.classifier = Classifier(
-            name, int(args["model_instance_device_id"]) if on_gpu else None
-        )
+        gpu = int(args["model_instance_device_id"]) if on_gpu else None
+        self.classifier = Classifier(given["model"], gpu, given.get("precision", "auto"))
 
     def execute(self, requests: list[Any]) -> list[Any]:
         responses: list[Any] = [None] * len(requests)

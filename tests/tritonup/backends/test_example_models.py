@@ -20,6 +20,9 @@ from tests.support.triton import serve, wait_for
 from tests.tritonup.backends.support import calls
 from tests.tritonup.backends.support.calls import generate, infer, stream, strings, together
 from tests.tritonup.backends.support.environment import python_for, reload_model, run_script
+from tritonup.bench.inputs import choose_workload
+from tritonup.bench.sweep import measure_level
+from tritonup.client import connect
 
 pytestmark = pytest.mark.integration
 
@@ -75,7 +78,11 @@ def served(repository, expected):
         (repository / name / "1/model.json").write_text(json.dumps(engine))
         config = (repository / "smollm/config.pbtxt").read_text()
         (repository / name / "config.pbtxt").write_text(config.replace("smollm", name))
-    with serve(repository, [*EXAMPLES, *ENGINES]) as server:
+    for old, new in (("sentiment", "precise"), ("sentiment_classifier", "precise_classifier")):
+        config = shutil.copytree(repository / old, repository / new) / "config.pbtxt"
+        text = re.sub('"sentiment(?!_tokenizer)', '"precise', config.read_text())
+        config.write_text(text.replace('"auto"', '"float32"'))
+    with serve(repository, [*EXAMPLES, *ENGINES, "precise"]) as server:
         yield server
 
 
@@ -118,12 +125,18 @@ def passes(served):
 
 def test_sentiment_agrees_with_transformers_on_a_request_of_mixed_lengths(served, expected):
     probs = classify(served, *ASKED["sentiment"])["probs"]
-    np.testing.assert_allclose(probs, expected["sentiment"], atol=1e-4)
+    np.testing.assert_allclose(probs, expected["sentiment"], atol=0.02)  # For bfloat16.
 
 
-def test_clients_texts_of_all_lengths_share_a_pass_and_a_bad_one_fails_alone(served, expected):
+def test_sentiment_in_float32_equals_transformers(served, expected):
+    probs = infer(served, "precise", {"text": strings([[text] for text in ASKED["sentiment"]])})
+    np.testing.assert_allclose(probs["probs"], expected["sentiment"], atol=1e-4)
+
+
+def test_clients_texts_of_all_lengths_share_a_pass_and_a_bad_one_fails_alone(served):
     # Each of a different length, so that no two could be batched without raggedness.
     texts = [ASKED["sentiment"][index] for index in (0, 2, 3, 5, 6, 7)]
+    alone = {text: classify(served, text)["probs"][0] for text in texts}
 
     def shared():
         before = passes(served)
@@ -132,8 +145,7 @@ def test_clients_texts_of_all_lengths_share_a_pass_and_a_bad_one_fails_alone(ser
             bad, *good = together(lambda text: classify(served, text), [b"\xff", *texts])
         assert "not UTF-8" in bad
         for text, answer in zip(texts, good, strict=True):
-            alone = expected["sentiment"][ASKED["sentiment"].index(text)]
-            assert answer["probs"][0] == pytest.approx(alone, abs=1e-4)
+            assert answer["probs"][0] == pytest.approx(alone[text], abs=1e-4)
         return passes(served) - before <= 4
 
     assert any(shared() for _ in range(10))
@@ -222,6 +234,17 @@ def test_several_choices_come_with_their_logprobs(served):
         assert "".join(token["decoded_token"] for token in chosen) == text
         total = sum(token["logprob"] for token in chosen)
         assert answer["cumulative_logprob"][index] == pytest.approx(total, rel=1e-4)
+
+
+def test_bench_counts_a_language_models_tokens_and_times_the_first(served, tmp_path):
+    (file := tmp_path / "prompts.txt").write_text("one\ntwo three\n")
+    outputs = {"httpUrl": served.http_url}
+    with connect(outputs) as client:
+        workload = choose_workload(client, "windowed", folder=tmp_path, file=file, max_tokens=9)
+    level = measure_level(outputs, workload, 4, 0.2)
+    assert level.load.tokens_per_second == pytest.approx(9 * level.load.requests_per_second)
+    assert 0 < level.load.first_token.p50 < level.load.latency.p50
+    assert 1 <= level.mean_batch_size <= 4
 
 
 def test_an_answer_ends_at_max_model_len(served):

@@ -52,4 +52,4 @@ def fed_names(config: Config) -> list[str]:
 
 def limit_spinning() -> None:
     """Call before importing torch, whose idle threads otherwise spin on cores that others need."""
-    os.environ.setdefault("GOMP_SPINCOUNT", "2000")
+    os.environ.setdefault("GOMP_SPINCOUNT", "20000")
