@@ -3,7 +3,7 @@
 import json
 import shlex
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from provisioning.connection import Access, HostUnreachableError, Remote, connect
 from tritonup.progress import Report
@@ -17,10 +17,13 @@ _AS_JSON = "--all --output=json --output-fields=MESSAGE"
 
 
 def log_lines(
-    access: Access, unit: str, *, lines: int, follow: bool, report: Report
+    access: Access, matches: Sequence[str], *, lines: int, follow: bool, report: Report
 ) -> Iterator[str]:
-    """The last entries, and with `follow` those to come, of which a broken link loses none."""
-    journal = f"journalctl --quiet --no-pager --unit {shlex.quote(unit)}"
+    """The last entries, and with `follow` those to come, of which a broken link loses none.
+
+    `matches` are the arguments by which `journalctl` chooses them.
+    """
+    journal = f"journalctl --quiet --no-pager {shlex.join(matches)}"
     cursor, started = None, False
     while True:
         with connect(access, wait=_RECONNECT_SECONDS if started else 0) as remote:

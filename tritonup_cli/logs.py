@@ -32,10 +32,12 @@ _TARGETS_WITH = {
     Source.GATEWAY: ("digitalocean", "ssh"),
     Source.GUARD: ("digitalocean", "sagemaker"),
 }
-_UNITS = {
-    Source.TRITON: layout.TRITON_UNIT,
-    Source.GATEWAY: layout.GATEWAY_UNIT,
-    Source.GUARD: "tritonup-guard.service",
+_GUARD_UNIT = "tritonup-guard.service"
+_MATCHES = {
+    Source.TRITON: ["--unit", layout.TRITON_UNIT],
+    Source.GATEWAY: ["--unit", layout.GATEWAY_UNIT],
+    # Of systemd's lines only the warnings, since it announces a run every 15 seconds.
+    Source.GUARD: [f"_SYSTEMD_UNIT={_GUARD_UNIT}", "+", f"UNIT={_GUARD_UNIT}", "PRIORITY=4"],
 }
 
 
@@ -85,7 +87,7 @@ def _entries(
             group = f"/aws/lambda/{deployment.require('endpointName')}-guard"
         return cloudwatch.log_lines(account_of(deployment), group, lines=lines, follow=follow)
     access = _access(deployment, inputs)
-    return journal.log_lines(access, _UNITS[source], lines=lines, follow=follow, report=_say)
+    return journal.log_lines(access, _MATCHES[source], lines=lines, follow=follow, report=_say)
 
 
 def _access(deployment: Deployment, inputs: list[dict[str, Any]]) -> Access:

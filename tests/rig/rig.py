@@ -8,7 +8,7 @@ import shutil
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from tests.rig import apt, downloads, images, projects, roots
+from tests.rig import apt, downloads, images, projects, prometheus, roots
 from tests.rig.cache import RigError
 from tests.rig.digitalocean.api import DigitalOcean
 from tests.rig.host import Host
@@ -35,6 +35,7 @@ def build() -> None:
         lambda: (roots.preinstalled(), apt.debian_repository(roots.packages())),
         lambda: (downloads.index(), [downloads.snapshot(model) for model in downloads.MODELS]),
         lambda: [images.layers(tag) for tag in images.TAGS],
+        prometheus.programs,
     ]
     with ThreadPoolExecutor(len(steps)) as pool:
         list(pool.map(lambda step: step(), steps))

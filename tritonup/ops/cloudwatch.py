@@ -70,7 +70,7 @@ def log_lines(account: Account, group: str, *, lines: int, follow: bool) -> Iter
     def unseen(start_ms: int) -> Iterator[str]:
         with explained(f"read the log group {group}"):
             pages = account.client("logs").get_paginator("filter_log_events")
-            for page in pages.paginate(logGroupName=group, startTime=max(start_ms, 0)):
+            for page in pages.paginate(logGroupName=group, startTime=start_ms, interleaved=True):
                 for event in page["events"]:
                     key = f"{event['logStreamName']}/{event['eventId']}"
                     if key not in seen:

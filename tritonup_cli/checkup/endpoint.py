@@ -3,6 +3,7 @@
 import time
 from functools import cached_property
 
+from tritonup.errors import DeployError
 from tritonup.guard import words
 from tritonup.guard.ledger import Identity, new_id
 from tritonup.sagemaker import quotas
@@ -44,16 +45,17 @@ class _Account:
 
     def quota(self) -> str:
         settings, kind = self._settings, self._settings.instance_type
+        try:  # `check_quota` would let a list that it cannot read pass.
+            with explained("read the quotas"):
+                listing = self._aws.client("service-quotas")
+                listing.list_service_quotas(ServiceCode="sagemaker", MaxResults=1)
+        except DeployError as error:
+            request = quotas.how_to_request(self._aws, kind, 2 * settings.most_replicas)
+            raise Doubt(f"{error} {request}") from None
         counts = {"replicas": settings.replicas, "most_replicas": settings.most_replicas}
         if warnings := quotas.check_quota(self._aws, kind, running=0, **counts):
             raise Doubt(" ".join(warnings))
-        if (quota := quotas.quota_of(self._aws, kind)) is None:
-            raise Doubt(
-                f"AWS did not tell the quota of {kind}, which takes the permission "
-                "servicequotas:ListServiceQuotas. "
-                + quotas.how_to_request(self._aws, kind, 2 * settings.most_replicas)
-            )
-        return f"the account may run {quota} of {kind}"
+        return f"AWS lists none that rules out {settings.most_replicas} of {kind}, or an update"
 
     def price(self) -> str:
         rate = words.rate(self._price.hourly_usd)

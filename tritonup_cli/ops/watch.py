@@ -13,6 +13,7 @@ from tritonup.ops import triton_status
 from tritonup.ops.figures import Reading
 from tritonup.ops.report import Health, Model, Report, Spend
 from tritonup.ops.server import Reader, reading
+from tritonup_cli.guard import clouds
 from tritonup_cli.guard.stacks import GuardedStack
 from tritonup_cli.ops import endpoint_status
 from tritonup_cli.ops.deployment import Deployment
@@ -46,7 +47,8 @@ class _Watcher:
         deployment, report = self._deployment, self._outline()
         if not report.address:
             report.health = Health.NOT_DEPLOYED
-            report.notes.append("The stack serves nothing. Run `pulumi up`.")
+            report.spend, note = self._seldom("stray", lambda: _unfinished(deployment))
+            report.notes.append(note)
         elif deployment.target == "sagemaker":
             report = self._seldom("endpoint", lambda: endpoint_status.observe(deployment, report))
         else:
@@ -108,6 +110,25 @@ class _Watcher:
     def _disconnect(self) -> None:
         self._held.close()
         self._reader = None
+
+
+def _unfinished(deployment: Deployment) -> tuple[Spend | None, str]:
+    """A first `up` that failed, or still runs, has rented a server that is in no output."""
+    stack, now = GuardedStack(deployment.stack), time.time()
+    nothing = "The stack serves nothing. Run `pulumi up`."
+    # A state without resources has rented nothing, and needs no credentials to say so.
+    if stack.cloud is None or '"urn"' not in (stack.state or ""):
+        return None, nothing
+    try:
+        for server in clouds.survey_one(stack).servers[-1:]:
+            if seen := server.observe(now):
+                return Spend.observed(seen, now), (
+                    f"No `pulumi up` has finished, but the {server.name} bills. "
+                    "`pulumi up` goes on with it, and `pulumi destroy` ends it."
+                )
+    except TritonupError as error:
+        return None, f"{nothing} Whether a server bills is unknown. {error}"
+    return None, nothing
 
 
 def _droplet(deployment: Deployment) -> tuple[bool, Spend | None, str]:

@@ -1,0 +1,58 @@
+from dataclasses import replace
+
+import pytest
+import yaml
+
+from tritonup import monitoring
+from tritonup.errors import TritonupError
+from tritonup.ops.server import Server
+
+HOST = Server("", "", "https://[2001:db8::1]:8002/metrics", "the-key", "the-ca")
+LOCAL = Server("", "", "http://127.0.0.1:8002/metrics")
+
+
+def jobs(folder):
+    return yaml.safe_load((folder / "prometheus.yml").read_text())["scrape_configs"]
+
+
+def test_the_key_is_in_one_private_file_that_git_ignores(tmp_path):
+    (tmp_path / ".gitignore").write_text("data")
+    monitoring.write(tmp_path, HOST, stack="p/s", guarded=True)
+    (holder,) = (file for file in tmp_path.iterdir() if "the-key" in file.read_text())
+    assert (holder.name, holder.stat().st_mode & 0o777) == ("api-key", 0o600)
+    assert (tmp_path / ".gitignore").read_text() == "data\napi-key\n"
+    assert [job["metrics_path"] for job in jobs(tmp_path)] == ["/metrics", "/metrics/guard"]
+
+
+def test_a_second_run_renews_the_key_and_keeps_edited_rules(tmp_path):
+    monitoring.write(tmp_path, HOST, stack="p/s", guarded=False)
+    (tmp_path / "alerts.yml").write_text("mine")
+    (tmp_path / "api-key").chmod(0o666)
+    fates = monitoring.write(tmp_path, replace(HOST, api_key="new"), stack="p/s", guarded=False)
+    assert (fates["alerts.yml"], (tmp_path / "alerts.yml").read_text()) == ("kept", "mine")
+    key = tmp_path / "api-key"
+    assert (key.read_text(), key.stat().st_mode & 0o777) == ("new", 0o600)
+    assert (tmp_path / ".gitignore").read_text() == "api-key\n"
+
+
+def test_the_local_server_is_scraped_plainly_and_any_name_stays_text(tmp_path):
+    name = 'a: "b" #$c\n}'
+    written = monitoring.write(tmp_path, LOCAL, stack=name, guarded=False)
+    assert sorted(written) == ["alerts.yml", "dashboard.json", "prometheus.yml"]
+    (job,) = jobs(tmp_path)
+    assert job.keys() == {"job_name", "metrics_path", "static_configs"}
+    assert job["static_configs"][0]["labels"]["stack"] == name
+
+
+@pytest.mark.parametrize("name", ["prometheus.yml", "ca.pem"])
+def test_the_users_own_files_are_not_overwritten(tmp_path, name):
+    (tmp_path / name).write_text("mine")
+    with pytest.raises(TritonupError, match="nothing was written"):
+        monitoring.write(tmp_path, HOST, stack="p/s", guarded=False)
+    assert {file.name: file.read_text() for file in tmp_path.iterdir()} == {name: "mine"}
+
+
+def test_a_file_in_the_folders_place_is_a_plain_error(tmp_path):
+    (tmp_path / "file").touch()
+    with pytest.raises(TritonupError, match="Cannot write in"):
+        monitoring.write(tmp_path / "file", HOST, stack="p/s", guarded=False)

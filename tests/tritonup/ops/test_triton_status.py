@@ -1,0 +1,75 @@
+import time
+from types import SimpleNamespace
+
+import pytest
+
+from tritonup.guard import metrics, policy
+from tritonup.guard.ledger import Identity, Ledger, Limits, Meter, new_id
+from tritonup.ops import triton_status
+from tritonup.ops.report import Health, Model, Report
+from tritonup.ops.server import Server
+
+
+class Answers:
+    """A reader with a status and a body for each path. Any other path is not found."""
+
+    server = Server("", "", "/metrics")
+
+    def __init__(self, answers):
+        self._answers = answers
+
+    def get(self, url):
+        status, text = self._answers.get(url, (404, ""))
+        body = {"text": text, "content": text.encode(), "json": lambda: {"versions": ["1"]}}
+        return SimpleNamespace(ok=status == 200, status_code=status, **body)
+
+    def liveness(self):
+        return self.get("live")
+
+
+def new_report():
+    return Report("s", "ssh", Health.UNREACHABLE, models=[Model("a", "e"), Model("b", "e")])
+
+
+def published(age, **limits):
+    now = int(time.time()) - age
+    limits, meter = Limits(**limits), Meter(0, 3.6, now - 1000)
+    ledger = Ledger(Identity(new_id(), "p", "s"), now - 1000, meter, limits, limits, 3.6, 0)
+    text = metrics.render(ledger, policy.decide(ledger, now, last_used=now), now)
+    return Answers({metrics.URL_PATH: (200, text)})
+
+
+def test_one_model_that_is_not_ready_degrades_the_deployment():
+    paths = ("live", "/metrics", "/v2/models/a", "/v2/models/a/ready")
+    report = new_report()
+    triton_status.observe(Answers(dict.fromkeys(paths, (200, ""))), report, None)
+    assert report.health == Health.DEGRADED
+    assert [(model.ready, model.versions) for model in report.models] == [
+        (True, ("1",)),
+        (False, ()),
+    ]
+
+
+@pytest.mark.parametrize(("status", "health"), [(401, Health.UNREACHABLE), (503, Health.DOWN)])
+def test_a_refused_key_is_not_taken_for_a_server_that_is_down(status, health):
+    report = new_report()
+    triton_status.observe(Answers({"live": (status, '{"error": "Why."}')}), report, None)
+    assert (report.health, "Why." in report.notes[0]) == (health, True)
+
+
+def test_the_guards_spend_is_brought_up_to_now():
+    spend = triton_status.guard_spend(published(100, budget_usd=5, idle_timeout=600), new_report())
+    assert spend.spent_usd == pytest.approx(1.1, abs=0.05)
+    assert (spend.budget_usd, spend.cause) == (5, "idle")
+    assert spend.seconds_left == pytest.approx(500, abs=50)
+
+
+def test_limits_that_are_not_set_are_unknown_and_not_zero():
+    spend = triton_status.guard_spend(published(0), new_report())
+    assert (spend.budget_usd, spend.ends_at, spend.cause) == (None, None, None)
+
+
+def test_a_guard_that_has_gone_silent_is_reported_and_not_believed():
+    report = new_report()
+    assert triton_status.guard_spend(published(600, budget_usd=5), report) is None
+    assert "10 minutes" in report.notes[0]

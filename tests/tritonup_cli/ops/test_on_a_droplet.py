@@ -1,0 +1,237 @@
+"""status, logs, tunnel and monitor on one droplet. The last tests take it apart, step by step."""
+
+import json
+import re
+import time
+from contextlib import contextmanager
+from datetime import UTC, datetime, timedelta
+from types import SimpleNamespace
+
+import pytest
+import requests
+import yaml
+
+from tests.rig import prometheus
+from tests.rig.cache import sh
+from tests.rig.projects import add_stack
+from tests.support.triton import free_ports, wait_for
+from tests.tritonup_cli.ops import clients
+from tests.tritonup_cli.ops.support import TOKEN, add_models, as_json, busy, echo, running
+from tritonup.errors import TritonupError
+from tritonup.guard import metrics
+from tritonup.ops.tunnel import require_free
+
+pytestmark = pytest.mark.integration
+
+NO_TOKEN = {"DIGITALOCEAN_TOKEN": ""}
+STOP_TRITON = "docker kill tritonup-triton || true; systemctl stop tritonup-triton"
+
+
+@pytest.fixture(scope="module")
+def site(rig):
+    api = rig.digitalocean
+    api.flavour = "preinstalled"
+    config = {"models": ["echo", "drip"], "budgetUsd": 14, "ttl": "8h", "idleTimeout": "4h"}
+    project = rig.project("do-gpu", config=config)
+    add_models(project)
+    project.set_secret("do-gpu", "env.HF_TOKEN", TOKEN)
+    project.up("do-gpu")
+    outputs = project.outputs("do-gpu")
+    number = int(outputs["dropletId"])
+    made = datetime.now(UTC) - timedelta(hours=2)
+    api.droplets[number]["created_at"] = f"{made:%Y-%m-%dT%H:%M:%SZ}"
+    host = api.host(number)
+    host.run("systemctl start tritonup-guard.service")
+    return SimpleNamespace(api=api, project=project, outputs=outputs, host=host, number=number)
+
+
+@pytest.fixture(scope="module")
+def tunnel(site):
+    port = free_ports()
+    with running(site.project, "tunnel", "--port", port) as command:
+        command.shows(f"http://localhost:{port + 2}/metrics")
+        yield SimpleNamespace(port=port, command=command)
+
+
+@contextmanager
+def firewalled(host, ports):
+    rule = f"INPUT -p tcp --dport {ports} ! -i lo -j REJECT --reject-with tcp-reset"
+    host.run(f"iptables --insert {rule}")
+    try:
+        yield
+    finally:
+        host.run(f"iptables --delete {rule}")
+
+
+def test_only_inferences_through_the_tunnel_put_off_the_idle_timeout(site, tunnel):
+    def last_used():
+        site.host.run("systemctl start tritonup-guard.service")
+        return json.loads(site.host.run("cat /var/lib/tritonup-guard/state.json").stdout)[
+            "last_used"
+        ]
+
+    def settled():
+        before = last_used()
+        clients.look_around(tunnel.port)
+        return before if last_used() == before else None
+
+    idle_since = wait_for(settled)
+    echo({"httpUrl": f"http://localhost:{tunnel.port}"}, "hello")
+    assert last_used() > idle_since
+
+
+def test_unchanged_clients_work_through_the_tunnel(tunnel):
+    clients.use_http(tunnel.port)
+    clients.use_grpc(tunnel.port + 1)
+
+
+def test_the_tunnel_is_closed_to_neighbours_web_pages_and_model_control(tunnel):
+    clients.assert_guarded(tunnel.port, tunnel.command.process.pid)
+
+
+def test_a_second_tunnel_names_the_port_that_is_taken(tunnel):
+    with pytest.raises(TritonupError, match=f"port {tunnel.port + 1}: Address already in use"):
+        require_free(tunnel.port + 1)
+
+
+def test_status_measures_the_traffic_and_has_the_spend_without_a_token(site):
+    with busy(site.outputs, rows=3):
+        report = as_json(site.project, "status", "--interval", 1.5, env=NO_TOKEN)
+    assert (report["health"], report["release"]) == ("ready", site.outputs["release"])
+    drip, model = report["models"]
+    assert (model["versions"], model["engine"]) == (["1"], site.outputs["engines"]["echo"])
+    traffic = model["traffic"]
+    assert (traffic["meansOver"], round(traffic["meanBatchSize"])) == ("window", 3)
+    assert 0 < traffic["requestsPerSecond"] < 25
+    assert traffic["queueMs"] > 0
+    assert traffic["computeMs"] >= 20
+    assert drip["traffic"]["requestsPerSecond"] == 0
+    spend = report["spend"]
+    assert spend["spentUsd"] == pytest.approx(2 * 0.76, abs=0.15)
+    assert (spend["budgetUsd"], spend["hourlyUsd"], spend["cause"]) == (14, 0.76, "idle")
+    assert spend["secondsLeft"] == pytest.approx(4 * 3600, abs=120)
+
+
+def test_logs_hide_secrets_and_escapes_and_lose_nothing_with_the_link(site):
+    with running(site.project, "logs", "--follow", "--lines", 1000) as logs:
+        logs.shows("echo has the token [hidden]")
+        echo(site.outputs, f"say \x1b[31mred\x1b[0m \x1b]0;title\x07 {TOKEN} é {'x' * 5000}.")
+        logs.shows(f"red \\x1b]0;title\\x07 [hidden] é {'x' * 5000}.\n")
+        with firewalled(site.host, 22):
+            echo(site.outputs, "say while the link is down")
+            logs.shows("Lost the connection")
+        echo(site.outputs, "say afterwards")
+        logs.shows("afterwards")
+        assert logs.output.count("while the link is down") == logs.output.count("title") == 1
+        assert TOKEN not in logs.output
+        assert "\x1b" not in logs.output
+
+
+def test_an_ssh_stack_is_examined_and_read_with_the_users_own_key(site):
+    project, outputs = site.project, site.outputs
+    (project.path / "key").touch(0o600)
+    (project.path / "key").write_text(outputs["sshPrivateKey"])
+    (project.path / "known").write_text(f"{outputs['sshAddress']} {outputs['sshHostKey']}\n")
+    files = {"sshKeyFile": "key", "knownHostsFile": "known", "models": ["echo"]}
+    add_stack(project, "ssh", {"host": outputs["sshAddress"], "sshUser": "root", **files})
+    project.pulumi("stack", "select", "do-gpu")
+    checks = {c["name"]: c["detail"] for c in as_json(project, "doctor", "-s", "ssh")["checks"]}
+    assert "driver 580.95.05" in checks["Host"]
+    shown = project.tritonup("logs", "-s", "ssh", "--source", "gateway", "-n", 1000).stdout
+    assert "tritonup-gateway.service" in shown
+    assert "echo has" not in shown
+
+
+def test_with_its_ports_closed_the_gateway_is_reached_through_ssh(site):
+    port = free_ports()
+    with (
+        firewalled(site.host, "8000:8002"),
+        running(site.project, "tunnel", "--port", port) as tunnel,
+    ):
+        tunnel.shows("/metrics")
+        assert "through SSH" in tunnel.output
+        clients.use_grpc(port + 1)
+        clients.assert_guarded(port, tunnel.process.pid)
+
+
+def test_prometheus_scrapes_through_tls_and_answers_every_shipped_query(site, tmp_path):
+    folder = tmp_path / "my files"
+    assert site.outputs["apiKey"] not in site.project.tritonup("monitor", folder).output
+    sh(prometheus.programs() / "promtool", "check", "config", folder / "prometheus.yml")
+    url = site.outputs["metricsUrl"].replace("/metrics", metrics.URL_PATH)
+    assert requests.get(url, verify=folder / "ca.pem", timeout=30).status_code == 401
+
+    dashboard = json.loads((folder / "dashboard.json").read_text())
+    panels = [target["expr"] for panel in dashboard["panels"] for target in panel["targets"]]
+    groups = yaml.safe_load((folder / "alerts.yml").read_text())["groups"]
+    # Without its threshold, a rule gives the measure that it watches.
+    measures = [
+        re.fullmatch(r"(.+) (?:<|>|==) [\d.]+\s*", rule["expr"], re.S)[1]
+        for group in groups
+        for rule in group["rules"]
+    ]
+    with prometheus.running(folder / "prometheus.yml", tmp_path) as server:
+        wait_for(lambda: sum(value for _, value in server.query("up")) == 2)
+        chosen = {"$__rate_interval": "1m"}
+        for variable in dashboard["templating"]["list"][1:]:
+            series, label = re.fullmatch(r"label_values\((.+), (\w+)\)", variable["query"]).groups()
+            values = {labels[label] for labels, _ in server.query(_filled(series, chosen))}
+            chosen[f"${variable['name']}"] = f"({'|'.join(sorted(values))})"
+        assert chosen["$model"] == "(drip|echo)"
+
+        queries = [_filled(query, chosen) for query in panels] + measures
+        of_the_gpu = [query for query in queries if "nv_gpu_" in query]
+        deadline = time.monotonic() + 120
+        with busy(site.outputs), busy(site.outputs, "fail"):
+            while (empty := [query for query in queries if not server.query(query)]) != of_the_gpu:
+                assert time.monotonic() < deadline, empty
+                time.sleep(0.5)
+            wait_for(lambda: server.alerts() == {"TritonErrors"})
+        assert server.query(metrics.SPENT)[0][1] == pytest.approx(2 * 0.76, abs=0.15)
+        ((_, left),) = server.query(f"{metrics.DEADLINE} - time()")
+        assert left == pytest.approx(8 * 3600, abs=1800)
+
+        site.host.run(STOP_TRITON)
+        wait_for(lambda: "TritonDown" in server.alerts())
+
+
+def test_a_guard_that_fails_says_why_in_a_log_without_its_routine_runs(site):
+    site.api.fail(401, times=1, method="GET", path=f"/v2/droplets/{site.number}")
+    for _ in range(2):
+        site.host.run("systemctl start tritonup-guard.service", check=False)
+    shown = site.project.tritonup("logs", "--source", "guard").stdout
+    assert "does not accept the token" in shown
+    assert "Starting" not in shown
+
+
+def test_status_tells_a_stopped_triton_from_a_deleted_droplet(site):
+    site.host.run(STOP_TRITON)
+    down = site.project.tritonup("status", check=False)
+    assert down.code == 1
+    assert "do-gpu (digitalocean): down" in down.stdout
+    assert "of $14.00, at $0.76 an hour" in down.stdout
+    with firewalled(site.host, "22:8002"):
+        cut_off = as_json(site.project, "status", code=1)
+        assert (cut_off["health"], cut_off["spend"]["cause"]) == ("unreachable", "ttl")
+        droplet = site.api.droplets.pop(site.number)  # The host stays, and so refuses at once.
+        gone = as_json(site.project, "status", code=1)
+        site.api.droplets[site.number] = droplet
+    assert (gone["health"], gone["spend"]) == ("gone", None)
+
+
+def test_a_droplet_that_a_failed_up_left_in_no_output_shows_its_bill_and_its_log(site):
+    state = json.loads(site.project.export("do-gpu"))
+    for resource in state["deployment"]["resources"]:
+        if resource["type"] == "pulumi:pulumi:Stack":
+            del resource["outputs"]
+    site.project.pulumi("stack", "import", input=json.dumps(state))
+    report = as_json(site.project, "status", code=1)
+    assert (report["health"], report["spend"]["hourlyUsd"]) == ("not deployed", 0.76)
+    assert f"droplet {site.number} bills" in report["notes"][0]
+    assert "echo has the token [hidden]" in site.project.tritonup("logs", "-n", 10_000).stdout
+
+
+def _filled(query, variables):
+    for name, value in variables.items():
+        query = query.replace(name, value)
+    return query
