@@ -1,9 +1,7 @@
 """The dynamic resources of a `TritonHost`. The providers' import paths are in users' state."""
 
-import json
 import secrets
 from collections.abc import Iterable, Mapping
-from pathlib import Path
 from typing import Any
 
 import pulumi
@@ -20,15 +18,10 @@ from provisioning.connection import (
     Remote,
     connect,
 )
-from provisioning.credentials import Certified
-from provisioning.gateway import Gateway
 from provisioning.glance import glance
-from provisioning.wanted import Wanted
 from tritonup.errors import DeployError
-from tritonup.repository import build_release
 
 _SERVER_SECRETS = ["env", "apiKey", "certificateKey", "versions"]
-_RENTED_WAIT_SECONDS = 300
 _OWN_WAIT_SECONDS = 20
 _GLANCE_SECONDS = 5
 
@@ -87,7 +80,7 @@ class ServerProvider(Provider):
 
     @plain_errors
     def create(self, props: Props) -> dynamic.CreateResult:
-        return dynamic.CreateResult(secrets.token_hex(8), _deploy(props, {}))
+        return dynamic.CreateResult(secrets.token_hex(8), _deploy({}, props))
 
     def read(self, id_: str, props: Props) -> dynamic.ReadResult:
         """Never raises, since that would block `destroy`. The update that follows raises."""
@@ -108,7 +101,7 @@ class ServerProvider(Provider):
 
     @plain_errors
     def update(self, _id: str, olds: Props, news: Props) -> dynamic.UpdateResult:
-        return dynamic.UpdateResult(_deploy(news, host_changes.obstacles(olds, news)))
+        return dynamic.UpdateResult(_deploy(olds, news))
 
 
 def _vacate(remote: Remote, token: str) -> None:
@@ -129,38 +122,7 @@ def _access(props: Props) -> Access:
     return Access.from_props(props["access"])
 
 
-def _deploy(props: Props, obstacles: Mapping[str, str]) -> Props:
-    from provisioning.deploy import deploy  # Slow to import, and most runs change nothing.
+def _deploy(olds: Props, news: Props) -> Props:
+    from infra.host_deploy import deploy_props  # Slow to import, and most runs change nothing.
 
-    release = build_release(Path(props["repository"]), props["models"], expect=props["release"])
-    wanted = Wanted(
-        image=props["image"],
-        gpu=props["gpu"],
-        rented=props["rented"],
-        toolkit_repository=props["toolkitRepository"],
-        env=json.loads(props["env"]),
-        secret_names=frozenset(props.get("secretNames") or ()),
-        load_seconds=props["loadSeconds"],
-        obstacles=obstacles,
-        gateway=Gateway(
-            address=props["address"],
-            port=int(props["port"]),
-            allowed_cidrs=tuple(props["allowedCidrs"]),
-            api_key=props["apiKey"],
-            ca_cert=props["caCert"],
-            identity=Certified(props["certificate"], props["certificateKey"]),
-        ),
-    )
-    wait = _RENTED_WAIT_SECONDS if wanted.rented else _OWN_WAIT_SECONDS
-    with connect(_access(props), wait=wait, report=report) as remote:
-        tenancy.claim(remote, tenancy.Claim(props["owner"], props["token"], props["stack"]))
-        deployed = deploy(remote, release, wanted, report)
-    return {
-        **props,
-        **wanted.gateway.urls(),
-        "engines": dict(deployed.engines),
-        "versions": [deployed.record.triton, deployed.record.gateway],
-        "imageBackends": sorted(deployed.image_backends),
-        "drift": "",
-        "fault": "",
-    }
+    return deploy_props(olds, news)

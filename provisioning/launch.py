@@ -83,8 +83,8 @@ class Launch:
         assert self._old
         with (
             self._progress.step("Swapping the models that changed"),
-            self._remote.forward(layout.GRPC_PORT) as port,
-            GrpcControl(f"127.0.0.1:{port}", load_seconds=self._wanted.load_seconds) as control,
+            self._remote.forward_privately(layout.GRPC_PORT) as path,
+            GrpcControl(f"unix:{path}", load_seconds=self._wanted.load_seconds) as control,
         ):
             self._triton_moved = True
             self._remote.run(f"touch {layout.UNSETTLED}", doing="begin the swap")

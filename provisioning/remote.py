@@ -7,6 +7,7 @@ import select
 import shlex
 import socket
 import tarfile
+import tempfile
 import threading
 import time
 from collections.abc import Iterator, Mapping
@@ -129,27 +130,39 @@ class Remote:
     @contextmanager
     def forward(self, port: int) -> Iterator[int]:
         """Yield a loopback port of this computer that leads to `port` on the host's loopback."""
-        with socket.create_server(("127.0.0.1", 0)) as listener:
+        with socket.create_server(("127.0.0.1", 0)) as listener, self._relaying(listener, port):
+            yield listener.getsockname()[1]
 
-            def accept() -> None:
-                with suppress(OSError):
-                    while True:
-                        client, _ = listener.accept()
-                        threading.Thread(
-                            target=self._relay, args=(client, port), daemon=True
-                        ).start()
+    @contextmanager
+    def forward_privately(self, port: int) -> Iterator[str]:
+        """Like `forward`, but yield a Unix socket's path, closed to this computer's other users."""
+        with (
+            tempfile.TemporaryDirectory(prefix="tritonup-", dir="/tmp") as folder,  # A short path.
+            socket.create_server(f"{folder}/socket", family=socket.AF_UNIX) as listener,
+            self._relaying(listener, port),
+        ):
+            yield listener.getsockname()
 
-            threading.Thread(target=accept, daemon=True).start()
-            try:
-                yield listener.getsockname()[1]
-            finally:
-                with suppress(OSError):
-                    listener.shutdown(socket.SHUT_RDWR)
+    @contextmanager
+    def _relaying(self, listener: socket.socket, port: int) -> Iterator[None]:
+        def accept() -> None:
+            with suppress(OSError):
+                while True:
+                    client, _ = listener.accept()
+                    threading.Thread(target=self._relay, args=(client, port), daemon=True).start()
+
+        threading.Thread(target=accept, daemon=True).start()
+        try:
+            yield
+        finally:
+            with suppress(OSError):
+                listener.shutdown(socket.SHUT_RDWR)
 
     def _relay(self, client: socket.socket, port: int) -> None:
         with client, suppress(OSError, EOFError, paramiko.SSHException):
-            client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            with self._channel_to(port, client.getpeername()) as channel:
+            if client.family == socket.AF_INET:
+                client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            with self._channel_to(port) as channel:
                 both: list[socket.socket | paramiko.Channel] = [client, channel]
                 while True:
                     source = select.select(both, [], [])[0][0]
@@ -157,9 +170,9 @@ class Remote:
                         return
                     (channel if source is client else client).sendall(data)
 
-    def _channel_to(self, port: int, origin: tuple[str, int]) -> paramiko.Channel:
+    def _channel_to(self, port: int) -> paramiko.Channel:
         with suppress(paramiko.SSHException):
-            ends = (("127.0.0.1", port), origin)
+            ends = (("127.0.0.1", port), ("127.0.0.1", 0))
             return self._transport.open_channel("direct-tcpip", *ends, timeout=_OPEN_SECONDS)
         # SSH's own forwarding may be turned off, and Triton's ports are open to root alone.
         channel = self._transport.open_session(timeout=_OPEN_SECONDS)

@@ -115,6 +115,6 @@ def _reason(remote: Remote, run: str) -> str:
         f"--all --quiet --output cat --lines {_LOG_LINES} --no-pager"
     )
     log = remote.run(script, doing="read Triton's log").stdout
-    # What `docker` says as systemd clears up after a container that is gone already.
-    log = re.sub(r"^Error.*No such container.*\n", "", log, flags=re.M)
+    # What systemd's commands say as they clear up after a container that is gone already.
+    log = re.sub(r"^(Error.*No such container|Failed to kill unit).*\n", "", log, flags=re.M)
     return failure_reason(log)

@@ -1,6 +1,6 @@
 """What a stack asks of its host, besides the release."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from provisioning.gateway import Gateway
@@ -20,9 +20,12 @@ class Wanted:
     gateway: Gateway
     obstacles: Mapping[str, str] = field(default_factory=dict)
     """The `reload_obstacles` of the old release and the new."""
+    former_secrets: Sequence[str] = field(default=(), repr=False)
+    """Those of the release that serves, which may be started again."""
 
     @property
     def secrets(self) -> list[str]:
         """The values that no message may show. One may indent their lines, so each stands alone."""
-        values = (self.gateway.api_key, *(self.env[name] for name in self.secret_names))
+        values = [self.gateway.api_key, *self.former_secrets]
+        values += [self.env[name] for name in self.secret_names]
         return [line.strip() for value in values for line in value.splitlines()]

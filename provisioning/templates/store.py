@@ -3,6 +3,9 @@
 `store/KEY/` is a model's folder. `store/KEY.json` has each file's hash and stamp, by which an edit
 is noticed without reading the file. A model is put together in `incoming/NAME/`, so that what has
 arrived of it is of use even if it changes before the next attempt.
+
+Nothing here waits for the disk, which catches up while Triton loads. So a record outlives a boot
+only if its key was part of a proven release, since recording one does wait.
 """
 
 # With pathlib, a model of many small files would spend most of its time here.
@@ -18,8 +21,10 @@ import glob
 import hashlib
 import json
 import os
+import re
 import shutil
 import signal
+import subprocess
 import sys
 import threading
 import time
@@ -30,6 +35,8 @@ from typing import Any
 # Small files, which unrelated models often have in common, are not worth that.
 LINKED_FROM = 1 << 20
 DELTA_FROM = 1 << 14
+BOOT_ID = "/proc/sys/kernel/random/boot_id"
+FLUSH = ("sync", "--file-system", ".")
 
 
 def audit() -> list[str]:
@@ -40,13 +47,19 @@ def audit() -> list[str]:
 def seed() -> list[str]:
     """Fill `incoming` with what the host has of the models on standard input. Returns the rest."""
     _end_earlier_transfer()
+    models = json.loads(zlib.decompress(sys.stdin.buffer.read()))
+    for name in set(_listdir("incoming")) - set(models):
+        shutil.rmtree(f"incoming/{name}")
+    for name, model in models.items():
+        if model["key"] not in _proven_keys() and not os.path.exists(f"incoming/{name}"):
+            with contextlib.suppress(FileNotFoundError):  # What a boot has put in doubt.
+                os.renames(f"store/{model['key']}", f"incoming/{name}")
     stored = {}
     for key, record in _records():
         now = _stamps(f"store/{key}")
         for path, (sha256, _, mode) in record["files"].items():
             if now.get(path) == record["stamps"][path]:
                 stored[sha256, mode] = f"store/{key}/{path}"
-    models = json.loads(zlib.decompress(sys.stdin.buffer.read()))
     missing = []
     for name, model in models.items():
         folder, files, inline = f"incoming/{name}", model["files"], model.pop("inline")
@@ -74,8 +87,8 @@ def seed() -> list[str]:
 
 def finish() -> list[str]:
     """Verify what was sent, and store the models if all is well. Returns the wrong files."""
-    models = _read("incoming.json")
-    sent = [
+    models = json.loads(_text("incoming.json"))
+    sent: list[Any] = [
         (f"{name}/{path}", *model["files"][path])
         for name, model in models.items()
         for path in model["sent"]
@@ -91,22 +104,23 @@ def finish() -> list[str]:
     threads = [threading.Thread(target=verify, args=(share,)) for share in shares]
     for thread in threads:
         thread.start()
-    # Before any record exists, or a power cut could leave one that vouches for lost data.
-    flushed = os.spawnlp(os.P_WAIT, "sync", "sync", "--file-system", ".") == 0
     for thread in threads:
         thread.join()
-    if not flushed:
-        raise OSError("The disk did not take the files.")
-    if not wrong:
-        for name, model in models.items():
-            _store(f"incoming/{name}", model)
-        shutil.rmtree("incoming")
-        os.unlink("incoming.json")
-    return wrong
+    if wrong:
+        return wrong
+    if {model["key"] for model in models.values()} & set(_proven_keys()):
+        subprocess.run(FLUSH, check=True)
+    for name, model in models.items():
+        _store(f"incoming/{name}", model)
+    shutil.rmtree("incoming")
+    os.unlink("incoming.json")
+    subprocess.Popen(FLUSH, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    return []
 
 
 def prune(*kept: str) -> list[str]:
-    """Remove all other keys. Returns those."""
+    """Remove all other keys, and what is left of transfers. Returns those keys."""
+    shutil.rmtree("incoming", ignore_errors=True)
     live = {os.lstat(path).st_ino for path in _large_files("live")}
     doomed = sorted({name.partition(".")[0] for name in _listdir("store")} - set(kept))
     for key in doomed:
@@ -131,7 +145,8 @@ def _store(folder: str, model: dict[str, Any]) -> None:
     os.makedirs("store", exist_ok=True)
     shutil.rmtree(final, ignore_errors=True)
     os.rename(folder, final)
-    _write(f"{final}.json", json.dumps({"files": model["files"], "stamps": stamps}).encode())
+    record = {"files": model["files"], "stamps": stamps, "boot": _text(BOOT_ID)}
+    _write(f"{final}.json", json.dumps(record).encode())
 
 
 def _tidy(folder: str, files: dict[str, Any], folders: list[str]) -> set[str]:
@@ -193,9 +208,14 @@ def _end_earlier_transfer() -> None:
 def _records() -> list[tuple[str, dict[str, Any]]]:
     records = []
     for name in _listdir("store"):
-        with contextlib.suppress(ValueError, OSError):
-            records.append((name.partition(".")[0], _read(f"store/{name}")))
-    return records
+        with contextlib.suppress(ValueError):
+            records.append((name.partition(".")[0], json.loads(_text(f"store/{name}"))))
+    proven, boot = _proven_keys(), _text(BOOT_ID)
+    return [(key, record) for key, record in records if key in proven or record["boot"] == boot]
+
+
+def _proven_keys() -> list[str]:
+    return re.findall(r"^model=(\w+) ", _text("../proven") + _text("../previous"), re.M)
 
 
 def _stamps(folder: str, prefix: str = "") -> dict[str, list[int]]:
@@ -250,9 +270,10 @@ def _listdir(folder: str) -> list[str]:
     return os.listdir(folder) if os.path.isdir(folder) else []
 
 
-def _read(path: str) -> Any:
-    with open(path, "rb") as file:
-        return json.load(file)
+def _text(path: str) -> str:
+    with contextlib.suppress(OSError), open(path, errors="replace") as file:
+        return file.read()
+    return ""
 
 
 def _write(path: str, content: bytes) -> None:

@@ -71,6 +71,11 @@ def test_tritonclient_works_over_grpc(served):
             client.infer("scale", [tensor(grpc_client, "x", 4, np.float32, "FP32")])
 
 
+def test_the_command_infers_rows_in_bulk(served):
+    rows = served.project.tritonup("infer", "scale", "--input", "-", input="1\n2\n").stdout
+    assert [json.loads(row)["output"]["y"] for row in rows.splitlines()] == [[2], [4]]
+
+
 def test_a_large_body_reaches_triton(served):
     body = json.dumps({"x": 3}) + " " * 20_000_000
     status, answer = served.request("POST", "/v2/models/scale/generate", body=body)

@@ -146,7 +146,7 @@ def test_a_long_step_keeps_reporting_and_touching_the_activity_file(host, remote
     activity, lines = host.path(layout.ACTIVITY_FILE), []
     remote.take_over()
     with Progress(remote, lines.append).step("Pulling"):
-        activity.unlink()
+        activity.unlink(missing_ok=True)
         wait_for(lambda: activity.exists() and len(lines) > 1)
     assert lines[0] == "Pulling" and lines[1].startswith("Pulling (")
 

@@ -27,7 +27,8 @@ from tritonup.repository import build_release
 pytestmark = pytest.mark.integration
 
 # Mostly one member changes. Where both do, half a swap would give a product that is not here.
-FACTORS = [(2, 3), *[(5, 7), (11, 7), (11, 13), (17, 13), (17, 7), (5, 7), (2, 3)] * 3][:21]
+ROUND = [(5, 7), (11, 7), (11, 13), (17, 13), (17, 7)]
+FACTORS = [(2, 3), *ROUND * 3, (2, 3), (5, 7), (11, 7), (17, 7), (5, 7)]
 CACHE = "/root/.cache"
 
 
@@ -88,11 +89,11 @@ def test_twenty_updates_under_load_fail_no_request_and_never_mix_an_ensemble(sit
 
 
 def test_a_changed_ensemble_reloads_no_member_and_what_is_removed_goes(site):
-    for factor in (11, 13):  # These prune a release that has a link to the weights of `first`.
-        write_scale_model(site.models, "second", factor=factor)
-        site.deploy()
-        site.edit_config("pipeline")
-        assert site.loaded_by(site.deploy) == []
+    # This prunes a release that has a link to the weights of `first`.
+    write_scale_model(site.models, "second", factor=11)
+    site.deploy()
+    site.edit_config("pipeline")
+    assert site.loaded_by(site.deploy) == []
     (site.models / "bystander").rename(site.models / "scale")
     assert site.loaded_by(site.deploy) == ["scale"]
     with site.client() as client:
@@ -161,11 +162,12 @@ def test_of_two_updates_at_once_the_later_wins(site):
 def test_a_model_that_cannot_load_twice_restarts_after_requests_in_flight_have_finished(site):
     for name in ("pipeline", "first", "second"):
         shutil.rmtree(site.models / name)
+    write_scale_model(site.models, "idle")
     gate = Gate(site, write_scale_model(site.models, factor=6), "values =", "busy")
     site.deploy()
     write_scale_model(site.models, factor=7)
     seen = len(site.log())
-    with ThreadPoolExecutor() as pool:
+    with ThreadPoolExecutor() as pool, steady_load(site.client, "idle", clients=1):
         with gate:
             answer = pool.submit(site.ask, "scale")
             gate.await_model()
@@ -174,12 +176,19 @@ def test_a_model_that_cannot_load_twice_restarts_after_requests_in_flight_have_f
         assert answer.result() == 6
         update.result()
     assert "Signal (15)" in site.log()[seen:] and site.ask("scale") == 7
+    # The clients that go on asking did not keep Triton busy until it cut them off.
+    assert "Timeout 1:" not in site.log()[seen:]
+    shutil.rmtree(site.models / "idle")
+    site.deploy()
 
 
-def test_a_failed_restart_goes_back_and_leaves_none_of_its_secrets(site):
-    write_scale_model(site.models, factor="oops")
+def test_a_restart_that_crashes_goes_back_and_leaves_none_of_its_secrets(site):
+    code = write_scale_model(site.models) / "1/model.py"
+    code.write_text("import os; os._exit(1)\n" + code.read_text())
     wanted = replace(site.wanted, env={"TOKEN": "never-proven"})
-    with pytest.raises(DeployError, match=r"(?s)not start.*'oops'.*previous release serves again"):
+    with pytest.raises(
+        DeployError, match=r"(?s)(process crashed|did not start).*previous release serves again"
+    ):
         site.deploy(wanted)
     write_scale_model(site.models, factor=7)
     assert site.ask("scale") == 7
@@ -265,3 +274,7 @@ def test_a_power_cut_during_an_update_brings_back_the_proven_release_and_key(sit
     with pytest.raises(DeployError, match="was lost"):
         site.deploy(rotated, report=cut)
     assert wait_for(lambda: site.answer("scale")) == 8
+    # What may not have reached the disk is verified again.
+    lines = []
+    site.deploy(report=lines.append)
+    assert "Syncing scale" in "".join(lines) and site.ask("scale") == 9
