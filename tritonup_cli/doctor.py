@@ -27,6 +27,7 @@ def doctor(stack: StackOption = None, as_json: JsonOption = False) -> None:
     """Check the Pulumi CLI, rsync, credentials, quota and limits before a first deployment.
 
     It rents and changes nothing, and exits with 1 if a check fails.
+
     `tritonup check` judges the models.
     """
     checkup = Checkup((lambda _: None) if as_json else _show)

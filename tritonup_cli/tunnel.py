@@ -34,6 +34,7 @@ def tunnel(
     """Bring a host's Triton to localhost:8000-8002 until Ctrl-C, so unchanged clients work.
 
     It adds TLS and the key for any program on this computer, but not for web pages.
+
     Model control stays closed. Inferences count as use for `idleTimeout`; an open tunnel does not.
     """
     deployment = Deployment.of(Stack.find(stack))

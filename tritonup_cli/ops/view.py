@@ -10,7 +10,8 @@ from tritonup.ops.report import Health, Model, Report, Spend
 from tritonup.ops.scrub import printable
 
 _COLOURS = {Health.READY: "green", Health.DEGRADED: "yellow"}
-_FIGURES = ("Req/s", "Failed/s", "Batch", "Queue ms", "Compute ms")
+# In two lines, so that long names fit 80 columns.
+_FIGURES = ("Calls\n/s", "Failed\n/s", "Batch\nsize", "Queue\nms", "Compute\nms")
 _UNKNOWN = "-"
 
 
@@ -37,8 +38,9 @@ def render(report: Report) -> RenderableType:
 
 
 def _table(report: Report) -> Table:
-    table = Table(box=None, pad_edge=False)
-    for name in ("Model", "Versions", "Engine"):
+    table = Table(box=None, pad_edge=False, collapse_padding=True)
+    table.add_column("Model", no_wrap=True)
+    for name in ("Versions", "Engine"):
         table.add_column(name, overflow="fold")
     for name in _FIGURES:
         table.add_column(name, justify="right", overflow="fold")

@@ -25,7 +25,8 @@ def test_every_figure_is_shown_and_a_servers_text_stays_text():
     assert [" ".join(line.split()) for line in shown.get().splitlines() if line] == [
         "do-gpu (digitalocean): degraded",
         "Release abc at https://host.test:8000",
-        "Model Versions Engine Req/s Failed/s Batch Queue ms Compute ms",
+        "Calls Failed Batch Queue Compute",
+        "Model Versions Engine /s /s size ms ms",
         "[red]m 1, 2 python 1,234 0 7.2* 0.03* 12.0*",
         "b not ready - - - - - -",
         "* Since the model loaded, as it has answered nothing just now.",
