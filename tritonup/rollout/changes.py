@@ -3,8 +3,10 @@
 import json
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-from tritonup.repository import Model, Release
+if TYPE_CHECKING:  # A provider's diff needs none of its slow imports.
+    from tritonup.repository import Model, Release
 
 _VLLM_DEFAULT_SHARE = 0.9
 _USABLE_SHARE = 0.9
@@ -22,7 +24,7 @@ class Entry:
 Manifest = Mapping[str, Entry]
 
 
-def manifest_of(release: Release) -> dict[str, Entry]:
+def manifest_of(release: "Release") -> dict[str, Entry]:
     """The release's models by name."""
     return {model.name: Entry(model.digest[:16], model.members) for model in release.models}
 
@@ -62,7 +64,7 @@ class Changes:
         return bool(self.loaded or self.removed)
 
 
-def reload_obstacles(release: Release, *, gpu: bool, native_vllm: bool) -> dict[str, str]:
+def reload_obstacles(release: "Release", *, gpu: bool, native_vllm: bool) -> dict[str, str]:
     """The models that cannot be loaded beside their old selves, each with the reason."""
     found = {}
     llms = [model for model in release.models if model.backend == "vllm"]
@@ -98,7 +100,7 @@ def preview(changes: Changes, reasons: Sequence[str]) -> str:
     return "\n".join(lines)
 
 
-def _memory_share(model: Model) -> float:
+def _memory_share(model: "Model") -> float:
     shares = []
     for file in model.files:
         if file.path.endswith("/model.json"):
