@@ -2,7 +2,6 @@
 
 import importlib
 import sys
-from importlib.util import find_spec
 
 import typer
 
@@ -31,9 +30,8 @@ def build_app(only: str | None = None) -> typer.Typer:
         """Serve a folder of models with NVIDIA Triton. `pulumi up` deploys; this does the rest."""
 
     for name in [only] if only else _COMMANDS:
-        if find_spec(f"tritonup_cli.{name}"):
-            command = getattr(importlib.import_module(f"tritonup_cli.{name}"), name)
-            app.command(name, context_settings=_CONTEXT.get(name))(command)
+        command = getattr(importlib.import_module(f"tritonup_cli.{name}"), name)
+        app.command(name, context_settings=_CONTEXT.get(name))(command)
     return app
 
 

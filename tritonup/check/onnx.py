@@ -4,7 +4,7 @@ import posixpath
 from dataclasses import replace
 from typing import Any
 
-from tritonup.check.onnx_graph import Graph, NotOnnx, Port, read_graph
+from tritonup.check.onnx_graph import ELEMENTS, Graph, NotOnnx, Port, read_graph
 from tritonup.check.report import Report, type_name, type_number
 from tritonup.check.sequences import fed_by_triton, fits
 from tritonup.check.signature import Signature, Tensor
@@ -14,22 +14,6 @@ from tritonup.repository.pbtxt import Where
 
 _MOST_BYTES = 2**31
 _DEFAULT_MAX_BATCH_SIZE = 4
-_ELEMENTS = {
-    1: "FP32",
-    2: "UINT8",
-    3: "INT8",
-    4: "UINT16",
-    5: "INT16",
-    6: "INT32",
-    7: "INT64",
-    8: "STRING",
-    9: "BOOL",
-    10: "FP16",
-    11: "FP64",
-    12: "UINT32",
-    13: "UINT64",
-    16: "BF16",
-}
 
 
 def check_onnx(report: Report, path: str, graph: Graph, declared: Signature) -> Signature:
@@ -90,10 +74,10 @@ def external_files(path: str, graph: Graph) -> list[str]:
 
 def _compare(report: Report, where: Where, path: str, tensor: Any, port: Port) -> None:
     label = f"The {where[0]} `{tensor.name}`"
-    if port.element not in _ELEMENTS:
+    if port.element not in ELEMENTS:
         report.error((*where, "name"), *_not_a_tensor(path, port))
         return
-    actual = f"TYPE_{_ELEMENTS[port.element]}"
+    actual = f"TYPE_{ELEMENTS[port.element]}"
     if tensor.data_type and type_name(tensor.data_type) != actual:
         cause = f"{label} is {type_name(tensor.data_type)} here, and {actual} in {path}."
         report.error((*where, "data_type"), cause, f"Write `data_type: {actual}`.")
@@ -141,7 +125,7 @@ def _completed(
         *(() if config.output else outputs.values()),
     ]
     for port in added:
-        if port.element not in _ELEMENTS:
+        if port.element not in ELEMENTS:
             report.in_file("error", path, *_not_a_tensor("the graph", port))
     ports = [*inputs.values(), *outputs.values()]
     fixed = [port for port in ports if port.shape and port.shape[0] != -1]
@@ -158,7 +142,7 @@ def _completed(
     def tensors(found: dict[str, Port]) -> dict[str, Tensor]:
         return {
             name: Tensor(
-                type_number(f"TYPE_{_ELEMENTS.get(port.element, 'INVALID')}"),
+                type_number(f"TYPE_{ELEMENTS.get(port.element, 'INVALID')}"),
                 () if most is None else (port.shape or ())[bool(most) :],
             )
             for name, port in found.items()

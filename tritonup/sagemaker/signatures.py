@@ -15,21 +15,6 @@ _VLLM = {
     "output": [{"name": "text_output", "data_type": "TYPE_STRING", "dims": [-1]}],
     "model_transaction_policy": {"decoupled": True},
 }
-_ONNX_TYPES = {
-    1: "FP32",
-    2: "UINT8",
-    3: "INT8",
-    4: "UINT16",
-    5: "INT16",
-    6: "INT32",
-    7: "INT64",
-    8: "STRING",
-    9: "BOOL",
-    10: "FP16",
-    11: "FP64",
-    12: "UINT32",
-    13: "UINT64",
-}
 
 
 def to_text(config: dict[str, Any]) -> str:
@@ -69,7 +54,7 @@ def client_config(model: Model) -> dict[str, Any]:
 
 def _from_graph(model: Model) -> dict[str, Any]:
     # Late, because the checks import this package.
-    from tritonup.check.onnx_graph import NotOnnx, Port, read_graph
+    from tritonup.check.onnx_graph import ELEMENTS, NotOnnx, Port, read_graph
 
     name = model.config.default_model_filename or "model.onnx"
     path = model.folder / str(max(model.versions)) / name
@@ -81,12 +66,12 @@ def _from_graph(model: Model) -> dict[str, Any]:
     batch = int(model.config.max_batch_size > 0)
 
     def tensors(ports: list[Port]) -> list[dict[str, Any]]:
-        if any(port.shape is None or port.element not in _ONNX_TYPES for port in ports):
+        if any(port.shape is None or port.element not in ELEMENTS for port in ports):
             return []
         return [
             {
                 "name": port.name,
-                "data_type": f"TYPE_{_ONNX_TYPES[port.element]}",
+                "data_type": f"TYPE_{ELEMENTS[port.element]}",
                 "dims": list(port.shape or ())[batch:] or [1],
             }
             for port in ports
