@@ -1,0 +1,31 @@
+"""Serving speed against peers and baselines. Exits with 1 if a target is missed."""
+
+import argparse
+import signal
+import sys
+
+from benchmarks.batching import batching
+from benchmarks.commands import bulk, tune
+from benchmarks.gateway import nginx
+from benchmarks.language import smollm
+from benchmarks.ours import deployed
+from benchmarks.sentiment import bare, peers
+
+ROWS = {row.__name__: row for row in (peers, bare, smollm, nginx, bulk, tune, batching)}
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
+    parser.add_argument("rows", nargs="*", metavar="ROW", help=f"{', '.join(ROWS)}; by default all")
+    names = parser.parse_args().rows or list(ROWS)
+    if unknown := [name for name in names if name not in ROWS]:
+        parser.error(f"there is no row {unknown[0]}; choose from {', '.join(ROWS)}")
+    for ending in (signal.SIGTERM, signal.SIGHUP):  # So that no server is left behind.
+        signal.signal(ending, signal.default_int_handler)
+    with deployed() as ours:
+        met = [ROWS[name](ours) for name in names]
+    return 0 if all(met) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

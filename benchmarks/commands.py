@@ -1,0 +1,84 @@
+"""`infer --input` against `bench`, and `tune` against a grid search."""
+
+import json
+import time
+from functools import partial
+from pathlib import Path
+
+from benchmarks.ours import Ours, probabilities, require_close
+from benchmarks.verdict import Figure, in_turns, judge, note
+from benchmarks.workloads import reviews
+from tritonup.bench.inputs import choose_workload
+from tritonup.bench.load import measure
+from tritonup.bench.transports import transport_for
+from tritonup.client import connect
+from tritonup.tune.capacity import Goal
+from tritonup.tune.knobs import Space
+from tritonup.tune.live import LocalFiles, borrowed
+from tritonup.tune.subject import subject_config
+from tritonup.tune.tuner import Trial, Tuner
+
+_ROWS = 8000
+_SPACE = Space(batch_sizes=(1, 2, 4, 8, 16, 32), delays_us=(0, 5000), instances=(1, 2))
+_GOAL = Goal(p95_ms=100, most_clients=64)
+
+
+def bulk(ours: Ours) -> bool:
+    """The whole command is timed, with its start-up."""
+    rows, out = _texts(ours, _ROWS), ours.project.path / "answers.jsonl"
+    tritonup = partial(ours.project.tritonup, check=True)
+    common = ("sentiment", "--stack", "local", "--input", rows)
+
+    def bench(*options: str) -> dict:
+        return json.loads(tritonup("bench", *common, "--json", *options).stdout)["best"]
+
+    def infer() -> Figure:
+        for earlier in out.parent.glob(f"*{out.name}*"):
+            earlier.unlink()
+        start = time.perf_counter()
+        tritonup("infer", *common, "--output", out)
+        return Figure(_ROWS / (time.perf_counter() - start))
+
+    def at_best() -> Figure:
+        return Figure(bench("--concurrency", clients, "--duration", "6s")["requestsPerSecond"])
+
+    clients = in_turns({"sweep": lambda: bench("--duration", "1.5s")}, 1)["sweep"][0]["concurrency"]
+    clients = str(clients)
+    figures = in_turns({"infer": infer, "bench": at_best}, 3)
+    written = [json.loads(line)["output"]["probs"] for line in out.read_text().splitlines()]
+    if len(written) != _ROWS:
+        raise SystemExit(f"infer wrote {len(written)} of {_ROWS} rows.")
+    require_close("infer --input", written[:64], probabilities(ours.sentiment()), 1e-4)
+    title = f"infer --input on {_ROWS} rows, against bench at its best, {clients} clients"
+    return judge(title, figures["infer"], figures["bench"], 0.95)
+
+
+def tune(ours: Ours) -> bool:
+    """Both start from batching off. Their choices are then measured again, in turns."""
+    with connect(ours.outputs) as client:
+        workload = choose_workload(client, "unbatched", folder=Path(), file=_texts(ours, 1024))
+    config = subject_config(ours.outputs, workload, "unbatched_classifier")
+    load = partial(measure, transport_for(ours.outputs, workload), seconds=1.5)
+    files = LocalFiles(ours.server)
+    with ours.control() as control, borrowed(config.name, control, files, note) as serve:
+        tuner = Tuner(config, _GOAL, serve=serve, measure=load, report=note)
+        tuner.search(_SPACE)
+        trials, picked = len(tuner.trials), max(tuner.trials.values(), key=tuner.score)
+        tuner.trials.clear()
+        best = max(map(tuner.trial, _SPACE.grid()), key=tuner.score)
+
+        def again(trial: Trial) -> Figure:
+            found = tuner.measured(trial.knobs, trial.load.concurrency).load
+            return Figure(found.rate, found.latency.p95)
+
+        choices = {"tune": picked, "grid": best}
+        figures = in_turns({name: partial(again, trial) for name, trial in choices.items()}, 3)
+    size = len(_SPACE.grid())
+    title = f"tune ({picked.knobs}; {trials} trials), against a grid ({best.knobs}; {size} trials)"
+    return judge(title, figures["tune"], figures["grid"], 0.95) and trials <= size / 3
+
+
+def _texts(ours: Ours, count: int) -> Path:
+    path = ours.project.path / "texts.txt"
+    path.write_text("\n".join(reviews(count)) + "\n")
+    return path

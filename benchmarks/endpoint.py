@@ -1,0 +1,57 @@
+"""One way to load every contender: JSON over HTTP, in the loop of `tritonup bench`."""
+
+import asyncio
+import json
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from benchmarks.verdict import Figure
+from tritonup.bench.load import Reply, Send, measure
+from tritonup.bench.transports import open_session
+
+CLIENTS = 32
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    """`outputs` are those of a stack; for a peer, only `httpUrl`."""
+
+    outputs: Mapping[str, Any]
+    path: str
+    bodies: Sequence[Any]
+
+    def load(self, seconds: float, clients: int = CLIENTS) -> Figure:
+        """Requests a second, or tokens where the answers count them."""
+        encoded = [json.dumps(body).encode() for body in self.bodies]
+
+        @asynccontextmanager
+        async def transport(clients: int) -> AsyncIterator[Send]:
+            async def send(number: int) -> Reply:
+                answer = await self._post(session, encoded[number % len(encoded)])
+                return Reply(answer.get("num_output_tokens", 0))
+
+            async with open_session(self.outputs) as session:
+                yield send
+
+        load = measure(transport, clients, seconds)
+        return Figure(load.rate, load.latency.p95)
+
+    def answers(self, count: int) -> list[Any]:
+        """To the first bodies, sent at once so that they are batched."""
+
+        async def ask() -> list[Any]:
+            async with open_session(self.outputs) as session:
+                bodies = (json.dumps(body).encode() for body in self.bodies[:count])
+                return await asyncio.gather(*(self._post(session, body) for body in bodies))
+
+        return asyncio.run(ask())
+
+    async def _post(self, session: Any, body: bytes) -> Any:
+        url, headers = self.outputs["httpUrl"] + self.path, {"Content-Type": "application/json"}
+        async with session.post(url, data=body, headers=headers) as response:
+            answer = await response.read()
+        if response.status != 200:
+            raise RuntimeError(f"{url} answered {response.status}: {answer[:500]!r}")
+        return json.loads(answer)

@@ -1,0 +1,101 @@
+"""The example models on a local stack of their own, deployed by `pulumi up`."""
+
+import os
+import re
+import shutil
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from benchmarks.endpoint import Endpoint
+from benchmarks.workloads import reviews, stories
+from tests.support.project import Project
+from tests.support.triton import free_ports
+from tritonup.local.server import LocalServer
+from tritonup.rollout.control import GrpcControl
+
+# Copies of `sentiment`, with this in place of the classifier's `dynamic_batching`. In `unbatched`
+# the tokenizer has none either.
+VARIANTS = {
+    "unbatched": "",
+    "paired": "dynamic_batching { preferred_batch_size: [ 8 ] } instance_group [ { count: 2 } ]",
+}
+
+
+@dataclass(frozen=True)
+class Ours:
+    project: Project
+    outputs: Mapping[str, Any]
+
+    def sentiment(self, model: str = "sentiment", texts: list[str] | None = None) -> Endpoint:
+        bodies = [
+            {"inputs": [{"name": "text", "datatype": "BYTES", "shape": [1, 1], "data": [text]}]}
+            for text in texts or reviews()
+        ]
+        return Endpoint(self.outputs, f"/v2/models/{model}/infer", bodies)
+
+    def smollm(self, model: str = "smollm") -> Endpoint:
+        bodies = [
+            {
+                "text_input": prompt,
+                "exclude_input_in_output": True,
+                "return_num_output_tokens": True,
+                "parameters": {"max_tokens": tokens, "ignore_eos": True, "temperature": 0},
+            }
+            for prompt, tokens in stories()
+        ]
+        return Endpoint(self.outputs, f"/v2/models/{model}/generate", bodies)
+
+    @property
+    def server(self) -> LocalServer:
+        return LocalServer(Path(self.outputs["logFile"]).parent.name)
+
+    def control(self) -> GrpcControl:
+        return GrpcControl(self.outputs["grpcUrl"], load_seconds=300)
+
+
+def probabilities(endpoint: Endpoint, count: int = 64) -> Any:
+    """What a sentiment server, ours or a peer's, says of the first texts."""
+    answers = endpoint.answers(count)
+    return np.array([one.get("probs") or one["outputs"][0]["data"] for one in answers])
+
+
+def require_close(name: str, got: Any, expected: Any, tolerance: float) -> float:
+    """The largest difference. Beyond the tolerance, there is no point in a race."""
+    if not (apart := float(np.abs(np.asarray(got) - expected).max())) <= tolerance:
+        raise SystemExit(f"The answers of {name} differ from ours by {apart:.3g}.")
+    return apart
+
+
+@contextmanager
+def deployed() -> Iterator[Ours]:
+    with tempfile.TemporaryDirectory() as folder:
+        project = Project(folder)
+        os.environ["XDG_STATE_HOME"] = project.env["XDG_STATE_HOME"]
+        for name, batching in VARIANTS.items():
+            _copy_sentiment(project.models, name, batching)
+        paired = shutil.copytree(project.models / "smollm", project.models / "smollm_paired")
+        text = (paired / "config.pbtxt").read_text().replace('"smollm"', '"smollm_paired"')
+        (paired / "config.pbtxt").write_text(text.replace("count: 1", "count: 2"))
+        models = ["linear_regression_model", "sentiment", "smollm", "smollm_paired", *VARIANTS]
+        project.init_stack("local", port=free_ports(), models=models)
+        try:
+            project.up("local")
+            yield Ours(project, project.outputs("local"))
+        finally:
+            project.destroy("local")
+
+
+def _copy_sentiment(repository: Path, name: str, batching: str) -> None:
+    rebatch = partial(re.sub, r"(?ms)^dynamic_batching \{.*?\}", batching)
+    for source in list(repository.glob("sentiment*")):
+        copy = shutil.copytree(source, repository / source.name.replace("sentiment", name))
+        text = (source / "config.pbtxt").read_text().replace('"sentiment', f'"{name}')
+        changed = not batching or source.name == "sentiment_classifier"
+        Path(copy, "config.pbtxt").write_text(rebatch(text) if changed else text)

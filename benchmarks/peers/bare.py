@@ -1,0 +1,18 @@
+"""A model of `models.py` in a loop, with no server. Each line in is a job, and gets a line out."""
+
+import json
+import sys
+import time
+
+from models import load
+
+model = load()
+for line in sys.stdin:
+    job = json.loads(line)
+    requests, size = [{"text": text} for text in job["texts"]], job["batch"]
+    answers = model(requests[:size])
+    done, start = 0, time.perf_counter()
+    while (spent := time.perf_counter() - start) < job["seconds"]:
+        at = done % len(requests)
+        done += len(model(requests[at : at + size]))
+    print(json.dumps({"rate": done / spent, "answers": answers}), flush=True)

@@ -1,0 +1,101 @@
+"""`sentiment` against other servers, and against no server at all."""
+
+import json
+import subprocess
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import partial
+from typing import Any
+
+from benchmarks.ours import Ours, probabilities, require_close
+from benchmarks.rivals import Setting, process, rivals
+from benchmarks.verdict import Figure, fastest, in_turns, judge, median, note
+from benchmarks.workloads import reviews
+
+_SETTINGS = [
+    *(Setting(1, 8, 2), Setting(1, 16, 2), Setting(1, 32, 10)),
+    *(Setting(2, 4, 2), Setting(2, 8, 0), Setting(2, 8, 2), Setting(2, 16, 10)),
+]
+# transformers rounds every step to bfloat16, and our example only its matrix products.
+_TOLERANCE = {"transformers": 0.1, "own": 1e-4}
+_CODE = {"transformers": "transformers", "own": "our model code"}
+_OURS = {"sentiment": "as shipped", "paired": "with two instances and batches of 8"}
+_ROUNDS, _SECONDS = 5, 2.5
+
+
+def peers(ours: Ours) -> bool:
+    """LitServe and mosec, each at the best of its settings."""
+    met = True
+    for code in _CODE:
+        with ExitStack() as stack:
+            runs = _our_runs(ours)
+            names = [_enter(stack, ours, server, code, runs) for server in ("litserve", "mosec")]
+            figures = in_turns(runs, _ROUNDS)
+        faster = max(names, key=lambda name: median(figures[name]).rate)
+        for model, how in _OURS.items():
+            for name in names:
+                # The target is about what users get, against what the peers' users would write.
+                counts = (model, code, name) == ("sentiment", "transformers", faster)
+                title = f"sentiment {how}, against {name} on {_CODE[code]}"
+                target = 1.2 if counts else None
+                met &= judge(title, figures[model], figures[name], target, no_worse_p95=counts)
+    return met
+
+
+def bare(ours: Ours) -> bool:
+    """The tokenizer and the model in a loop, in one process or two, at the best batch size."""
+    expected, runs = probabilities(ours.sentiment(), 8), _our_runs(ours)
+    with ExitStack() as stack:
+        for code, name in _CODE.items():
+            choices = {}
+            for workers in (1, 2):
+                pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+                start = partial(process, "bare.py", {"model": code, "workers": workers}, **pipes)
+                children = [stack.enter_context(start()) for _ in range(workers)]
+                answers = _jobs(children, 8, 0.1)[0]["answers"]
+                require_close(name, [one["probs"] for one in answers], expected, _TOLERANCE[code])
+                for batch in (4, 8, 16, 32, 64):
+                    choices[Setting(workers, batch)] = partial(_loop, children, batch)
+            best = fastest(name, {one: partial(run, 0.7) for one, run in choices.items()})
+            runs[f"{name} in a loop ({best})"] = partial(choices[best], _SECONDS)
+        figures = in_turns(runs, _ROUNDS)
+    loops = [name for name in figures if name not in _OURS]
+    faster = max(loops, key=lambda name: median(figures[name]).rate)
+    met = True
+    for model, how in _OURS.items():
+        for name in loops:
+            target = 0.9 if (model, name) == ("sentiment", faster) else None
+            met &= judge(f"sentiment {how}, against {name}", figures[model], figures[name], target)
+    return met
+
+
+def _our_runs(ours: Ours) -> dict[str, Callable[[], Figure]]:
+    for model in _OURS:
+        ours.sentiment(model).load(1)  # The first pass at each size compiles kernels.
+    return {model: partial(ours.sentiment(model).load, _SECONDS) for model in _OURS}
+
+
+def _enter(
+    stack: ExitStack, ours: Ours, server: str, code: str, runs: dict[str, Callable[[], Figure]]
+) -> str:
+    """Add a server, at its best setting, to the runs."""
+    bodies = [{"text": text} for text in reviews()]
+    choices = stack.enter_context(rivals(server, code, _SETTINGS, bodies))
+    best = fastest(server, {one: partial(each.load, 1.2) for one, each in choices.items()})
+    with choices[best].awake() as endpoint:
+        theirs = probabilities(endpoint)
+    apart = require_close(server, theirs, probabilities(ours.sentiment()), _TOLERANCE[code])
+    note(f"{server} on {_CODE[code]} agrees within {apart:.2g}")
+    runs[name := f"{server} ({best})"] = partial(choices[best].load, _SECONDS)
+    return name
+
+
+def _loop(children: list[Any], batch: int, seconds: float) -> Figure:
+    return Figure(sum(job["rate"] for job in _jobs(children, batch, seconds)))
+
+
+def _jobs(children: list[Any], batch: int, seconds: float) -> list[Any]:
+    job = json.dumps({"texts": reviews(), "batch": batch, "seconds": seconds})
+    for child in children:
+        print(job, file=child.stdin, flush=True)
+    return [json.loads(child.stdout.readline()) for child in children]
