@@ -11,6 +11,7 @@ from infra.dynamic import Props, Provider, changed, plain_errors, report
 from provisioning import hostkey, watchdog
 from provisioning.connection import Access, HostUnreachableError, connect
 from provisioning.credentials import KeyPair
+from provisioning.glance import glance
 from tritonup.errors import DeployError, TritonupError
 from tritonup.guard import droplets
 from tritonup.guard.digitalocean import Api, ApiError
@@ -19,7 +20,6 @@ from tritonup.guard.ledger import new_id
 
 _ARMS_AGAIN_ON = ("guardToken", "notifyUrl", "apiUrl", "watchdog", "armed")
 _ARMING_SECONDS = 600
-_GLANCE_SECONDS = 5
 
 
 class DeploymentTag(dynamic.Resource, module="tritonup", name="DeploymentTag"):
@@ -102,9 +102,9 @@ class DropletGuardProvider(Provider):
     def read(self, id_: str, props: Props) -> dynamic.ReadResult:
         """Notices a guard that was stopped or removed. An error here would block `destroy`."""
         if props.get("guardToken"):
-            access = Access.from_props(props["access"])
-            with suppress(TritonupError), connect(access, timeout=_GLANCE_SECONDS) as remote:
-                return dynamic.ReadResult(id_, {**props, "armed": watchdog.is_armed(remote)})
+            with suppress(TritonupError):
+                armed = glance(Access.from_props(props["access"])).armed
+                return dynamic.ReadResult(id_, {**props, "armed": armed})
         return dynamic.ReadResult(id_, props)
 
     def diff(self, _id: str, _olds: Props, _news: Props) -> dynamic.DiffResult:

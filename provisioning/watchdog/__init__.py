@@ -41,12 +41,6 @@ def arm(
         raise DeployError(f"Could not arm the cost guard:\n{tail(done.stdout + done.stderr)}")
 
 
-def is_armed(remote: Remote) -> bool:
-    """Whether the guard is in place, runs now, and will after a boot."""
-    script = f"{{ {_text('status.sh')} }} || echo unarmed"
-    return "unarmed" not in remote.run(script, doing="look for the cost guard", timeout=20).stdout
-
-
 def disarm(remote: Remote) -> None:
     """Remove the guard and its token, if they are there."""
     remote.run(_text("remove.sh"), doing="disarm the cost guard", timeout=120)

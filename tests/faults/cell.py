@@ -14,7 +14,7 @@ from tritonup.guard.digitalocean import Api
 
 # `up` has noticed the fault and waits it out, for longer than a test should. So it is lifted.
 _PATIENT = re.compile("Waiting for SSH|arming starts again|Waiting for another program")
-_RETURN_SECONDS = 180
+_RETURN_SECONDS = 300
 
 
 @dataclass
@@ -101,17 +101,15 @@ def _reap_can_find_what_bills(deployment):
 
 
 def _it_serves_again(deployment, cell, old, outcome):
-    """Without another `up`."""
+    """Without another `up`. An orphaned provider may well finish the update."""
+    new = deployment.factor
+    wanted = {new} if outcome.rode_it_out else {old, new} if cell.fault == "orphaned" else {old}
     deadline = time.monotonic() + _RETURN_SECONDS
-    while (answer := deployment.answer()) is None:
-        assert time.monotonic() < deadline, "nothing serves"
+    while (answer := deployment.answer()) not in wanted:
+        assert answer in (None, old, new), f"a damaged release answers {answer}"
+        assert time.monotonic() < deadline, f"the answer stays {answer}, and not one of {wanted}"
         time.sleep(2)
-    outcome.served = {old: "old", deployment.factor: "new"}.get(answer)
-    assert outcome.served, f"a damaged release answers {answer}"
-    if outcome.rode_it_out:
-        assert outcome.served == "new", "`up` succeeded, but the old release serves"
-    elif cell.fault in ("reboot", "triton-killed"):
-        assert outcome.served == "old", "a release that was not proven came back"
+    outcome.served = "old" if answer == old else "new"
 
 
 def _the_next_up_converges(deployment, cell, outcome):

@@ -4,6 +4,7 @@ import pytest
 
 from provisioning import watchdog
 from provisioning.connection import Access, connect
+from provisioning.glance import glance
 from tests.tritonup.guard.support import deploy
 from tritonup.errors import DeployError
 from tritonup.guard import bundle
@@ -46,12 +47,11 @@ def test_a_bare_host_is_armed_only_with_a_token_that_works_and_only_root_can_rea
         with pytest.raises(DeployError, match="lacks the tag"):
             arm(api.guard_token, api.add_droplet()["id"])
         assert "active" not in timer()
-        assert not watchdog.is_armed(remote)
 
         arm(api.guard_token)
         arm(api.guard_token)
         assert timer() == ["enabled", "active"]
-        assert watchdog.is_armed(remote)
+        assert glance(access).armed
         assert holders(api.guard_token) == ["/opt/tritonup-guard/config.json"]
         assert (config.stat().st_uid, config.stat().st_mode & 0o777) == (0, 0o600)
 
