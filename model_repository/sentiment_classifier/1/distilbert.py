@@ -104,6 +104,7 @@ def product_type(precision: str, device: str) -> torch.dtype:
     if precision not in ("auto", "float32"):
         raise ValueError(f"The parameter precision must be auto or float32, not {precision!r}.")
     native = uses_onednn(device) and getattr(torch.cpu, "_is_avx512_bf16_supported", bool)()
+    native = native and torch.ops.mkldnn._is_mkldnn_bf16_supported()
     return torch.bfloat16 if precision == "auto" and native else torch.float32
 
 

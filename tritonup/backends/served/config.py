@@ -53,3 +53,9 @@ def fed_names(config: Config) -> list[str]:
 def limit_spinning() -> None:
     """Call before importing torch, whose idle threads otherwise spin on cores that others need."""
     os.environ.setdefault("GOMP_SPINCOUNT", "20000")
+
+
+def own_threads(config: Config, threads: int) -> int:
+    """An instance's share. With a thread each on every core, instances would only collide."""
+    instances: int = sum(group["count"] for group in config["instance_group"])
+    return max(1, threads // max(1, instances))

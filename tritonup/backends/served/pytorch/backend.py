@@ -7,7 +7,7 @@ import triton_python_backend_utils as pb_utils
 from numpy.typing import NDArray
 
 from ..batching import Batcher
-from ..config import limit_spinning, model_file
+from ..config import limit_spinning, model_file, own_threads
 from ..tensor_backend import respond, warn_of_cpu
 
 
@@ -21,6 +21,7 @@ class TritonPythonModel:
 
         self._torch = torch
         config = json.loads(args["model_config"])
+        torch.set_num_threads(own_threads(config, torch.get_num_threads()))
         kind = args["model_instance_kind"]
         device: str | None = "cpu"
         if kind != "CPU" and torch.cuda.is_available():

@@ -11,7 +11,7 @@ from typing import Any
 
 import triton_python_backend_utils as pb_utils
 
-from ..config import flag, limit_spinning, parameter
+from ..config import flag, limit_spinning, own_threads, parameter
 from . import settings
 from .contract import INPUTS, OUTPUTS, Exchange, fail
 from .params import BadRequest
@@ -41,8 +41,11 @@ class TritonPythonModel:
             pb_utils.Logger.log_warn(f"{config['name']}: the portable engine ignores {ignored}.")
         limit_spinning()
         # Imported late: Triton also imports this file just to complete the config.
+        import torch
+
         from .loader import load
 
+        torch.set_num_threads(own_threads(config, torch.get_num_threads()))
         gpu = {
             "GPU": int(args["model_instance_device_id"]),
             "MODEL": int(parameter(config, "GPU_DEVICE_IDS").split(",")[0] or 0),

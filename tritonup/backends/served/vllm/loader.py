@@ -70,6 +70,7 @@ def _dtype(settings: Settings, config: Any, device: Any) -> Any:
         emulated = dtype == torch.bfloat16 and torch.cuda.get_device_capability(device)[0] < 8
         return torch.float16 if emulated else dtype
     native = getattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)()
+    native = native and torch.ops.mkldnn._is_mkldnn_bf16_supported()
     return torch.bfloat16 if dtype != torch.float32 and native else torch.float32
 
 
