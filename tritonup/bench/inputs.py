@@ -58,7 +58,7 @@ def _rows(client: Client, model: str, signature: Signature, path: Path) -> list[
     try:
         with closing(read_requests(client, model, path)) as requests:
             for request in islice(requests, MOST_ROWS):
-                values = {"text_input": request} if isinstance(request, str) else request
+                values: Any = {"text_input": request} if isinstance(request, str) else request
                 inputs.append(to_tensors(signature, values) if signature.decoupled else values)
                 for array in inputs[-1].values():
                     size += sum(map(len, array.flat)) if array.dtype == object else array.nbytes

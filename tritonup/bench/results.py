@@ -108,8 +108,8 @@ class Results:
         if not self.hourly_usd:
             return ["The stack has no price. Give one with --hourly-usd to see costs."]
         lines = [
-            f"At {_price(self.hourly_usd)} an hour, that is ${figure(self.cost(rate))} for a million "
-            f"{self.unit}, while the server is kept busy."
+            f"At {_price(self.hourly_usd)} an hour, that is ${figure(self.cost(rate))} for a "
+            f"million {self.unit}, while the server is kept busy."
         ]
         if even := self.break_even:
             api = f"an API at {_price(even.api_usd_per_million)} a million"
