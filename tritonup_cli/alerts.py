@@ -22,6 +22,7 @@ from tritonup.guard.servers import Server
 from tritonup.guard.teardown import Order
 from tritonup.paths import state_dir
 from tritonup_cli.guard import clouds
+from tritonup_cli.guard.clouds import DeploymentOption
 from tritonup_cli.guard.reaper import Reaper
 from tritonup_cli.guard.stacks import GuardedStack
 from tritonup_cli.stack import Stack, StackOption
@@ -44,6 +45,7 @@ def alerts(
     journal: Annotated[
         Path | None, typer.Option(help="The file that keeps accepted alerts across restarts.")
     ] = None,
+    deployment: DeploymentOption = None,
 ) -> None:
     """Tear a stack down on an alert from SNS, from Alertmanager or in a signed request.
 
@@ -63,23 +65,22 @@ def alerts(
     sources = _sources(guarded, sns_topic or [], sns_name or [])
     path = journal or state_dir() / "alerts" / f"{found.project.name}.{guarded.name}.sqlite"
     kept = Journal(path)
+    act = partial(tear_down, found, deployment_id=deployment)
     try:
-        receiver = Receiver(
-            (address[1], int(address[2])), sources, kept, partial(tear_down, found), _report
-        )
+        receiver = Receiver((address[1], int(address[2])), sources, kept, act, _report)
     except OSError as error:
         raise GuardError(f"Cannot listen on {listen}: {error.strerror}. Change --listen.") from None
     with receiver, suppress(KeyboardInterrupt):
         origin = f"http://{listen.rpartition(':')[0]}:{receiver.server_address[1]}"
         _report(f"Listening for `{guarded.name}` at {', '.join(origin + p for p in sources)}")
-        threading.Thread(target=_try_credentials, args=[guarded], daemon=True).start()
+        threading.Thread(target=_rehearse, args=[guarded, deployment], daemon=True).start()
         receiver.serve_forever()
 
 
-def tear_down(stack: Stack, alert: Alert) -> None:
+def tear_down(stack: Stack, alert: Alert, deployment_id: str | None = None) -> None:
     """Raises unless the servers that the alert concerns are confirmed gone."""
     guarded = GuardedStack(stack)
-    servers = [one for one in clouds.survey_one(guarded).servers if _concerns(alert, one)]
+    servers = _servers(guarded, alert, deployment_id)
     if not servers:
         _report(f"Nothing to tear down for: {alert.reason}. It concerns no running deployment.")
         return
@@ -89,10 +90,36 @@ def tear_down(stack: Stack, alert: Alert) -> None:
         raise GuardError("a server is not confirmed as gone.")
 
 
-def _try_credentials(stack: GuardedStack) -> None:
-    """Now, and not at the first alert, is the time to learn that they are missing."""
-    for problem in clouds.survey([stack], only=stack.cloud).problems:
+def _servers(stack: GuardedStack, alert: Alert, deployment_id: str | None) -> list[Server]:
+    """Those to delete. Their id must be in the state, in the alert or on the command line."""
+    known = deployment_id or (alert.deployment_id if stack.state is None else None)
+    servers = [
+        one
+        for one in clouds.survey_one(stack, known).servers
+        if stack.is_named_in(one.identity) and _concerns(alert, one)
+    ]
+    if servers and not known and stack.state is None:
+        raise GuardError(
+            f"{stack.doubt(servers[0])} Mend the state, or if it is yours, start the receiver "
+            f"again with `--deployment {servers[0].identity.deployment_id}`."
+        )
+    return servers
+
+
+def _rehearse(stack: GuardedStack, deployment_id: str | None) -> None:
+    """Now, and not at the first alert, is the time to learn what a teardown lacks."""
+    found = clouds.survey([stack], only=stack.cloud)
+    for problem in found.problems:
         _report(f"Alerts are kept, but no teardown can succeed yet. {problem}")
+    if deployment_id:
+        named = [one for one in found.servers if stack.is_named_in(one.identity)]
+        if not found.problems and not clouds.of_deployment(named, deployment_id):
+            _report(f"No server of `{stack.name}` has the deployment id {deployment_id}.")
+    elif stack.state is None:
+        _report(
+            f"The state of `{stack.name}` cannot be read, so an alert that names no deployment "
+            "is kept and deletes nothing. Mend the state, or give --deployment ID."
+        )
 
 
 def _concerns(alert: Alert, server: Server) -> bool:

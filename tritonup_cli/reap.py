@@ -74,8 +74,8 @@ def reap(
     if named and not chosen:
         named.require_file()
     if now and named and not deployment:
-        own = named.own(chosen)
-        found.problems += [_namesake(one) for one in chosen if not own]
+        own = [one for one in chosen if named.holds(one.identity)]
+        found.problems += [_namesake(named, one) for one in chosen if not own]
         chosen = own
     reaper = Reaper(stacks, dry_run=dry_run, timeout=timeout, report=report)
     outcomes = reaper.run(chosen, Order(policy.REQUEST) if now else None)
@@ -88,8 +88,9 @@ def reap(
     if now and not chosen and not dry_run:
         if deployment:
             found.problems.append(f"No server has the deployment id {deployment}.")
-        elif named and not reaper.destroy(named):
-            found.problems.append(f"The stack `{named.name}` was not destroyed.")
+        elif named and (named.state is None or not reaper.destroy(named)):
+            why = ": its state cannot be read" if named.state is None else ""
+            found.problems.append(f"The stack `{named.name}` was not destroyed{why}.")
 
     if as_json:
         listed = [_as_json(outcome) for outcome in outcomes]
@@ -126,9 +127,9 @@ def _self_deleted(found: Survey) -> list[Outcome]:
     ]
 
 
-def _namesake(server: servers.Server) -> str:
+def _namesake(stack: GuardedStack, server: servers.Server) -> str:
     return (
-        f"The {server.name} has this stack's name, but is not in its state. If it is yours, run "
+        f"{stack.doubt(server)} If it is yours, run "
         f"`tritonup reap --now --deployment {server.identity.deployment_id}`."
     )
 

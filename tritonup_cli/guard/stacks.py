@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from tritonup.errors import TritonupError
+from tritonup.guard import words
 from tritonup.guard.errors import GuardError
 from tritonup.guard.ledger import Identity
 from tritonup.guard.servers import Server
@@ -77,7 +78,10 @@ class GuardedStack:
         return self.is_named_in(identity) and held is not None
 
     def own(self, servers: Sequence[Server]) -> list[Server]:
-        """This stack's among `servers`. Names alone decide only when the state cannot be read."""
+        """This stack's among `servers`, to show or extend: without a state, it goes by name.
+
+        A teammate's stack may have the same name, so a deletion asks `holds` instead.
+        """
         named = [server for server in servers if self.is_named_in(server.identity)]
         if self.state is not None:
             return [server for server in named if self.holds(server.identity)]
@@ -88,6 +92,14 @@ class GuardedStack:
                 "all have its name. Mend the state, or name one with --deployment ID."
             )
         return named
+
+    def doubt(self, server: Server) -> str:
+        """Why a server that has this stack's name may be somebody else's."""
+        why = "the state cannot be read" if self.state is None else "is not in its state"
+        return (
+            f"The {server.name}, started at {words.moment(server.started)}, has the name of the "
+            f"stack `{self.name}`, but {why}. It may be somebody else's, so it stays."
+        )
 
     @cached_property
     def _config(self) -> dict[str, Any]:

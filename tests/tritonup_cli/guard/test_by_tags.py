@@ -83,19 +83,32 @@ def test_reap_fails_for_what_it_cannot_judge_or_confirm_and_goes_on(api, project
     assert blind in api.droplets
 
 
-def test_reap_now_takes_one_stack_and_does_not_guess_between_namesakes(api, project):
-    _, made = deploy(api, project=project.name, budget_usd=14)
-    namesake, _ = deploy(api, project=project.name, budget_usd=14)
+def test_reap_now_deletes_by_id_and_never_by_a_name_that_a_teammate_may_share(api, project):
+    teammates, theirs = deploy(api, project=project.name, budget_usd=14)
     others = {deploy(api, ttl=60)[0], deploy(api, project=project.name, stack="prod", ttl=60)[0]}
     assert project.tritonup("reap", "--now", check=False).code == 2
     refusal = project.tritonup("reap", "--now", "--stack", "do-gpu", check=False)
     assert (refusal.code, deletions(api)) == (1, [])
-    assert "--deployment" in refusal.stderr
-    project.tritonup("reap", "--now", "--deployment", made.identity.deployment_id)
-    assert set(api.droplets) == {namesake, *others}
-    report = as_json(project, "reap", "--now", "--stack", "do-gpu")
-    assert states(report) == {namesake: ("torn down", "request")}
-    assert set(api.droplets) == others
+    assert "the state cannot be read" in refusal.stderr
+    assert f"`tritonup reap --now --deployment {theirs.identity.deployment_id}`" in refusal.stderr
+
+    mine, made = deploy(api, project=project.name, budget_usd=14)
+    report = as_json(project, "reap", "--now", "--deployment", made.identity.deployment_id)
+    assert states(report) == {mine: ("torn down", "request")}
+    assert set(api.droplets) == {teammates, *others}
+
+
+def test_an_alert_deletes_by_id_and_never_by_a_name_that_a_teammate_may_share(api, project):
+    teammates, _ = deploy(api, project=project.name, budget_usd=14)
+    env = {"TRITONUP_ALERT_SECRET": SECRET}
+    with receiving(project, "--stack", "do-gpu", env=env) as (url, log):
+        until(lambda: "an alert that names no deployment" in log())
+        assert post(url, signed()) == 202
+        until(lambda: "It may be somebody else's" in log())
+        mine, made = deploy(api, project=project.name, budget_usd=14)
+        assert post(url, signed(deploymentId=made.identity.deployment_id)) == 202
+        until(lambda: mine not in api.droplets)
+    assert list(api.droplets) == [teammates]
 
 
 def test_reap_without_a_cloud_to_look_in_is_a_failure(project):
@@ -134,11 +147,12 @@ def test_extend_moves_the_limits_that_cost_shows_and_reap_obeys(api, project):
 
 
 def test_alerts_tears_down_once_even_when_killed_in_between(api, project, webhook):
-    droplet_id, _ = deploy(api, project=project.name, budget_usd=14)
+    droplet_id, made = deploy(api, project=project.name, budget_usd=14)
     other, _ = deploy(api, budget_usd=14)
+    named = ("--stack", "do-gpu", "--deployment", made.identity.deployment_id)
     env = {"TRITONUP_ALERT_SECRET": SECRET, "TRITONUP_NOTIFY_URL": webhook.url}
     request = signed(reason="over the team's cap")
-    with receiving(project, "--stack", "do-gpu", env=env) as (url, log):
+    with receiving(project, *named, env=env) as (url, log):
         assert post(url, signed(secret="x" * 20)) == 401
         assert post(url, signed(deploymentId="f" * 16)) == 202
         assert post(url, alertmanager(age=2 * HOUR)) == 202  # From before this deployment.
@@ -148,7 +162,7 @@ def test_alerts_tears_down_once_even_when_killed_in_between(api, project, webhoo
     api.heal()
     assert deletions(api) == []
 
-    with receiving(project, "--stack", "do-gpu", env=env) as (url, log):
+    with receiving(project, *named, env=env) as (url, log):
         until(lambda: "Nothing to tear down" in log())
         assert post(url, request) == 200
     assert (deletions(api), list(api.droplets)) == ([f"/v2/droplets/{droplet_id}"], [other])
@@ -163,10 +177,11 @@ def test_alerts_does_not_start_without_a_way_to_tell_who_sent_one(project):
 
 
 def test_the_documented_signed_request_tears_down(api, project):
-    deploy(api, project=project.name, budget_usd=14)
+    _, made = deploy(api, project=project.name, budget_usd=14)
+    named = ("--stack", "do-gpu", "--deployment", made.identity.deployment_id)
     example = (CHECKOUT / "docs/alerts.md").read_text().split("```python")[1].split("```")[0]
     env = {"TRITONUP_ALERT_SECRET": SECRET}
-    with receiving(project, "--stack", "do-gpu", env=env) as (url, _):
+    with receiving(project, *named, env=env) as (url, _):
         script = example.replace("http://127.0.0.1:9095", url)
         assert project.run(sys.executable, "-c", script, env=env).stdout == "202\n"
         until(lambda: not api.droplets)

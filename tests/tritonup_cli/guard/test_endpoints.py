@@ -249,7 +249,8 @@ def test_reap_finds_endpoints_by_their_tags_in_every_region(cloud, project):
 def test_the_lambda_finishes_what_reap_could_not_wait_for(cloud, project):
     with cloud.sagemaker.held():
         it = Deployed(cloud, project=project.name, budget_usd=14, wait=False)
-        report = as_json(project, "reap", "--now", "-s", "sagemaker", "--timeout", "1s", code=1)
+        named = ("--now", "-s", "sagemaker", "--deployment", it.id)
+        report = as_json(project, "reap", *named, "--timeout", "1s", code=1)
         assert "it is Creating" in report["servers"][0]["problems"][0]
     it.settle()
     assert it.tick(HOUR) == ("gone", "request")
