@@ -16,6 +16,7 @@ from tritonup.bench.sweep import MOST_CLIENTS, sweep
 from tritonup.errors import InferenceError, TritonupError
 from tritonup.settings.values import parse_usd
 from tritonup_cli import measuring
+from tritonup_cli.inference.columns import ColumnOption
 from tritonup_cli.measuring import InputOption, ModelArgument, ValueArgument, parsed, say
 from tritonup_cli.stack import JsonOption, Stack, StackOption
 
@@ -55,6 +56,7 @@ def bench(
         Path | None, typer.Option(help="The HTML report; by default bench-MODEL.html.")
     ] = None,
     as_json: JsonOption = False,
+    column: ColumnOption = None,
 ) -> None:
     """Measure throughput, latency, batching and cost. Exits with 1 if a request fails."""
     levels = measuring.listed("--concurrency", concurrency, measuring.counting_to(MOST_CLIENTS))
@@ -65,7 +67,7 @@ def bench(
     report = report or Path("bench-" + re.sub(r"[^\w.-]", "_", model) + ".html")
     _require_writable(report, file)
     found = Stack.find(stack)
-    outputs, workload = measuring.find_workload(found, model, value, file, max_tokens)
+    outputs, workload = measuring.find_workload(found, model, value, file, max_tokens, column or ())
     hourly = hourly or outputs.get("hourlyUsd")
     if price and not hourly:
         raise typer.BadParameter(

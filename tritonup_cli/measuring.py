@@ -1,7 +1,7 @@
 """What `bench` and `tune` share: their options, and finding the model and its inputs."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -12,6 +12,7 @@ from tritonup.bench.workload import Workload
 from tritonup.client import connect
 from tritonup.errors import InferenceError, suggest
 from tritonup.repository.config import composed
+from tritonup_cli.inference.columns import chosen_columns
 from tritonup_cli.stack import Stack
 
 ModelArgument = Annotated[str, typer.Argument(help="The model's name.")]
@@ -37,11 +38,18 @@ def model_folder(stack: Stack, model: str) -> Path:
 
 
 def find_workload(
-    stack: Stack, model: str, value: str | None, file: Path | None, max_tokens: int | None = None
+    stack: Stack,
+    model: str,
+    value: str | None,
+    file: Path | None,
+    max_tokens: int | None = None,
+    columns: Sequence[str] = (),
 ) -> tuple[dict[str, Any], Workload]:
     """The stack's outputs, and what to send to it."""
     if value is not None and file is not None:
         raise typer.BadParameter("give a value or --input, and not both")
+    if columns and file is None:
+        raise typer.BadParameter("--column needs --input FILE")
     outputs = stack.outputs()
     with connect(outputs) as client:
         served = sorted({*outputs.get("models", ()), *outputs.get("engines", ())})
@@ -50,8 +58,15 @@ def find_workload(
                 f"The stack serves {', '.join(served)}, and no `{model}`.{suggest(model, served)}"
             )
         folder = model_folder(stack, model)
+        chosen = chosen_columns(client.signature(model), columns) if columns else {}
         return outputs, choose_workload(
-            client, model, folder=folder, value=value, file=file, max_tokens=max_tokens
+            client,
+            model,
+            folder=folder,
+            value=value,
+            file=file,
+            max_tokens=max_tokens,
+            columns=chosen,
         )
 
 

@@ -19,6 +19,7 @@ from tritonup.tune.live import borrowed
 from tritonup.tune.subject import subject_config
 from tritonup.tune.tuner import Outcome, Trial, Tuner, describe
 from tritonup_cli import measuring
+from tritonup_cli.inference.columns import ColumnOption
 from tritonup_cli.measuring import InputOption, ModelArgument, ValueArgument, listed, parsed, say
 from tritonup_cli.model_control import model_control
 from tritonup_cli.stack import JsonOption, Stack, StackOption
@@ -51,6 +52,7 @@ def tune(
     ] = 256,
     duration: Annotated[str, typer.Option(metavar="TIME", help="Of each load.")] = "3s",
     as_json: JsonOption = False,
+    column: ColumnOption = None,
 ) -> None:
     """Find the batch size, queue delay and instance count that serve most within a p95.
 
@@ -70,7 +72,7 @@ def tune(
             "A SageMaker endpoint cannot load another config while it runs. Tune on a "
             "`digitalocean` or `ssh` stack with a like GPU, and deploy the result."
         )
-    outputs, workload = measuring.find_workload(found, model, value, file)
+    outputs, workload = measuring.find_workload(found, model, value, file, columns=column or ())
     config = subject_config(outputs, workload, member)
     space = Space.around(config, goal.p95_ms, **ranges)
     path = measuring.model_folder(found, config.name) / CONFIG

@@ -1,6 +1,6 @@
 """Choose what to send: a file's rows, one value, the model's sample, or something made up."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
 from itertools import islice
@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from tritonup.bench.workload import Workload
-from tritonup.bulk.options import BulkError
+from tritonup.bulk.options import BulkError, Options
 from tritonup.bulk.samples import read_requests
 from tritonup.client import Client, Signature, Tensors
 from tritonup.client.values import parse_value, to_tensors
@@ -28,12 +28,13 @@ def choose_workload(
     value: str | None = None,
     file: Path | None = None,
     max_tokens: int | None = None,
+    columns: Mapping[str, Sequence[str]] | None = None,
 ) -> Workload:
     """`folder` is the model's own, where a sample may lie."""
     signature = client.signature(model)
     parameters: Mapping[str, Any] = {}
     if file is not None:
-        inputs = _rows(client, model, signature, file)
+        inputs = _rows(client, model, signature, file, Options(columns=columns or {}))
         source = f"{len(inputs):,} rows of {file.name}"
     elif value is not None:
         inputs, source = [parse_value(signature, value)], "the value given"
@@ -52,11 +53,13 @@ def choose_workload(
     return replace(workload, parameters=sampling, source=source)
 
 
-def _rows(client: Client, model: str, signature: Signature, path: Path) -> list[Tensors]:
+def _rows(
+    client: Client, model: str, signature: Signature, path: Path, options: Options
+) -> list[Tensors]:
     inputs: list[Tensors] = []
     size = 0
     try:
-        with closing(read_requests(client, model, path)) as requests:
+        with closing(read_requests(client, model, path, options)) as requests:
             for request in islice(requests, MOST_ROWS):
                 values: Any = {"text_input": request} if isinstance(request, str) else request
                 inputs.append(to_tensors(signature, values) if signature.decoupled else values)
@@ -65,7 +68,7 @@ def _rows(client: Client, model: str, signature: Signature, path: Path) -> list[
                 if size > _MOST_BYTES:
                     break
     except BulkError as error:
-        if " --" not in str(error):
+        if " --" not in str(error).replace("--column", ""):
             raise
         raise BulkError(
             f"{error}\nOnly `tritonup infer` has that option. For this command, save the rows as "
