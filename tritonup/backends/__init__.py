@@ -42,7 +42,7 @@ PORTABLE: Mapping[str, PortableBackend] = MappingProxyType(
             PortableBackend(
                 "vllm",
                 "Transformers with continuous batching (portable)",
-                ("huggingface-hub", "numpy", "torch>=2.5", "transformers>=5"),
+                ("gguf>=0.17", "huggingface-hub", "numpy", "torch>=2.5", "transformers>=5"),
             ),
         )
     }
