@@ -10,9 +10,9 @@ import typer
 from tritonup.bulk import Options
 from tritonup.bulk.options import MOST_CONCURRENCY
 from tritonup.bulk.task import SAMPLING
-from tritonup.client import Signature, connect
-from tritonup.client.values import describe
+from tritonup.client import connect
 from tritonup.errors import InferenceError, suggest
+from tritonup_cli.inference.columns import chosen_columns
 from tritonup_cli.inference.many import run_file
 from tritonup_cli.inference.one import ask, read_value
 from tritonup_cli.stack import JsonOption, Stack, StackOption
@@ -94,6 +94,10 @@ def infer(
         bool, _option(_READING, "The table has none: its columns are 1, 2…", "--no-header")
     ] = False,
     skip_lines: Annotated[int, _option(_READING, "Lines to leave out at the top.", min=0)] = 0,
+    give_up_on: Annotated[
+        list[int] | None,
+        _option(_RUN, "Record this row as failed, without sending it.", metavar="LINE", min=1),
+    ] = None,
 ) -> None:
     """Send a value to a model and print its answer, or push a file of rows through it."""
     # Unknown options pass as values, for the sake of negative numbers; this one is a typo.
@@ -104,7 +108,8 @@ def infer(
         raise typer.BadParameter("give either a VALUE or --input FILE")
     output = None if str(output) == "-" else output
     for_files = (output, concurrency, batch_size, column, format, encoding, delimiter, decimal)
-    if input is None and any((*for_files, keep_going, any_release, no_header, skip_lines)):
+    switches = (keep_going, any_release, no_header, skip_lines, give_up_on)
+    if input is None and any((*for_files, *switches)):
         raise typer.BadParameter("the options for a file of rows need --input FILE")
     parameters = dict(map(_parameter, parameter or ()))
     text = None if value is None else read_value(value)
@@ -129,12 +134,13 @@ def infer(
             version=version,
             parameters=parameters,
             chat=template,
-            columns=_columns(signature, column or []),
+            columns=chosen_columns(signature, column or []),
             decimal=decimal,
             concurrency=concurrency,
             batch_size=batch_size,
             patience=patience,
             keep_going=keep_going,
+            give_up_on=frozenset(give_up_on or ()),
             format=format,
             encoding=encoding,
             delimiter="\t" if delimiter in ("tab", "\\t") else delimiter,
@@ -156,15 +162,3 @@ def _parameter(text: str) -> tuple[str, Any]:
         return name, json.loads(value)
     except ValueError:
         return name, value
-
-
-def _columns(signature: Signature, choices: list[str]) -> dict[str, list[str]]:
-    columns: dict[str, list[str]] = {}
-    for choice in choices:
-        name, equals, column = choice.partition("=")
-        if not (equals and any(spec.name == name for spec in signature.inputs)):
-            if len(signature.required_inputs) != 1:
-                raise typer.BadParameter(f"write --column INPUT=NAME. {describe(signature)}")
-            name, column = signature.required_inputs[0].name, choice
-        columns.setdefault(name, []).append(column)
-    return columns

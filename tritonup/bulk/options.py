@@ -1,6 +1,6 @@
 """What a caller can choose about a run."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -31,6 +31,8 @@ class Options:
     batch_size: int | None = None
     patience: float = 120
     keep_going: bool = False
+    give_up_on: Collection[int] = ()
+    """The `line` of each row that is to be recorded as failed, and not sent."""
 
     # These concern only files.
     format: Literal["lines", "jsonl", "csv"] | None = None

@@ -60,6 +60,8 @@ class Pipeline:
     def add(self, result: Result, *, typed: bool = True, size: int = 0) -> None:
         """Take in a row. `size` is what it holds in memory besides the model's inputs."""
         payload = None
+        if result.line in self._task.options.give_up_on:
+            result.error = "Not sent, because of --give-up-on."
         if result.error is None:
             try:
                 payload = self._task.prepare(result.input, typed=typed)
@@ -91,7 +93,12 @@ class Pipeline:
     def take(self) -> list[Result]:
         """The results of the oldest request, which must be done, unless they are in doubt."""
         job = self._sent.popleft()
-        job.future.result()
+        try:
+            job.future.result()
+        except BulkError as error:
+            if self.sender.gave_up:
+                raise BulkError(f"{error}\n{self._suspicion(job)}") from None
+            raise
         self._rows -= len(job.results)
         self._bytes -= job.size
         if self._task.options.keep_going or not (job.unsettled or self._held):
@@ -115,6 +122,18 @@ class Pipeline:
     def close(self) -> None:
         self.sender.closed = True
         self._workers.close()
+
+    def _suspicion(self, oldest: _Job) -> str:
+        line = oldest.results[0].line
+        if self._task.options.concurrency == self._task.batch_size == 1:
+            return (
+                f"The server had only the row at line {line}. If that brings it down, "
+                f"`--give-up-on {line}` records the row as failed without sending it."
+            )
+        return (
+            f"If this recurs near line {line}, a row may be bringing the server down: "
+            "`--concurrency 1 --batch-size 1` names it."
+        )
 
     def _try_held_again(self) -> None:
         while self._held:

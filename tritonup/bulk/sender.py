@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import TypeVar
 
 import stamina
@@ -16,6 +17,9 @@ from tritonup.errors import InferenceError, UnreachableError
 T = TypeVar("T")
 _PASSING = (408, 429, 502, 503, 504)
 _NOT_ALLOWED = (401, 403)
+_BUSY = (408, 429)
+_CRASHES_TO_BLAME_A_ROW = 2
+_MOST_BLAMED_IN_A_ROW = 5
 # Triton says these with a status of 400 or 500, or inside a stream.
 _MODEL_AWAY = re.compile(
     r"Request for unknown model|has no available versions|is not at ready state"
@@ -30,6 +34,10 @@ class Failure:
     """Whether the server answered another row just before and after."""
 
 
+class _CrashError(Exception):
+    """The server answered a known row just before a request, and not just after."""
+
+
 class Sender:
     """Shared by the threads of one run."""
 
@@ -40,12 +48,17 @@ class Sender:
         self.trouble = ""
         """The failure that is being waited out, if any."""
         self.closed = False
+        self.gave_up = False
+        """Whether the run ends because the server stayed away."""
         self._fatal = ""
+        self._crashes = self._blamed = 0
 
     def answers(self, rows: Sequence[Payload]) -> list[Output | Failure]:
         """Raises `BulkError` when the server stays away."""
         try:
-            return [*self._patiently(lambda: self._send(rows))]
+            return [*self._patiently(partial(self._send, rows), partial(self._resend, rows))]
+        except _CrashError:
+            return [self._verdict(row, alone=True) for row in rows]
         except InferenceError as error:
             # A 400 is about this request. Anything else may come from another in Triton's batch.
             own = isinstance(error, RefusedError) and error.status == 400
@@ -54,28 +67,69 @@ class Sender:
         if len(rows) > 1:
             half = len(rows) // 2
             return self.answers(rows[:half]) + self.answers(rows[half:])
-        return [self._patiently(lambda: self._judge(rows[0], alone=alone))]
+        return [self._verdict(rows[0], alone=alone)]
 
     def _send(self, rows: Sequence[Payload]) -> list[Output]:
         with self._gate.taken(len(rows)):
             self._require_running()
             outputs = self._task.send(rows)
-        self.known_good, self.trouble = rows[0], ""
+        self.known_good, self.trouble, self._blamed = rows[0], "", 0
         return outputs
+
+    def _resend(self, rows: Sequence[Payload]) -> list[Output]:
+        with self._gate.taken(len(rows)):
+            self._require_running()
+            return self._watched(rows, was_up=self._check_server())
+
+    def _verdict(self, row: Payload, *, alone: bool) -> Output | Failure:
+        crashes = 0
+        while True:
+            try:
+                judge = partial(self._judge, row, alone=alone)
+                return self._patiently(judge, judge)
+            except _CrashError as crash:
+                crashes, alone = crashes + alone, True
+                if crashes == _CRASHES_TO_BLAME_A_ROW:
+                    return self._blame(crash)
+
+    def _blame(self, crash: _CrashError) -> Failure:
+        self._blamed += 1
+        if self._blamed >= _MOST_BLAMED_IN_A_ROW:
+            self._fatal = (
+                f"The server went down on each of {self._blamed} rows, so the model is the "
+                f"likelier cause: see `tritonup logs`. {crash}"
+            )
+            raise BulkError(self._fatal)
+        return Failure(f"The server went down twice while it had only this row. {crash}", True)
 
     def _judge(self, row: Payload, *, alone: bool) -> Output | Failure:
         with self._gate.taken(self._gate.capacity if alone else 1):
             self._require_running()
             proven = self._check_server()
             try:
-                (output,) = self._task.send([row])
+                (output,) = self._watched([row], was_up=proven)
             except InferenceError as error:
                 if _will_pass(error) or _is_fatal(error):
                     raise
-                self._check_server()
                 return Failure(str(error), proven)
-        self.known_good, self.trouble = row, ""
         return output
+
+    def _watched(self, rows: Sequence[Payload], *, was_up: bool) -> list[Output]:
+        """Send the rows, and if that fails, see whether the server has gone with them."""
+        try:
+            outputs = self._task.send(rows)
+        except InferenceError as error:
+            if not (_is_fatal(error) or _is_busy(error)):
+                try:
+                    self._check_server()
+                except InferenceError as after:
+                    if not was_up or _is_fatal(after) or _is_busy(after):
+                        raise
+                    self._crashes += 1
+                    raise _CrashError(error) from None
+            raise
+        self.known_good, self.trouble, self._blamed = rows[0], "", 0
+        return outputs
 
     def _check_server(self) -> bool:
         if self.known_good is None:
@@ -83,13 +137,15 @@ class Sender:
         try:
             self._task.probe(self.known_good)
         except InferenceError as error:
+            if _will_pass(error) or _is_fatal(error):
+                raise
             raise UnreachableError(
                 f"The model fails on a row that it has answered. {error}"
             ) from None
         self.trouble = ""
         return True
 
-    def _patiently(self, call: Callable[[], T]) -> T:
+    def _patiently(self, call: Callable[[], T], again: Callable[[], T]) -> T:
         patience = self._task.options.patience
         try:
             try:
@@ -98,10 +154,18 @@ class Sender:
                 if not patience or not self._worth_waiting(error):
                     raise
             retry = stamina.RetryingCaller(attempts=None, timeout=patience, wait_jitter=0.5)
-            return retry(self._worth_waiting, call)
+            while True:
+                crashes = self._crashes
+                try:
+                    return retry(self._worth_waiting, again)
+                except InferenceError as error:
+                    # A crash means that the server was back meanwhile, so the wait starts anew.
+                    if crashes == self._crashes or not _will_pass(error):
+                        raise
         except InferenceError as error:
             if _will_pass(error):
                 self._fatal = f"Gave up on the server after {patience:g} s. {error}"
+                self.gave_up = not _is_busy(error)
             elif _is_fatal(error):
                 self._fatal = str(error)
             else:
@@ -124,6 +188,12 @@ def _will_pass(error: BaseException) -> bool:
     status = error.status if isinstance(error, RefusedError) else 0
     return isinstance(error, InferenceError) and (
         status in _PASSING or _MODEL_AWAY.search(str(error)) is not None
+    )
+
+
+def _is_busy(error: BaseException) -> bool:
+    return isinstance(error, RefusedError) and (
+        error.status in _BUSY or "Exceeds maximum queue size" in str(error)
     )
 
 

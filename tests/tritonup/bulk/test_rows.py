@@ -101,6 +101,47 @@ def test_a_failure_that_passes_costs_no_row_and_one_that_stays_marks_none(error)
     assert texts(results) == ROWS[:24]
 
 
+def crashing(killers, error):
+    """A server that a row takes down. It comes back after refusing two requests."""
+    lock, down = threading.Lock(), 0
+
+    def before(rows):
+        nonlocal down
+        with lock:
+            if down:
+                down -= 1
+                raise error
+            if {killer.encode() for killer in killers} & set(rows):
+                down = 2
+                raise error
+
+    return Mirror(before=before)
+
+
+@pytest.mark.parametrize("concurrency", [1, 8])
+@pytest.mark.parametrize(
+    "error",
+    [UnreachableError("away"), RefusedError("away", 503), RefusedError("stub is gone", 500)],
+)
+def test_a_row_that_brings_the_server_down_gets_the_error_and_no_other_does(error, concurrency):
+    client = crashing(["row 101"], error)
+    results = texts(infer_rows(client, "m", ROWS, Options(concurrency=concurrency)))
+    assert results.pop(101) == f"The server went down twice while it had only this row. {error}"
+    assert results == ROWS[:101] + ROWS[102:]
+
+
+def test_a_server_that_every_row_brings_down_stops_the_run():
+    client = crashing(ROWS[8:], UnreachableError("away"))
+    with pytest.raises(BulkError, match="went down on each of 5 rows"):
+        list(infer_rows(client, "m", ROWS, Options(concurrency=1)))
+
+
+def test_throttling_that_lets_only_the_probes_through_blames_no_row():
+    client = crashing(["row 101"], RefusedError("throttled", 429))
+    with pytest.raises(BulkError, match=r"Gave up on the server.*throttled$"):
+        list(infer_rows(client, "m", ROWS, Options(concurrency=1)))
+
+
 def test_rows_refused_before_the_model_answered_any_get_another_chance():
     client = failing(RefusedError("warming up", 500), range(30))
     assert texts(infer_rows(client, "m", ROWS, Options(concurrency=1))) == ROWS

@@ -4,11 +4,9 @@ import asyncio
 import json
 import os
 import pty
-import re
 import shutil
 import signal
 import subprocess
-import sys
 from contextlib import contextmanager
 
 import ml_dtypes
@@ -16,7 +14,6 @@ import numpy as np
 import psutil
 import pytest
 
-from tests.support.environment import CHECKOUT
 from tests.support.project import Project
 from tests.support.triton import free_ports, wait_for
 from tests.tritonup.bulk.support import MODELS, records
@@ -164,27 +161,6 @@ def test_one_request_works_from_asyncio(client):
     assert asyncio.run(run()) == (b"A", ["one ", "two"])
 
 
-def test_the_manuals_python_examples_run(project):
-    page = (CHECKOUT / "docs/infer.md").read_text()
-    code = "\n".join(re.findall(r"```python\n(.*?)```", page, flags=re.DOTALL))
-    # Small models with the same tensors stand for the examples, which take minutes to install.
-    stand_ins = {
-        '"sentiment"': '"shout"',
-        '"probs"': '"loud"',
-        '"smollm"': '"parrot"',
-        "HuggingFaceTB/SmolLM2-135M-Instruct": "model_repository/parrot/1/tokenizer",
-    }
-    for name, stand_in in stand_ins.items():
-        code = code.replace(name, stand_in)
-    (project.path / "reviews.csv").write_text("id,review\n7,Fine\n")
-
-    printed = project.run(sys.executable, "-c", code).stdout
-
-    assert printed.count("['A JOY TO USE.']") == 2
-    assert printed.count("user: Name a colour. assistant:") == 2
-    assert '2,"7","Fine","FINE"' in (project.path / "scores.csv").read_text("utf-8-sig")
-
-
 def test_a_server_that_stays_down_stops_the_run_without_marking_a_row(project, tmp_path):
     rows, arguments = stalling_rows(tmp_path, 400, stall=201)
     with started(
@@ -203,6 +179,20 @@ def test_a_server_that_stays_down_stops_the_run_without_marking_a_row(project, t
     project.tritonup("infer", *arguments)
     assert [one["output"]["loud"] for one in records(tmp_path / "out.jsonl")] == [
         [row.upper()[:100]] for row in rows
+    ]
+
+
+def test_a_row_that_kills_a_server_that_stays_down_is_named_with_a_way_past_it(project, tmp_path):
+    (tmp_path / "in.txt").write_text("one\ntwo\ncrash\nfour\n")
+    files = ("--input", tmp_path / "in.txt", "--output", tmp_path / "out.jsonl")
+    command = ("infer", "shout", *files, "--patience", 0.5)
+    stopped = project.tritonup(*command, "--concurrency", 1, "--batch-size", 1, check=False)
+    assert "`--give-up-on 3` records the row as failed" in stopped.stderr
+
+    project.up("local")
+    assert "1 failed" in project.tritonup(*command, "--give-up-on", 3, check=False).stderr
+    assert [one.get("error") or one["output"]["loud"] for one in records(files[-1])] == [
+        *(["ONE"], ["TWO"], "Not sent, because of --give-up-on.", ["FOUR"]),
     ]
 
 

@@ -1,8 +1,9 @@
-"""status, logs, tunnel and monitor on one droplet. The last tests take it apart, step by step."""
+"""The day-to-day commands on one droplet. The last tests take it apart, step by step."""
 
 import json
 import re
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 from types import SimpleNamespace
@@ -11,12 +12,15 @@ import pytest
 import requests
 import yaml
 
+from provisioning import layout
 from tests.rig import prometheus
 from tests.rig.cache import sh
 from tests.rig.projects import add_stack
 from tests.support.triton import free_ports, wait_for
+from tests.tritonup.bulk.support import records
 from tests.tritonup_cli.ops import clients
 from tests.tritonup_cli.ops.support import TOKEN, add_models, as_json, busy, echo, running
+from tritonup.bench.inside import Inside
 from tritonup.errors import TritonupError
 from tritonup.guard import metrics
 from tritonup.ops.tunnel import require_free
@@ -110,6 +114,38 @@ def test_status_measures_the_traffic_and_has_the_spend_without_a_token(site):
     assert spend["spentUsd"] == pytest.approx(2 * 0.76, abs=0.15)
     assert (spend["budgetUsd"], spend["hourlyUsd"], spend["cause"]) == (14, 0.76, "idle")
     assert spend["secondsLeft"] == pytest.approx(4 * 3600, abs=120)
+
+
+def test_a_file_goes_through_the_gateway_while_it_restarts(site):
+    project, rows = site.project, [f"row {number}" for number in range(400)]
+    rows[200], rows[300] = "fail", "é" * 2_000_000
+    (project.path / "rows.txt").write_text("\n".join(rows))
+    output = project.path / "rows.jsonl"
+    with ThreadPoolExecutor() as pool:
+        files = ("--input", "rows.txt", "--output", output)
+        run = pool.submit(as_json, project, "infer", "echo", *files, code=1)
+        wait_for(lambda: run.done() or (output.exists() and output.stat().st_size))
+        site.host.run("systemctl restart tritonup-gateway")
+    assert (run.result()["rows"], run.result()["failed"]) == (400, 1)
+    results = records(output)
+    assert "told to fail" in results.pop(200)["error"]
+    assert [one["output"]["same"] for one in results] == [[row] for row in rows if row != "fail"]
+
+
+def test_bench_and_tune_load_a_host_and_leave_it_as_it_was(site):
+    (site.project.path / "rows.csv").write_text("id,words\n1,one\n2,two\n")
+    load = ("echo", "--input", "rows.csv", "--column", "words", "--duration", "200ms")
+    (level,) = as_json(site.project, "bench", *load, "--concurrency", 4)["levels"]
+    assert level["usdPerMillionRequests"] * level["requestsPerSecond"] == pytest.approx(211, 0.01)
+
+    ranges = ("--batch-sizes", 4, "--delays", 0, "--instances", 1, "--max-concurrency", 8)
+    with Inside.of(site.outputs) as inside:
+        own = inside.served_config("echo")
+        assert (
+            as_json(site.project, "tune", *load, "--p95", "30s", *ranges)["after"]["batchSize"] == 4
+        )
+        assert inside.served_config("echo") == own
+    site.host.run(f"test ! -e {layout.UNSETTLED}")
 
 
 def test_logs_hide_secrets_and_escapes_and_lose_nothing_with_the_link(site):

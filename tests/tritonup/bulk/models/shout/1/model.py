@@ -1,5 +1,8 @@
-"""Upper-cases texts. `poison` fails its whole dynamic batch, and `wait PATH` stalls for a file."""
+"""Upper-cases texts. `poison` fails its whole dynamic batch, `crash` kills the Triton that
+started this process, and `wait PATH` stalls for a file."""
 
+import os
+import signal
 import time
 from pathlib import Path
 
@@ -16,6 +19,9 @@ class TritonPythonModel:
     def answer(self, texts, size):
         if "poison" in texts:
             raise ValueError("poisoned")
+        if "crash" in texts:
+            os.kill(os.getppid(), signal.SIGKILL)
+            os._exit(1)
         if "invalid" in texts:
             return pb.InferenceResponse(error=pb.TritonError("no good", pb.TritonError.INVALID_ARG))
         deadline = time.monotonic() + 300
