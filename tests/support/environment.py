@@ -9,7 +9,7 @@ BIN = Path(sys.executable).parent
 
 _PERSONAL = (
     *("AWS_", "DIGITALOCEAN_", "DO_", "PULUMI_", "KUBECONFIG", "SSH_AUTH_SOCK"),
-    *("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN", "WANDB_"),
+    *("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN", "WANDB_", "TRITONUP_LIVE_"),
 )
 # Port 9 on loopback refuses at once, so a call that no stand-in expects fails and goes nowhere.
 _NOWHERE = "http://127.0.0.1:9"

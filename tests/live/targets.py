@@ -1,0 +1,159 @@
+"""What each target needs from the caller, and how to see what a deployment has there.
+
+These ask the services themselves, and not the code that did the deleting.
+"""
+
+import json
+import os
+import shlex
+import subprocess
+
+import boto3
+import pytest
+from botocore.config import Config
+from botocore.exceptions import BotoCoreError, ClientError
+
+from tritonup.guard.digitalocean import TOKEN_VARIABLES, Api
+
+GUARD_TOKEN = "TRITONUP_LIVE_GUARD_TOKEN"
+
+
+class Target:
+    name = shipped_stack = needs = ""
+    rents = False
+
+    @property
+    def variable(self):
+        return f"TRITONUP_LIVE_{self.name.upper()}"
+
+    def is_set_up(self):
+        return bool(os.environ.get(self.variable))
+
+    def settings(self):
+        """The caller's, from words such as `region=nyc2`."""
+        words = shlex.split(os.environ.get(self.variable, ""))
+        if not all("=" in word for word in words):
+            pytest.fail(f"{self.variable} takes settings as KEY=VALUE, with spaces between.", False)
+        return dict(word.split("=", 1) for word in words)
+
+    def secrets(self):
+        return {}
+
+    def holdings(self, scratch):
+        """What the deployment has on the target now."""
+        raise NotImplementedError
+
+
+class SageMaker(Target):
+    name = shipped_stack = "sagemaker"
+    needs = "AWS credentials"
+    rents = True
+    # For a type in Pulumi's state: the call that finds it by its id, and the code if there is none.
+    _LOOKUPS = (
+        (":Model", "sagemaker", "describe_model", "ModelName", "ValidationException"),
+        (
+            *(":EndpointConfiguration", "sagemaker", "describe_endpoint_config"),
+            *("EndpointConfigName", "ValidationException"),
+        ),
+        (":Bucket", "s3", "head_bucket", "Bucket", "404"),
+        (":Role", "iam", "get_role", "RoleName", "NoSuchEntity"),
+        (":Function", "lambda", "get_function", "FunctionName", "ResourceNotFoundException"),
+        (":EventRule", "events", "describe_rule", "Name", "ResourceNotFoundException"),
+    )
+
+    def is_set_up(self):
+        try:
+            return super().is_set_up() or boto3.Session().get_credentials() is not None
+        except BotoCoreError:
+            return True  # Such as a profile that does not exist. The test then says so.
+
+    def holdings(self, scratch):
+        session = boto3.Session(
+            profile_name=scratch.settings.get("aws:profile"), region_name=scratch.settings["region"]
+        )
+        services = {"logs", *(lookup[1] for lookup in self._LOOKUPS)}
+        config = Config(connect_timeout=10, read_timeout=30)
+        aws = {service: session.client(service, config=config) for service in services}
+        prefix = f"tritonup-{scratch.stack}-"
+        endpoints = aws["sagemaker"].list_endpoints(NameContains=prefix)["Endpoints"]
+        found = [f"endpoint {name}" for one in endpoints if prefix in (name := one["EndpointName"])]
+        for kind, name in sorted(one for one in scratch.recorded if one[0].startswith("aws:")):
+            if kind.endswith(":LogGroup"):
+                groups = aws["logs"].describe_log_groups(logGroupNamePrefix=name)["logGroups"]
+                found += [f"LogGroup {group['logGroupName']}" for group in groups]
+            for suffix, service, call, parameter, absent in self._LOOKUPS:
+                if kind.endswith(suffix):
+                    try:
+                        getattr(aws[service], call)(**{parameter: name})
+                        found.append(f"{suffix[1:]} {name}")
+                    except ClientError as error:
+                        if error.response["Error"]["Code"] != absent:
+                            raise
+        return found
+
+
+class DigitalOcean(Target):
+    name, shipped_stack = "digitalocean", "do-gpu"
+    needs = f"DIGITALOCEAN_TOKEN, and the droplet's own token in {GUARD_TOKEN}"
+    rents = True
+
+    def is_set_up(self):
+        return any(map(os.environ.get, (*TOKEN_VARIABLES, self.variable)))
+
+    def secrets(self):
+        if not os.environ.get(GUARD_TOKEN):
+            pytest.fail(
+                f"Put the token with which the droplet deletes itself in {GUARD_TOKEN}. "
+                "docs/guard.md has its scopes.",
+                pytrace=False,
+            )
+        return {"guardToken": os.environ[GUARD_TOKEN]}
+
+    def holdings(self, scratch):
+        api = Api.from_environment()
+        ids = [name for kind, name in scratch.recorded if kind.endswith(":DeploymentTag")]
+        listings = {
+            "droplet": api.droplets(),
+            "firewall": api.listing("/v2/firewalls", "firewalls"),
+            "SSH key": api.listing("/v2/account/keys", "ssh_keys"),
+            "tag": api.listing("/v2/tags", "tags"),
+        }
+        return [
+            f"{kind} {one['name']}"
+            for kind, listed in listings.items()
+            for one in listed
+            if any(
+                mark in json.dumps([one["name"], one.get("tags")]) for mark in (scratch.stack, *ids)
+            )
+        ]
+
+
+class Ssh(Target):
+    name = shipped_stack = "ssh"
+    needs = "TRITONUP_LIVE_SSH='host=gpu.example.com', with any other settings of that target"
+    _OPTIONS = (
+        *(("sshPort", "Port"), ("sshUser", "User"), ("sshKeyFile", "IdentityFile")),
+        ("knownHostsFile", "UserKnownHostsFile"),
+    )
+    _LIST = "find /var/lib /etc/systemd/system -maxdepth 1 -name 'tritonup*'"
+
+    def holdings(self, scratch):
+        settings = scratch.settings
+        options = [
+            f'-o{option}="{settings[key]}"' for key, option in self._OPTIONS if key in settings
+        ]
+        command = ["ssh", "-oBatchMode=yes", *options, "--", settings["host"], self._LIST]
+        return _lines(command, scratch)
+
+
+def _lines(command, scratch):
+    done = subprocess.run(
+        command, cwd=scratch.folder, input="", capture_output=True, text=True, timeout=60
+    )
+    if done.returncode:
+        raise OSError(f"`{command[0]}` failed: {done.stderr.strip()}")
+    return done.stdout.splitlines()
+
+
+# SageMaker is first because it needs an hour's price in its budget.
+TARGETS = [SageMaker(), DigitalOcean(), Ssh()]

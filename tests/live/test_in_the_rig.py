@@ -1,0 +1,125 @@
+"""The smoke test's own tests, which point it at the stand-ins."""
+
+import os
+import re
+import signal
+import subprocess
+import sys
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+from tests.live.purse import BUDGET_USD, Purse
+from tests.live.targets import GUARD_TOKEN
+from tests.rig import projects
+from tests.rig.rig import unavailable
+from tests.support.environment import CHECKOUT, scrubbed
+from tests.support.triton import wait_for, write_scale_model
+
+PYTEST = [sys.executable, "-m", "pytest", "-p", "no:cacheprovider", "tests/live/test_smoke.py"]
+
+
+def collected(*options, **env):
+    command = [*PYTEST, "--collect-only", "-q", *options]
+    done = subprocess.run(
+        command, cwd=CHECKOUT, env=scrubbed() | env, capture_output=True, text=True, timeout=120
+    )
+    return re.findall(r"::\w+\[(\w+)\]", done.stdout), done.stdout + done.stderr
+
+
+@pytest.mark.integration
+@pytest.mark.parametrize("marks", ["", "not integration", "live"])
+def test_only_m_live_selects_it_and_only_where_there_are_credentials(marks):
+    targets, output = collected("-m", marks, DIGITALOCEAN_TOKEN="a token")
+    assert targets == (["digitalocean"] if marks == "live" else [])
+    assert "deselected" in output
+
+
+@pytest.mark.integration
+def test_without_any_account_it_says_what_to_set():
+    assert re.search(f"(?s)No target is set up.*{GUARD_TOKEN}", collected("-m", "live")[1])
+
+
+def test_a_cloud_gets_what_the_last_one_left_and_nothing_while_that_may_bill(monkeypatch):
+    purse, clock = Purse(), iter([0, 1800, 1800])
+    with monkeypatch.context() as patch:
+        patch.setattr("time.time", lambda: next(clock))
+        with purse.lend() as limits:
+            assert float(limits["budgetUsd"]) == BUDGET_USD < 1
+        with pytest.raises(OSError), purse.lend() as limits:
+            assert limits["budgetUsd"] == "0.47"
+            raise OSError
+    assert purse.left_usd == 0
+
+
+@pytest.mark.integration
+def test_it_passes_on_the_stand_in_clouds(tmp_path):
+    if reason := unavailable():
+        pytest.skip(reason)
+    # A twin of the example in NumPy, since the stand-in images would each install torch first.
+    twin = write_scale_model(tmp_path, "linear_regression_model", factor=7 / 3)
+    for file in (twin / "config.pbtxt", twin / "1/model.py"):
+        file.write_text(file.read_text().replace('"y"', '"output"'))
+    config = twin / "config.pbtxt"
+    config.write_text(config.read_text().replace("dims: 1", "dims: [1, 1]"))
+    clouds = ("SAGEMAKER", "DIGITALOCEAN")
+    settings = [f"TRITONUP_LIVE_{cloud}=modelRepository={tmp_path}" for cloud in clouds]
+    command = [CHECKOUT / "tests/rig/run", "env", *settings, CHECKOUT / "tests/live/rehearse"]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=880)
+    assert done.returncode == 0, done.stdout + done.stderr
+    clean = re.findall(r"(\w+) confirms that nothing of live-\w+ is left", done.stdout)
+    assert clean == ["sagemaker", "digitalocean"]
+
+
+@contextmanager
+def renting(api, tmp_path):
+    """The smoke test, from when it has a droplet. No host is behind that, so `up` waits."""
+    env = projects.new_project(tmp_path, api).env | {GUARD_TOKEN: api.guard_token}
+    log = tmp_path / "log"
+    with log.open("w") as output:
+        run = subprocess.Popen(
+            [*PYTEST, "-m", "live"],
+            cwd=CHECKOUT,
+            env=env,
+            stdout=output,
+            stderr=output,
+            start_new_session=True,
+        )
+    try:
+        wait_for(lambda: api.droplets or run.poll() is not None)
+        assert api.droplets, log.read_text()
+        yield run, log.read_text, env
+    finally:
+        run.terminate()
+        run.wait(300)
+
+
+@pytest.mark.integration
+def test_ctrl_c_leaves_nothing_however_often_it_is_pressed(digitalocean, tmp_path):
+    with renting(digitalocean, tmp_path) as (run, log, _):
+        os.killpg(run.pid, signal.SIGINT)
+        wait_for(lambda: "$ pulumi destroy" in log())
+        os.killpg(run.pid, signal.SIGINT)
+        assert run.wait(300) == pytest.ExitCode.INTERRUPTED
+    assert digitalocean.leftovers(tags=True) == []
+    assert list(Path(tmp_path, "state/tritonup/live").iterdir()) == []
+    assert digitalocean.guard_token not in log()
+
+
+@pytest.mark.integration
+def test_a_destroy_that_fails_stops_the_bill_keeps_the_state_and_says_how_to_finish(
+    digitalocean, tmp_path
+):
+    with renting(digitalocean, tmp_path) as (run, log, env):
+        digitalocean.fail(422, method="DELETE", path="/v2/firewalls", times=None)
+        run.terminate()
+        assert run.wait(300) != 0
+    assert digitalocean.droplets == {}
+    left, steps = re.search(r"Left on digitalocean: (.*)\n.*\n((?:  .*\n)+)", log()).groups()
+    assert "firewall tritonup-" in left
+
+    digitalocean.heal()
+    yes = {"PULUMI_SKIP_CONFIRMATIONS": "true"}
+    subprocess.run(["bash", "-ec", steps], env=env | yes, check=True, timeout=300)
+    assert digitalocean.leftovers(tags=True) == []

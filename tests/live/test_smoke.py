@@ -1,0 +1,65 @@
+"""Deploy, infer and destroy on real accounts: `pytest -m live`. See docs/testing.md."""
+
+import json
+from contextlib import nullcontext
+
+import pytest
+
+from tests.live.cleanup import clean_up, interruptible
+from tests.live.scratch import CommandError, Scratch, say
+from tests.live.targets import TARGETS
+
+# Each command has a deadline of its own. Pytest's could fall in the middle of the clean-up.
+pytestmark = [pytest.mark.live, pytest.mark.timeout(0)]
+
+MODEL = "linear_regression_model"
+UP_MINUTES = 45
+
+
+@pytest.mark.usefixtures("real_accounts")
+@pytest.mark.parametrize("target", TARGETS, ids=lambda target: target.name)
+def test_a_deployment_answers_and_leaves_nothing(target, purse, capfd):
+    secrets, settings = target.secrets(), target.settings() | {"models": MODEL}
+    if target.rents and not purse.left_usd:
+        pytest.fail("The budget is spent, or an earlier server may still bill.", pytrace=False)
+    failure = None
+    loan = purse.lend() if target.rents else nullcontext({})
+    with capfd.disabled(), interruptible() as hold, loan as limits:
+        scratch = Scratch(target.shipped_stack, settings | limits)
+        say(f"\nIf this run is killed, clean up with:\n{scratch.way_to_clean_up}")
+        try:
+            deploy_and_infer(target, scratch, secrets)
+        except (Exception, KeyboardInterrupt) as error:
+            failure = error
+        finally:
+            hold()
+            problem = clean_up(target, scratch)
+        if problem:
+            say(problem)
+            if not isinstance(failure, KeyboardInterrupt):
+                pytest.fail(problem, pytrace=False)
+    if isinstance(failure, CommandError):
+        pytest.fail(f"{failure} Its output is above. Nothing is left.", pytrace=False)
+    if failure:
+        raise failure
+
+
+def deploy_and_infer(target, scratch, secrets):
+    __tracebackhide__ = True  # `--showlocals` would print the secrets.
+    for key, value in secrets.items():
+        scratch.run("pulumi", "config", "set", "--secret", key, input=value)
+    scratch.run("tritonup", "doctor")
+    scratch.run("pulumi", "up", "--yes", "--skip-preview", minutes=UP_MINUTES)
+
+    answer = json.loads(scratch.run("tritonup", "infer", MODEL, "3", "--json", quiet=True))
+    say(f"{MODEL} answered {answer}")
+    assert answer["output"] == [[pytest.approx(7, abs=0.1)]]
+    if target.rents:
+        cost = json.loads(scratch.run("tritonup", "cost", "--json", quiet=True))
+        assert cost["state"] == "billing"
+        assert cost["budgetUsd"] == float(scratch.settings["budgetUsd"]) < 1
+
+    scratch.read_state()
+    held = target.holdings(scratch)
+    say(f"On {target.name}: {', '.join(held)}")
+    assert held, "A search that finds nothing now could not show later that nothing is left."
