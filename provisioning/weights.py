@@ -1,6 +1,8 @@
 """Download the Hub weights of `vllm` models ahead of a restart, so that clients do not wait."""
 
+import inspect
 import json
+import posixpath
 import secrets
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
@@ -10,11 +12,16 @@ from provisioning.listing import Listing
 from provisioning.progress import Progress
 from provisioning.remote import Remote
 from provisioning.variables import env_file
+from tritonup.backends.served.vllm import gguf_files
 from tritonup.commands import tail
 from tritonup.errors import DeployError
 from tritonup.repository import Model
 
 _REFUSED = 3  # A status of `fetch_weights.py`.
+_USUAL_FORMATS = (None, "auto", "gguf")
+
+Wanted = tuple[str, str | None, bool]
+"""A name, its revision, and whether its weights are wanted too."""
 
 
 def fetch_weights(
@@ -27,17 +34,12 @@ def fetch_weights(
     progress: Progress,
 ) -> None:
     """Fill the cache. Only a refusal by the Hub is an error: the load can still do the rest."""
-    wanted = [pair for model in models if model.backend == "vllm" for pair in _on_the_hub(model)]
+    wanted = on_the_hub(models)
     if not wanted:
         return
-    with progress.step(f"Downloading {', '.join(name for name, _ in wanted)}"):
+    with progress.step(f"Downloading {', '.join(dict.fromkeys(each[0] for each in wanted))}"):
         folder = f"{layout.RUN}/fetch-{secrets.token_hex(4)}"
-        files = {
-            "env": env_file(env),
-            "fetch.py": templates.render("fetch_weights.py"),
-            "wanted.json": json.dumps(wanted),
-        }
-        remote.write_folder(folder, files)
+        remote.write_folder(folder, {"env": env_file(env), **script_files(wanted)})
         script = templates.script("fetch-weights.sh", folder=folder, image=image)
         done = remote.run(script, doing="download the weights", timeout=seconds, check=False)
     if done.code == _REFUSED:
@@ -50,14 +52,39 @@ def fetch_weights(
         progress.report(f"Warning: the weights will download as they load.\n{tail(done.stderr, 3)}")
 
 
-def _on_the_hub(model: Model) -> Iterator[tuple[str, str | None]]:
-    """Each name and revision that the model will look for in the usual cache."""
+def on_the_hub(models: Iterable[Model]) -> list[Wanted]:
+    """What the models will look for in the usual cache."""
+    return [each for model in models if model.backend == "vllm" for each in _wanted_by(model)]
+
+
+def script_files(wanted: list[Wanted]) -> dict[str, str]:
+    """`fetch.py`, and what must lie beside it."""
+    return {
+        "fetch.py": templates.render("fetch_weights.py"),
+        "gguf_files.py": inspect.getsource(gguf_files),
+        "wanted.json": json.dumps(wanted),
+    }
+
+
+def _wanted_by(model: Model) -> Iterator[Wanted]:
     for file in model.files:
         if not file.path.endswith("/model.json"):
             continue
         raw = file.source if isinstance(file.source, bytes) else file.source.read_bytes()
         with suppress(ValueError, KeyError, TypeError, AttributeError):
             engine = json.loads(raw)
-            usual = not engine.get("download_dir") and engine.get("load_format", "auto") == "auto"
-            if usual and not engine["model"].startswith(("/", ".", "~")):
-                yield engine["model"], engine.get("revision")
+            if engine.get("download_dir") or engine.get("load_format") not in _USUAL_FORMATS:
+                continue
+            if _is_remote(name := engine["model"], file.path, model):
+                yield name, engine.get("revision"), True
+            for key in ("tokenizer", "hf_config_path"):
+                if (other := engine.get(key) or name) != name and _is_remote(
+                    other, file.path, model
+                ):
+                    yield other, engine.get(f"{key}_revision"), False
+
+
+def _is_remote(name: str, beside: str, model: Model) -> bool:
+    place = posixpath.join(posixpath.dirname(beside), gguf_files.split_quantization(name)[0])
+    carried = any(f"{file.path}/".startswith(f"{place.rstrip('/')}/") for file in model.files)
+    return not carried and not name.startswith(("/", ".", "~"))

@@ -4,26 +4,38 @@ import json
 import sys
 from pathlib import Path
 
+from gguf_files import NoSuchFile, on_hub  # type: ignore[import-not-found]  # Sent along.
 from huggingface_hub import errors, hf_hub_download, list_repo_files
 
 SMALL = (".json", ".txt", ".model", ".jinja", ".tiktoken")
+REFUSALS = (
+    NoSuchFile,
+    errors.EntryNotFoundError,
+    errors.RepositoryNotFoundError,
+    errors.RevisionNotFoundError,
+)
 
 
-def fetch(name: str, revision: "str | None") -> None:
+def fetch(name: str, revision: "str | None", with_weights: bool = True) -> None:
+    if quantized := on_hub(name):
+        quantized.download(revision)
+        return
     # Many repositories hold their weights in several forms, and the others in folders.
     files = [file for file in list_repo_files(name, revision=revision) if "/" not in file]
     for start, end in (("model", ".safetensors"), ("", ".safetensors"), ("pytorch_model", ".bin")):
         if weights := [file for file in files if file.startswith(start) and file.endswith(end)]:
             break
-    for file in [file for file in files if file.endswith(SMALL)] + weights:
+    for file in [file for file in files if file.endswith(SMALL)] + weights * with_weights:
         hf_hub_download(name, file, revision=revision)
 
 
 if __name__ == "__main__":
-    for name, revision in json.loads(Path(__file__).with_name("wanted.json").read_text()):
+    for name, *how in json.loads(Path(__file__).with_name("wanted.json").read_text()):
         try:
             if not Path(name).exists():
-                fetch(name, revision)
-        except (errors.RepositoryNotFoundError, errors.RevisionNotFoundError):
+                fetch(name, *how)
+        except errors.LocalEntryNotFoundError:  # The Hub did not answer, which is no refusal.
+            raise
+        except REFUSALS:
             print(f"refused={name}")
             sys.exit(3)

@@ -1,6 +1,7 @@
 """A language model's size: from its files, the local Hugging Face cache, or a table."""
 
 import csv
+import math
 import os
 import re
 from dataclasses import dataclass, replace
@@ -16,6 +17,7 @@ _BILLIONS = re.compile(r"(?<![\w.])(\d{1,4}(?:\.\d{1,2})?)b(?![a-z0-9])", re.IGN
 _QUANTIZED = re.compile(r"awq|gptq|gguf|bnb|bit|fp[48]|int[48]|w\da\d|quant|oss", re.IGNORECASE)
 # With any of these, the cache is smaller than layers times tokens.
 _SPARING_ATTENTION = ("kv_lora_rank", "attention_chunk_size", "hybrid_override_pattern")
+_SPARING_IN_GGUF = ("{}.attention.sliding_window", "{}.attention.kv_lora_rank", "{}.ssm.state_size")
 
 
 @dataclass(frozen=True)
@@ -33,9 +35,13 @@ class Architecture:
     context: int = 0
     guessed: bool = False
     """Whether the size comes only from the model's name."""
+    parameters: int = 0
+    """Their number in a GGUF model, which the portable engine unpacks."""
 
 
 def architecture_of(engine: Engine) -> Architecture:
+    if engine.is_gguf:
+        return _from_gguf(engine)
     if engine.folder:
         return _from_folder(engine.report.path(engine.folder))
     listed = _from_table(engine.model)
@@ -50,16 +56,16 @@ def architecture_of(engine: Engine) -> Architecture:
     return replace(found, weight_bytes=0 if found.quantized else listed.weight_bytes, guessed=True)
 
 
-def cached_snapshot(engine: Engine) -> Path | None:
+def cached_snapshot(engine: Engine, key: str = "model") -> Path | None:
     """The model's folder in this computer's Hugging Face cache."""
     from huggingface_hub import try_to_load_from_cache  # Slow to import, and seldom needed.
 
     try:
         found = try_to_load_from_cache(
-            engine.model,
+            engine.values[key],
             "config.json",
             cache_dir=os.environ.get("HF_HUB_CACHE"),
-            revision=engine.values.get("revision"),
+            revision=engine.values.get("revision" if key == "model" else f"{key}_revision"),
         )
     except (OSError, ValueError):
         return None
@@ -82,16 +88,39 @@ def _from_table(name: str) -> Architecture:
             return Architecture(
                 weights, row["dtype"], False, layers, heads, kv_heads, head_size, context
             )
-    if size := _BILLIONS.search(name.rpartition("/")[2].replace("_", "-")):
+    if count := _parameters_in(name):
         quantized = bool(_QUANTIZED.search(name))
-        weights = int(float(size[1]) * (0.5e9 if quantized else 2e9))
+        weights = count // 2 if quantized else count * 2
         return Architecture(weights, quantized=quantized, guessed=True)
     return Architecture(guessed=True)
 
 
+def _parameters_in(name: str) -> int:
+    size = _BILLIONS.search(name.rpartition("/")[2].replace("_", "-"))
+    return int(float(size[1]) * 1e9) if size else 0
+
+
+def _from_gguf(engine: Engine) -> Architecture:
+    if not engine.headers:
+        names = (engine.model, engine.on_hub.repository) if engine.on_hub else ()
+        count = next(filter(None, map(_parameters_in, names)), 0)
+        return Architecture(count // 2, quantized=True, guessed=True, parameters=count)
+    first, tensors = engine.headers[0], [t for header in engine.headers for t in header.tensors]
+    sparing = any(map(first.count, _SPARING_IN_GGUF))
+    heads = first.count("{}.attention.head_count")
+    return Architecture(
+        weight_bytes=sum(tensor.size for tensor in tensors),
+        quantized=True,
+        layers=0 if sparing else first.count("{}.block_count"),
+        heads=heads,
+        kv_heads=first.count("{}.attention.head_count_kv") or heads,
+        head_size=first.head_size,
+        context=0 if "hf_config_path" in engine.values else first.count("{}.context_length"),
+        parameters=sum(math.prod(tensor.shape) for tensor in tensors),
+    )
+
+
 def _from_folder(folder: Path) -> Architecture:
-    if folder.is_file():  # GGUF.
-        return Architecture(folder.stat().st_size, quantized=True)
     outer = _object(folder / "config.json")
     inner = outer.get("text_config")
     config = {**outer, **inner} if isinstance(inner, dict) else outer

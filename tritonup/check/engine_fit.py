@@ -4,7 +4,9 @@ import os
 import re
 from pathlib import Path
 
+from tritonup.backends.served.vllm.gguf_files import on_hub
 from tritonup.check.architecture import Architecture, architecture_of, cached_snapshot
+from tritonup.check.gguf import check_gguf_fit, portable_way
 from tritonup.check.target import Target
 from tritonup.check.vllm import Engine
 
@@ -45,10 +47,9 @@ def missing_token(name: str) -> tuple[str, str]:
 
 
 def check_engine_fit(engine: Engine, target: Target) -> None:
-    gated = is_gated(engine.model) and not engine.folder and not engine.values.get("hf_token")
-    if gated and not has_token(target):
-        cached = target.is_local and cached_snapshot(engine)
-        engine.add("warning" if cached else "error", "model", *missing_token(engine.model))
+    _check_token(engine, target)
+    if engine.is_gguf:
+        check_gguf_fit(engine, target)
     shape = architecture_of(engine)
     _check_context(engine, shape, target)
     if not target.runs_vllm:
@@ -58,7 +59,8 @@ def check_engine_fit(engine: Engine, target: Target) -> None:
             "warning" if re.fullmatch(r"\w[^/]*/[^/]+", engine.model) else "error",
             "model",
             f"NVIDIA's vLLM backend does not look for `{engine.model}` in the version folder.",
-            "Put the weights on Hugging Face, in a private repository if need be.",
+            "Put the weights on Hugging Face, in a private repository if need be."
+            + portable_way(target),
         )
     if str(engine.values.get("enable_lora")).lower() == "true":
         adapters = engine.path.replace("model.json", "multi_lora.json")
@@ -69,6 +71,20 @@ def check_engine_fit(engine: Engine, target: Target) -> None:
     _check_parallelism(engine, shape, target)
     if target.gpus and not target.gpus.has_bfloat16:
         _check_bfloat16(engine, shape, target.gpus.card, target.release)
+
+
+def _check_token(engine: Engine, target: Target) -> None:
+    """A GGUF file that anyone may have often comes with the tokenizer of a gated model."""
+    for key in ("model", "tokenizer", "hf_config_path"):
+        given = engine.values.get(key, "")
+        name = remote.repository if (remote := on_hub(given)) else given
+        gated = is_gated(name) and not engine.carried(given) and not engine.values.get("hf_token")
+        if gated and not has_token(target):
+            cached = engine.headers if remote else cached_snapshot(engine, key)
+            engine.add(
+                "warning" if target.is_local and cached else "error", key, *missing_token(name)
+            )
+            return
 
 
 def _check_context(engine: Engine, shape: Architecture, target: Target) -> None:

@@ -14,7 +14,7 @@ class Format(enum.Enum):
     LFS = ("a Git LFS pointer, not the model", "Fetch the real file with `git lfs pull`.")
     ANNEX = ("a git-annex pointer, not the model", "Fetch the real file with `git annex get`.")
     PAGE = ("a web page", "Download the raw file; on Hugging Face, `/resolve/`, not `/blob/`.")
-    GGUF = ("a GGUF file", 'Serve its original weights with `backend: "vllm"` and a model.json.')
+    GGUF = ("a GGUF file", "")
     SAFETENSORS = ("a safetensors file, which has weights and no graph", "")
     PICKLE = ("a pickle from `torch.save`, such as a `state_dict`", "")
     TORCHSCRIPT = ("TorchScript", 'Name it `model.pt`, with `backend: "pytorch"`.')

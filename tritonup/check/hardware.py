@@ -65,3 +65,7 @@ def of_instance(instance_type: str) -> Gpus | None:
 def _gpus(card: str, count: int) -> Gpus:
     capability, gib = _CARDS[card]
     return Gpus(card, count, capability, int(gib * GIB))
+
+
+def in_gib(size: int) -> str:
+    return f"{min(size, 2**70) / GIB:,.1f} GiB"

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tritonup.check.architecture import Architecture, architecture_of
-from tritonup.check.hardware import GIB, Gpus
+from tritonup.check.hardware import GIB, Gpus, in_gib
 from tritonup.check.models import Checked
 from tritonup.check.report import Report
 from tritonup.check.vllm import Engine
@@ -100,10 +100,12 @@ def _check_engine(engine: Engine, gpus: Gpus, *, runs_vllm: bool) -> bool:
     """Returns False after an error."""
     shape = architecture_of(engine)
     if not shape.weight_bytes:
-        cause = f"The size of `{engine.model}` is not known offline, so its fit was not judged."
-        engine.add("note", "model", cause, f"Run `hf download {engine.model}`, and check again.")
+        if not engine.folder:
+            cause = f"The size of `{engine.model}` is not known offline, so its fit was not judged."
+            engine.add("note", "model", cause, f"Run `{_download(engine)}`, and check again.")
         return True
-    weights = _loaded_weights(engine, shape) // engine.gpus
+    unpacked = 0 if runs_vllm else shape.parameters * _element_bytes(engine)
+    weights = unpacked or _loaded_weights(engine, shape) // engine.gpus
     tokens = engine.values.get("max_model_len", shape.context)
     tokens = tokens if type(tokens) is int and tokens > 0 else 0
     per_token = _cache_bytes_per_token(engine, shape)
@@ -118,17 +120,20 @@ def _check_engine(engine: Engine, gpus: Gpus, *, runs_vllm: bool) -> bool:
         return True
 
     roughly = "by its name, about " if shape.guessed else ""
+    what = "unpacked weights" if unpacked else "weights"
     of_cache = "" if fixed else f" for {tokens:,} tokens"
     cause = (
-        f"`{engine.model}` needs {roughly}{_gib(weights)} for weights"
-        + (f" and {_gib(cache)} of KV cache{of_cache}" if cache else "")
-        + f" on each GPU, and has {_gib(room)} of the {gpus.card}'s {_gib(gpus.bytes_each)}."
+        f"`{engine.model}` needs {roughly}{in_gib(weights)} for {what}"
+        + (f" and {in_gib(cache)} of KV cache{of_cache}" if cache else "")
+        + f" on each GPU, and has {in_gib(room)} of the {gpus.card}'s {in_gib(gpus.bytes_each)}."
     )
     spare = (room - weights - _OVERHEAD) // per_token // 1024 * 1024 if per_token else 0
     if spare > 0 and not fixed:
         key, fix = "max_model_len", f'Set `"max_model_len": {spare}` or less.'
     elif weights + cache + _OVERHEAD <= 0.95 * gpus.bytes_each:
         key, fix = "gpu_memory_utilization", "Raise `gpu_memory_utilization`."
+    elif unpacked:
+        key, fix = "model", "Use a larger GPU, or a vLLM image, which keeps GGUF weights packed."
     else:
         key, fix = "model", "Use a larger GPU, several with `tensor_parallel_size`, or quantize it."
     # The portable backend takes what it needs, and only the GPU itself limits it.
@@ -137,6 +142,13 @@ def _check_engine(engine: Engine, gpus: Gpus, *, runs_vllm: bool) -> bool:
     tight = "" if weights + cache > room else " That leaves little for activations."
     engine.add("error" if fatal else "warning", key, cause + tight, fix)
     return not fatal
+
+
+def _download(engine: Engine) -> str:
+    if not (remote := engine.on_hub):
+        return f"hf download {engine.model}"
+    files = remote.file or f"--include '*{remote.quantization}*.gguf'"
+    return f"hf download {remote.repository} {files}"
 
 
 def _element_bytes(engine: Engine) -> int:
@@ -170,18 +182,14 @@ def _check_device(claims: list[_Claim], gpus: Gpus) -> bool:
     alone = len(claims) == 1 and claims[0].report.source.backend == "vllm"
     if likely + (0 if alone else _OVERHEAD) <= gpus.bytes_each:
         return False
-    parts = ", ".join(f"`{c.report.source.name}` {_gib(c.likely)}" for c in claims[:8])
+    parts = ", ".join(f"`{c.report.source.name}` {in_gib(c.likely)}" for c in claims[:8])
     fatal = least > gpus.bytes_each
     cause = (
-        f"The models {'need' if fatal else 'may need'} {_gib(likely)} of one {gpus.card}, "
-        f"which has {_gib(gpus.bytes_each)}: {parts}{', and more' * (len(claims) > 8)}."
+        f"The models {'need' if fatal else 'may need'} {in_gib(likely)} of one {gpus.card}, "
+        f"which has {in_gib(gpus.bytes_each)}: {parts}{', and more' * (len(claims) > 8)}."
     )
     fix = "Use fewer instances or models, or a larger GPU."
     if any(claim.report.source.backend == "vllm" for claim in claims):
         fix = f"Lower `gpu_memory_utilization`, which is {_DEFAULT_SHARE} unless it is set. {fix}"
     claims[0].report.add("error" if fatal else "warning", ("instance_group",), cause, fix)
     return True
-
-
-def _gib(size: int) -> str:
-    return f"{min(size, 2**70) / GIB:,.1f} GiB"

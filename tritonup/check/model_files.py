@@ -4,13 +4,14 @@ import posixpath
 from dataclasses import dataclass, field
 
 from tritonup.check.formats import PLACEHOLDERS, Format, sniff
+from tritonup.check.gguf import check_gguf
 from tritonup.check.onnx import check_onnx, external_files, read_onnx
 from tritonup.check.python_model import check_environment, check_python
 from tritonup.check.report import Report
 from tritonup.check.signature import Signature, declared
 from tritonup.check.torchscript import check_torchscript
 from tritonup.check.vllm import Engine, check_engine, check_vllm_config
-from tritonup.repository.findings import FaultyFile, quoted
+from tritonup.repository.findings import FaultyFile, quoted, serve_gguf
 from tritonup.repository.source import Source
 
 _USUAL_NAMES = {
@@ -116,6 +117,8 @@ def _find(report: Report, version: int, names: tuple[str, ...]) -> str | None:
         fix = f"Move `{names[0]}` into it."
     elif names[0] in held:
         fix = f"`{names[0]}` is a folder: put the file itself in its place."
+    elif quantized := [name for name in held if name.endswith(".gguf")]:
+        fix = serve_gguf(quantized[0])
     elif alike and report.source.backend != "vllm":
         fix = f'Rename `{alike[0]}`, or write `default_model_filename: "{alike[0]}"`.'
     else:
@@ -134,6 +137,8 @@ def _check_file(report: Report, path: str, contents: Contents) -> None:
     if report.config.platform == "torch_aoti":
         wanted, allowed, recipe = "a PT2 archive", (Format.PT2, Format.ZIP), "Package it again."
     what, advice = found.value
+    if found is Format.GGUF:
+        advice = serve_gguf(path.partition("/")[2])
     if found in (*PLACEHOLDERS, Format.PAGE):
         report.in_file("error", path, f"It is {what}.", advice)
     elif found not in allowed:
@@ -152,3 +157,5 @@ def _check_file(report: Report, path: str, contents: Contents) -> None:
         contents.signature = declared(source, completed=contents.completed)
     elif source.backend == "vllm" and (engine := check_engine(report, path)):
         contents.engines.append(engine)
+        if engine.is_gguf:
+            contents.files += check_gguf(engine)

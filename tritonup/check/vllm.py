@@ -5,17 +5,21 @@ import json
 import posixpath
 import re
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from tritonup.backends.served.vllm import gguf_files
+from tritonup.backends.served.vllm.gguf_header import Header
 from tritonup.check.report import Report, type_number
 from tritonup.check.signature import Signature, Tensor
+from tritonup.errors import suggest
 from tritonup.repository.findings import Severity
 from tritonup.repository.text import line_of_key, read_json, read_text
 
 KEYS = frozenset(Path(__file__).with_name("vllm_keys.txt").read_text(encoding="ascii").split())
-_HUB_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*(:\w+)?")
+_HUB_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*")
+_HUB_FILE = re.compile(r"\.co/([^/]+/[^/]+)/(?:resolve|blob)/[^/]+(/[^?]+\.gguf)")
 _DTYPES = ("auto", "half", "float16", "bfloat16", "float", "float32")
 _NEVER_NULL = ("dtype", "gpu_memory_utilization", "tensor_parallel_size", "pipeline_parallel_size")
 _Rule = tuple[Callable[[Any], bool], str]
@@ -32,7 +36,7 @@ _RULES: dict[str, _Rule] = {
     **dict.fromkeys(("tensor_parallel_size", "pipeline_parallel_size"), _COUNT),
     **dict.fromkeys(("max_num_seqs", "max_num_batched_tokens", "kv_cache_memory_bytes"), _COUNT),
     **dict.fromkeys(("tokenizer", "revision", "tokenizer_revision", "download_dir"), _TEXT),
-    **dict.fromkeys(("quantization", "kv_cache_dtype"), _TEXT),
+    **dict.fromkeys(("quantization", "kv_cache_dtype", "hf_config_path"), _TEXT),
     "trust_remote_code": _FLAG,
 }
 
@@ -47,6 +51,8 @@ class Engine:
     values: dict[str, Any]
     typos: dict[str, str]
     """Keys that are all but certainly misspelt, with the right spelling."""
+    headers: list[Header] = field(default_factory=list)
+    """Those of its GGUF files, if they are at hand and sound."""
 
     @property
     def model(self) -> str:
@@ -55,7 +61,24 @@ class Engine:
     @property
     def folder(self) -> str | None:
         """The weights' place below the model's folder, if they travel with it."""
-        path = posixpath.normpath(posixpath.join(posixpath.dirname(self.path), self.model))
+        return self.carried(self.model)
+
+    @property
+    def is_gguf(self) -> bool:
+        quantization = gguf_files.split_quantization(self.model)[1]
+        if self.folder in self.report.source.listing.folders:
+            return bool(quantization)
+        return bool(self.folder or quantization or self.model.endswith(".gguf"))
+
+    @property
+    def on_hub(self) -> gguf_files.OnHub | None:
+        """Its GGUF file on Hugging Face."""
+        return None if self.folder else gguf_files.on_hub(self.model)
+
+    def carried(self, name: str) -> str | None:
+        """The place below the model's folder that a name in `model.json` means."""
+        name = gguf_files.split_quantization(name)[0]
+        path = posixpath.normpath(posixpath.join(posixpath.dirname(self.path), name))
         listing = self.report.source.listing
         return path if path in listing.folders or path in listing.files else None
 
@@ -141,16 +164,37 @@ def _check_model(engine: Engine) -> None:
     model, folder = engine.model, engine.folder
     if folder:
         listing = engine.report.source.listing
-        if folder in listing.folders and not {"config.json", "params.json"} & set(
-            listing.names_in(folder)
-        ):
-            cause = f"The folder `{model}` has no config.json."
-            engine.add("error", "model", cause, "Put the whole Hugging Face model in it.")
+        held = listing.names_in(folder)
+        if not engine.is_gguf and not {"config.json", "params.json"} & set(held):
+            files = [posixpath.join(model, name) for name in held if name.endswith(".gguf")]
+            fix = f"Write `{files[0]}`." if files else "Put the whole Hugging Face model in it."
+            engine.add("error", "model", f"The folder `{model}` has no config.json.", fix)
     elif re.match(r"https?://|hf\.co/|huggingface\.co/", model):
-        engine.add("error", "model", "`model` is a web address.", "Write only `OWNER/NAME`.")
+        file = _HUB_FILE.search(model)
+        name = "".join(file.groups()) if file else "OWNER/NAME" + ":Q4_K_M" * engine.is_gguf
+        engine.add("error", "model", "`model` is a web address.", f"Write only `{name}`.")
     elif model.startswith("/") or "://" in model:
         cause = f"`{model}` does not travel with the model, so the server must have it already."
         engine.add("warning", "model", cause, "Put the weights in the version folder.")
+    elif engine.is_gguf:
+        if not engine.on_hub:
+            _refuse_gguf_name(engine)
     elif not _HUB_NAME.fullmatch(model):
         cause = f"`{model}` is neither a name on Hugging Face nor in the version folder."
         engine.add("error", "model", cause, "Write `OWNER/NAME`, or put the weights there.")
+    elif model.lower().endswith("-gguf"):
+        cause = f"By its name, `{model}` holds GGUF files, and none of them is chosen."
+        engine.add("warning", "model", cause, f"Add the quantization, as in `{model}:Q4_K_M`.")
+
+
+def _refuse_gguf_name(engine: Engine) -> None:
+    model, listing = engine.model, engine.report.source.listing
+    version = posixpath.dirname(engine.path)
+    if posixpath.normpath(f"{version}/{model}") in listing.broken:
+        return  # That has its own error.
+    here = [posixpath.relpath(path, version) for path in listing.files if path.endswith(".gguf")]
+    fix = suggest(model, here[:1000]).strip() or (
+        "Put the file there, or write `OWNER/NAME/FILE.gguf` or `OWNER/NAME:Q4_K_M`."
+    )
+    cause = f"`{model}` is neither in the version folder nor a GGUF model on Hugging Face."
+    engine.add("error", "model", cause, fix)

@@ -13,6 +13,8 @@ from typing import Any, NoReturn, Self
 import jinja2
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
+from tritonup.backends.served.vllm.gguf_header import Header
+from tritonup.client.chat_gguf import find_header
 from tritonup.errors import InferenceError
 
 Messages = Sequence[Mapping[str, Any]]
@@ -40,7 +42,9 @@ class ChatTemplate:
         token: str | None = None,
         system: str | None = None,
     ) -> Self:
-        """From a model on Hugging Face, a tokenizer's folder, or a Jinja file."""
+        """From a model on Hugging Face, a tokenizer's folder, a GGUF model or a Jinja file."""
+        if header := find_header(str(name), revision, token):
+            return cls._of_gguf(name, header, system)
         path = Path(name)
         if path.is_file():
             return cls(source=_text(path), system=system)
@@ -56,10 +60,7 @@ class ChatTemplate:
         if separate := find("chat_template.jinja"):
             source = _text(separate)
         if not isinstance(source, str):
-            raise InferenceError(
-                f"{name} has no chat template, so it may not be instruction-tuned. Send it plain "
-                "prompts, or name a template with --chat-template."
-            )
+            raise _no_template(name)
         named = {key: value for key, value in config.items() if key.endswith("_token")}
         texts = {k: v.get("content") if isinstance(v, dict) else v for k, v in named.items()}
         tokens = {key: text for key, text in texts.items() if isinstance(text, str)}
@@ -69,6 +70,14 @@ class ChatTemplate:
                 tokens["bos_token"], _json(find("tokenizer.json")).get("post_processor")
             )
         return cls(source=source, tokens=tokens, server_adds_bos=bool(adds_bos), system=system)
+
+    @classmethod
+    def _of_gguf(cls, name: str | Path, header: Header, system: str | None) -> Self:
+        if not (source := header.text("tokenizer.chat_template")):
+            raise _no_template(name)
+        roles = {"bos": "bos", "eos": "eos", "unk": "unknown", "pad": "padding"}
+        tokens = {f"{key}_token": t for key, role in roles.items() if (t := header.token(role))}
+        return cls(source=source, tokens=tokens, server_adds_bos=header.adds_bos, system=system)
 
     def render(self, conversation: str | Messages) -> str:
         """The prompt for a user's text, or for a list of `{"role": …, "content": …}`."""
@@ -107,6 +116,13 @@ class ChatTemplate:
             raise InferenceError(
                 f"Line {error.lineno} of the chat template is not valid Jinja: {error.message}"
             ) from None
+
+
+def _no_template(name: str | Path) -> InferenceError:
+    return InferenceError(
+        f"{name} has no chat template, so it may not be instruction-tuned. Send it plain "
+        "prompts, or name a template with --chat-template."
+    )
 
 
 def _messages(conversation: Any) -> list[Mapping[str, Any]]:

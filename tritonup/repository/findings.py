@@ -75,3 +75,11 @@ def _printable(text: str) -> str:
     """Names come from users' files, and must not steer their terminal, or flood it."""
     text = text if len(text) <= _LONGEST else f"{text[: _LONGEST // 2]}…{text[-_LONGEST // 2 :]}"
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def serve_gguf(name: str) -> str:
+    """What to do with a GGUF file of this name in a version folder."""
+    return (
+        'Only the `vllm` backend reads GGUF: make config.pbtxt `backend: "vllm"`, and put a '
+        f'model.json with `{{"model": "{name}"}}` beside the file.'
+    )

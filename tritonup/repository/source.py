@@ -8,7 +8,7 @@ from tritonup.errors import suggest
 from tritonup.repository import config as configs
 from tritonup.repository.config import CONFIG
 from tritonup.repository.files import Listing
-from tritonup.repository.findings import FaultyFile, Finding, error, quoted
+from tritonup.repository.findings import FaultyFile, Finding, error, quoted, serve_gguf
 from tritonup.repository.pbtxt import Document
 from tritonup.repository.requirements import Line, scan_requirements
 from tritonup.repository.sample import SAMPLE, Sample, read_sample
@@ -140,6 +140,8 @@ def _no_backend(document: Document, listing: Listing, first: str) -> Finding:
     held = quoted(listing.names_in(first))
     cause = f"Cannot tell which backend serves it from the files in `{first}/`: {held}."
     fix = f'Name one in {CONFIG}, such as `backend: "python"`, or use a name such as `model.onnx`.'
+    if quantized := [name for name in listing.names_in(first) if name.endswith(".gguf")]:
+        fix = serve_gguf(quantized[0])
     if CONFIG in listing.files:
         return error(document.path, cause, fix, 1)
     return error(document.path.parent, cause, fix)

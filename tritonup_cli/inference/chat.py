@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 
+from tritonup.backends.served.vllm.gguf_files import split_quantization
 from tritonup.client import Signature
 from tritonup.client.chat import ChatTemplate
 from tritonup.errors import InferenceError, TritonupError
@@ -50,7 +51,7 @@ def _tokenizer(stack: Stack, model: str, version: str) -> tuple[str, str | None]
     name = isinstance(engine, dict) and (engine.get("tokenizer") or engine.get("model"))
     if not isinstance(name, str):
         raise InferenceError(f"{path} names no model. {_NAME_IT}")
-    if (path.parent / name).is_dir():
+    if (path.parent / split_quantization(name)[0]).exists():
         return os.fspath(path.parent / name), None
     own = None if engine.get("tokenizer") else engine.get("revision")
     return name, engine.get("tokenizer_revision") or own

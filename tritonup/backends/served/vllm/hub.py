@@ -1,13 +1,37 @@
 """Asks Hugging Face for a model early, to say plainly why it cannot be had."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from huggingface_hub import get_token, hf_hub_download
-from huggingface_hub.errors import GatedRepoError, RevisionNotFoundError
+from huggingface_hub.errors import EntryNotFoundError, GatedRepoError, RevisionNotFoundError
 
+from . import gguf_files
 from .settings import Settings
 
 _SET_TOKEN = "pulumi config set --secret --path env.HF_TOKEN"
+
+
+def find_gguf(settings: Settings) -> list[Path]:
+    """The model's GGUF files, downloaded if need be. A model in any other format has none."""
+    name = settings.model
+    remote = gguf_files.on_hub(name)
+    try:
+        if (found := gguf_files.on_disk(name)) or not remote:
+            if name.endswith(".gguf") and not (found or Path(name).is_dir()):
+                raise gguf_files.NoSuchFile("There is no such file beside model.json.")
+            return found
+        return remote.download(settings.revision, settings.download_dir)
+    except gguf_files.NoSuchFile as absent:
+        raise ValueError(f"{name}: {absent} Correct `model` in model.json.") from None
+    except Exception as error:
+        if not remote:
+            raise
+        if isinstance(error, EntryNotFoundError) and hasattr(error, "response"):
+            cause = f"{remote.repository} has no file {remote.file}. Correct it in model.json."
+        else:
+            cause = _explain(replace(settings, model=remote.repository), error)
+        raise ValueError(cause) from None
 
 
 def require_access(settings: Settings) -> None:
@@ -35,6 +59,11 @@ def _explain(settings: Settings, error: BaseException) -> str:
         return f"{name} {what}, and HF_TOKEN is not set. {licence}, then run `{_SET_TOKEN}`."
     if isinstance(refusal, RevisionNotFoundError):
         return f"{name} has no revision {settings.revision!r}. Correct it in model.json."
+    if isinstance(refusal, EntryNotFoundError):
+        return (
+            f"{name} has no config.json. If it holds GGUF files, name one in model.json, "
+            f"as in `{name}:Q4_K_M`."
+        )
     if status in (401, 404):
         return (
             f"{name} is neither a folder nor a model that Hugging Face will show. Check the name "

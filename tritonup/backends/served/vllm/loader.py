@@ -6,8 +6,8 @@ from typing import Any
 import torch
 import transformers
 
+from .checkpoint import Checkpoint
 from .generation import Language
-from .hub import require_access
 from .network import PackedNetwork
 from .scheduler import Limits
 from .settings import DTYPES, Settings
@@ -17,22 +17,13 @@ _CPU_CACHE_BYTES = 4 * 2**30
 
 def load(settings: Settings, gpu: int | None) -> tuple[PackedNetwork, Language, Limits]:
     """Load onto that GPU if torch can use it, else onto the CPU."""
-    require_access(settings)
     transformers.logging.disable_progress_bar()
     device = torch.device(f"cuda:{gpu}" if gpu is not None and torch.cuda.is_available() else "cpu")
-    source = {"cache_dir": settings.download_dir, "trust_remote_code": settings.trust_remote_code}
-    config = transformers.AutoConfig.from_pretrained(
-        settings.model, revision=settings.revision, **source
-    )
+    checkpoint = Checkpoint(settings)
+    config = checkpoint.config()
     max_model_len = _context(settings, config.get_text_config())
-    tokenizer = transformers.AutoTokenizer.from_pretrained(
-        settings.tokenizer or settings.model,
-        revision=settings.tokenizer_revision or (None if settings.tokenizer else settings.revision),
-        **source,
-    )
-    model = transformers.AutoModelForCausalLM.from_pretrained(
-        settings.model, revision=settings.revision, dtype=_dtype(settings, config, device), **source
-    )
+    tokenizer = checkpoint.tokenizer()
+    model = checkpoint.model(config, _dtype(settings, config, device))
     model = model.to(device).eval().requires_grad_(False)
     if device.type == "cpu":
         _repack(model)

@@ -6,6 +6,8 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
+from .gguf_files import split_quantization
+
 DTYPES = {
     "auto": "auto",
     "half": "float16",
@@ -30,6 +32,7 @@ class Settings:
     max_num_batched_tokens: int = 512
     kv_cache_memory_bytes: int | None = None
     gpu_memory_utilization: float = 0.9
+    hf_config_path: str | None = None
 
 
 def read(version_dir: Path) -> tuple[Settings, list[str]]:
@@ -45,10 +48,12 @@ def read(version_dir: Path) -> tuple[Settings, list[str]]:
     values = {key: value for key, value in given.items() if key in known and value is not None}
     for key, value in values.items():
         _check(key, value, known[key])
-    for key in ("model", "tokenizer"):
-        if key in values and (version_dir / values[key]).exists():
+    for key in values.keys() & {"model", "tokenizer", "hf_config_path"}:
+        if (version_dir / split_quantization(values[key])[0]).exists():
             values[key] = str(version_dir / values[key])
-    return Settings(**values), sorted(given.keys() - known.keys())
+    # `quantization` and `load_format` may say what the model's name has said already.
+    ignored = (key for key in given.keys() - known.keys() if given[key] != "gguf")
+    return Settings(**values), sorted(ignored)
 
 
 def _length(value: Any) -> Any:
