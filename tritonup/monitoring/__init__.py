@@ -1,5 +1,6 @@
 """Prometheus's and Grafana's files for a deployment."""
 
+import hashlib
 import json
 import os
 import tempfile
@@ -14,15 +15,24 @@ from tritonup.ops.server import Server
 _TEMPLATES = Path(__file__).parent
 KEY_FILE = "api-key"
 _MARK = "# Written by `tritonup monitor`"
+# The SHA-256 of earlier rules and dashboards, which nobody has edited if they still match.
+_SUPERSEDED = (
+    "4d80dd09aed947b005fe1f444789192eb3d78351c61c997aecf806a6a75cae5a",
+    "d8c9eb52702d8c0efd4654b733aedc41d9afd684477477c8173e5bbd5e236721",
+)
 
 
-def write(folder: Path, server: Server, *, stack: str, guarded: bool) -> dict[str, str]:
+def write(
+    folder: Path, server: Server, *, stack: str, guarded: bool, job: str | None = None
+) -> dict[str, str]:
     """Fill `folder`, and return what became of each file. `guarded` adds the guard's job.
 
     The rules and the dashboard are the user's to edit, so those that are there are kept.
+    `job` takes the place of the one that scrapes `server`.
     """
     config = folder / "prometheus.yml"
-    derived = {config.name: scrape_config(server, stack=stack, guarded=guarded)}
+    usual = scrape_config(server, stack=stack, guarded=guarded)
+    derived = {config.name: _text(config.name) + job if job else usual}
     editable = {name: _text(name) for name in ("alerts.yml", "dashboard.json")}
     if server.api_key:
         derived |= {"ca.pem": server.ca_cert or "", KEY_FILE: server.api_key}
@@ -36,7 +46,7 @@ def write(folder: Path, server: Server, *, stack: str, guarded: bool) -> dict[st
         folder.mkdir(parents=True, exist_ok=True)
         if server.api_key:
             _ignore_key(folder / ".gitignore")
-        kept = [name for name in editable if (folder / name).exists()]
+        kept = [name for name in editable if _is_kept(folder / name)]
         for name, text in (derived | editable).items():
             if name not in kept:
                 _replace(folder / name, text, 0o600 if name == KEY_FILE else 0o644)
@@ -58,6 +68,10 @@ def scrape_config(server: Server, *, stack: str, guarded: bool) -> str:
         text += Template(_text("job.yml")).substitute({k: json.dumps(v) for k, v in values.items()})
         text += _text("secured.yml") if server.api_key else ""
     return text
+
+
+def _is_kept(path: Path) -> bool:
+    return path.exists() and hashlib.sha256(path.read_bytes()).hexdigest() not in _SUPERSEDED
 
 
 def _ignore_key(path: Path) -> None:
