@@ -21,5 +21,9 @@ class Deployment(pulumi.ComponentResource):
     def publish(self, release: Release, outputs: Mapping[str, pulumi.Input[Any]]) -> None:
         """Finish the component. Take `release` in `outputs` from the resource that proved it."""
         proved = pulumi.Output.from_input(outputs["release"])
-        self.outputs = {"models": proved.apply(lambda _: list(release.selected)), **outputs}
+        models = proved.apply(lambda _: list(release.selected))
+        if release.app:  # Only the running script knows their names.
+            engines: pulumi.Output[Any] = pulumi.Output.from_input(outputs["engines"])
+            models = engines.apply(lambda names: sorted(names or ()))
+        self.outputs = {"models": models, **outputs}
         self.register_outputs(dict(self.outputs))

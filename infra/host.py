@@ -14,6 +14,7 @@ from provisioning import layout, rsync, templates, triton
 from provisioning.variables import require_deliverable
 from provisioning.versions import version_of
 from tritonup import backends
+from tritonup.app.release import app_props
 from tritonup.errors import DeployError, RepositoryError, SettingsError
 from tritonup.images import image_for
 from tritonup.repository import Release
@@ -103,6 +104,7 @@ class TritonHost(pulumi.ComponentResource):
                 "repository": str(settings.model_repository),
                 "models": list(release.selected),
                 "release": release.id,
+                **app_props(settings),
                 **_content(release, gpu=gpu, native_vllm=gpu or bool(settings.image)),
                 "image": _image(settings, release, gpu),
                 "toolkitRepository": settings.toolkit_repository,

@@ -9,6 +9,7 @@ _RESTARTS_ON = {
     "requirements": "the models' requirements change",
     "env": "`env` changes",
     "gpu": "`gpu` changes",
+    "form": "`app` is set or removed",
     "tritonRecipe": "this version of tritonup starts it differently",
 }
 # Not `repository`, whose path may differ between computers: `release` stands for its content.

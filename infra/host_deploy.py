@@ -1,7 +1,6 @@
 """Deploy what the inputs of a `HostServer` ask for."""
 
 import json
-from pathlib import Path
 
 from infra import host_changes
 from infra.dynamic import Props, report
@@ -11,7 +10,7 @@ from provisioning.credentials import Certified
 from provisioning.deploy import deploy
 from provisioning.gateway import Gateway
 from provisioning.wanted import Wanted
-from tritonup.repository import build_release
+from tritonup.app.release import rebuild
 
 _RENTED_WAIT_SECONDS = 300
 _OWN_WAIT_SECONDS = 20
@@ -19,7 +18,7 @@ _OWN_WAIT_SECONDS = 20
 
 def deploy_props(olds: Props, props: Props) -> Props:
     """Go from the state `olds`, which may be empty, to `props`. Returns the outputs."""
-    release = build_release(Path(props["repository"]), props["models"], expect=props["release"])
+    release = rebuild(props)
     wanted = Wanted(
         image=props["image"],
         gpu=props["gpu"],

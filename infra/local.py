@@ -3,7 +3,6 @@
 import hashlib
 import json
 import secrets
-from pathlib import Path
 
 import pulumi
 from pulumi import dynamic
@@ -11,9 +10,10 @@ from pulumi import dynamic
 from infra.deployment import Deployment
 from infra.dynamic import Props, Provider, changed, plain_errors, report
 from tritonup import backends
+from tritonup.app.release import ENGINE, app_props, rebuild
 from tritonup.local import ports, runtime, wheel
 from tritonup.local.server import Launch, LocalServer
-from tritonup.repository import Release, build_release
+from tritonup.repository import Release
 from tritonup.rollout.changes import (
     Changes,
     from_rows,
@@ -31,8 +31,12 @@ _RESTARTS_ON = {
     "requirements": "the models' requirements change",
     "port": "`port` changes",
     "env": "`env` changes",
+    "form": "`app` is set or removed",
 }
-_ALSO_RECORDED = ("release", "repository", "models", "obstacles", "loadSeconds", "secretNames")
+_ALSO_RECORDED = (
+    *("release", "repository", "models", "app"),
+    *("obstacles", "loadSeconds", "secretNames"),
+)
 
 
 class Local(Deployment):
@@ -71,6 +75,8 @@ class Local(Deployment):
                 "loadSeconds": settings.load_timeout.total_seconds(),
                 "healthy": True,
                 "logFile": None,
+                **app_props(settings),
+                **({"bound": None} if release.app else {}),
             },
             pulumi.ResourceOptions(parent=self, additional_secret_outputs=["env"]),
         )
@@ -81,7 +87,9 @@ class Local(Deployment):
             {
                 **{key: urls[key] for key in ports.urls(settings.port)},
                 "release": server.release,
-                "engines": server.release.apply(lambda _: engines),
+                "engines": server.bound.apply(lambda names: dict.fromkeys(names or (), ENGINE))
+                if release.app
+                else server.release.apply(lambda _: engines),
                 "logFile": server.logFile,
             },
         )
@@ -91,6 +99,7 @@ class _Server(dynamic.Resource, module="tritonup", name="LocalServer"):
     port: pulumi.Output[float]
     release: pulumi.Output[str]
     logFile: pulumi.Output[str]
+    bound: pulumi.Output[list[str] | None]
 
 
 class _Claim(dynamic.Resource, module="tritonup", name="LocalClaim"):
@@ -149,9 +158,9 @@ def _restart_reasons(olds: Props, news: Props) -> list[str]:
 def _deploy(
     server: LocalServer, props: Props, previous: Launch | None = None, restart: bool = False
 ) -> Props:
-    release = build_release(Path(props["repository"]), props["models"], expect=props["release"])
-    server.deploy(release, _launch(props), report, previous=previous, restart=restart)
-    return {**props, "logFile": str(server.log)}
+    release = rebuild(props)
+    asked = server.deploy(release, _launch(props), report, previous=previous, restart=restart)
+    return {**props, "logFile": str(server.log), **({"bound": asked} if release.app else {})}
 
 
 def _launch(props: Props) -> Launch:

@@ -6,9 +6,9 @@ import pulumi
 from pulumi.runtime import config as pulumi_config
 
 from infra.deployment import Deployment
+from tritonup.app.release import release_of
 from tritonup.check import check_deployment
 from tritonup.errors import TritonupError
-from tritonup.repository import build_release
 from tritonup.settings import Settings, parse_settings
 from tritonup.settings.parse import own_values
 
@@ -35,7 +35,7 @@ def deploy(settings: Settings, *, name: str = "triton") -> Deployment:
     """Declare the resources of the target that `settings` names."""
     for warning in check_deployment(settings):
         pulumi.log.warn(str(warning))
-    release = build_release(settings.model_repository, settings.models)
+    release = release_of(settings)
     component = pkgutil.resolve_name(_COMPONENTS[settings.target])
     deployment: Deployment = component(name, settings=settings, release=release)
     return deployment

@@ -16,6 +16,7 @@ from provisioning.versions import version_of
 from provisioning.wanted import Wanted
 from provisioning.weights import fetch_weights
 from tritonup import images
+from tritonup.app.release import ENGINE
 from tritonup.backends import PORTABLE
 from tritonup.errors import DeployError
 from tritonup.progress import Report
@@ -67,10 +68,12 @@ def _deploy(remote: Remote, release: Release, wanted: Wanted, report: Report) ->
         portable=contents.portable_backends(release),
         gpu=wanted.gpu,
         env=wanted.env,
+        command=triton.app_command(wanted.secret_names) if release.app else (),
     )
     gateway_files = wanted.gateway.service_files(ipv6="ipv6" in facts.has)
     versions = version_of(triton_files), version_of(gateway_files)
-    record = Record(release.id, manifest_of(release), *versions, (wanted.image, layer))
+    used = wanted.image, layer
+    record = Record(release.id, manifest_of(release), *versions, used, app=bool(release.app))
     launch = Launch(remote, release, record, wanted, progress)
     if launch.restarts and wanted.gpu:
         image.check_gpu(remote, contents, progress)
@@ -80,7 +83,8 @@ def _deploy(remote: Remote, release: Release, wanted: Wanted, report: Report) ->
             remote, models, image=layer, env=wanted.env, seconds=seconds, progress=progress
         )
     launch.run(triton_files, gateway_files)
-    return Deployed(record, contents.engines(release), contents.backends)
+    engines = dict.fromkeys(launch.asked, ENGINE) if release.app else contents.engines(release)
+    return Deployed(record, engines, contents.backends)
 
 
 def _stock(remote: Remote, release: Release, progress: Progress) -> None:
@@ -97,11 +101,13 @@ def _ready_image(
     if "image" not in facts.has:
         image.pull(remote, wanted.image, progress)
     with progress.step("Listing the image's backends"):
-        contents = image.probe(remote, wanted.image)
+        contents = image.probe(remote, wanted.image, needs_triton=not release.app)
     if wanted.gpu:
         least = images.least_driver_for_cuda(contents.cuda)
         plan.require_driver(facts, wanted.image, least, rented=wanted.rented)
     requirements = list(release.requirements)
     for backend in (PORTABLE[name] for name in contents.portable_backends(release)):
         requirements += backend.gpu_requirements if wanted.gpu else backend.requirements
-    return contents, image.with_requirements(remote, contents, requirements, wanted.env, progress)
+    return contents, image.with_requirements(
+        remote, contents, requirements, wanted.env, progress, app=bool(release.app)
+    )

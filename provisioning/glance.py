@@ -6,7 +6,7 @@ from concurrent.futures import Future
 from dataclasses import dataclass
 from pathlib import Path
 
-from provisioning import record, templates
+from provisioning import record
 from provisioning.connection import Access, connect
 from provisioning.listing import Listing
 
@@ -45,7 +45,7 @@ def glance(access: Access) -> Glance:
 
 def _look(access: Access) -> Glance:
     guard = _GUARD_CHECK.read_text(encoding="utf-8")
-    script = f"if {{ {guard} }}; then echo guard=armed; fi\n{templates.script('status.sh')}"
+    script = f"if {{ {guard} }}; then echo guard=armed; fi\n{record.status_script()}"
     with connect(access, timeout=_CONNECT_SECONDS) as remote:
         listing = Listing(remote.run(script, doing="ask for the status").stdout)
     return Glance(record.parse_status(listing), bool(listing.first("guard")))

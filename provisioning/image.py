@@ -13,6 +13,7 @@ from provisioning.listing import Listing
 from provisioning.progress import Progress
 from provisioning.remote import Remote, failure
 from provisioning.variables import env_file
+from tritonup.app import launcher
 from tritonup.backends import PORTABLE
 from tritonup.errors import DeployError
 from tritonup.repository import Release
@@ -21,6 +22,9 @@ _PULL_PAUSES = (1, 4, 10)
 _PULL_SECONDS = 3600
 _BUILD_SECONDS = 3600
 _REFUSED = re.compile(r"manifest unknown|not found|denied|unauthorized|no space left", re.I)
+_INSTALL_APP = (
+    f"exec sh /run/tritonup/install.sh {layout.APP_ENVIRONMENT} /run/tritonup/requirements.txt\n"
+)
 _OWN_ENGINES = {"python": "Triton's Python backend", "ensemble": "Triton's ensemble scheduler"}
 
 
@@ -39,6 +43,8 @@ class Contents:
 
     def portable_backends(self, release: Release) -> list[str]:
         """The backends that we must add. Raises `DeployError` for one that we cannot."""
+        if release.app:
+            return []
         lacking = [name for name in release.backends if name not in self.backends]
         for model in release.models:
             # A portable backend runs on the Python backend.
@@ -81,13 +87,13 @@ def pull(remote: Remote, image: str, progress: Progress) -> None:
             time.sleep(pause)
 
 
-def probe(remote: Remote, image: str) -> Contents:
+def probe(remote: Remote, image: str, *, needs_triton: bool = True) -> Contents:
     """List the image's backends and packages, since its name proves nothing."""
     script, inside = templates.script("probe.sh", image=image), templates.script("probe-image.sh")
     listing = Listing(
         remote.run(script, doing=f"look into {image}", stdin=inside, timeout=300).stdout
     )
-    if "triton" not in listing.all("has"):
+    if needs_triton and "triton" not in listing.all("has"):
         raise DeployError(
             f"{image} has no /opt/tritonserver/bin/tritonserver. Set `image` to one of NVIDIA's "
             "Triton images, or to one that is built on them."
@@ -125,13 +131,19 @@ def with_requirements(
     requirements: Sequence[str],
     env: Mapping[str, str],
     progress: Progress,
+    *,
+    app: bool = False,
 ) -> str:
-    """The name of an image that has `requirements` too. It is built once for each set of them."""
+    """The name of an image that has `requirements` too. It is built once for each set of them.
+
+    Those of an `app` go into an environment of its own.
+    """
     if not requirements:
         return contents.id
     lines = sorted(set(requirements))
     for_pip = sorted((name, value) for name, value in env.items() if name.startswith("PIP_"))
-    key = hashlib.sha256(json.dumps([contents.id, lines, for_pip]).encode()).hexdigest()
+    installer = [launcher.INSTALL.read_text(encoding="utf-8")] if app else []
+    key = hashlib.sha256(json.dumps([contents.id, lines, for_pip, *installer]).encode()).hexdigest()
     tag = f"tritonup-models:{key[:16]}"
     if not remote.run(f"docker image inspect {tag}", doing="look for a layer", check=False).code:
         return tag
@@ -141,11 +153,20 @@ def with_requirements(
             "constraints.txt": "\n".join(contents.pins),
             "env": env_file(env),
         }
+        if app:  # The build's shell reads `env` first, and so never gets to its own pip.
+            files["install.sh"] = installer[0]
+            files["env"] += _INSTALL_APP
         folder = f"{layout.RUN}/build-{secrets.token_hex(4)}"
         remote.write_folder(folder, files)
         script = templates.script("build-layer.sh", base=contents.id, tag=tag, folder=folder)
         doing = "install the models' requirements"
         done = remote.run(script, doing=doing, timeout=_BUILD_SECONDS, check=False)
+    if done.code and app:
+        raise DeployError(
+            f"{failure(doing, 'pip install -r requirements.txt', done)}\n"
+            "Mend the app's requirements.txt. PyTriton needs NumPy 1, and an image with pip, "
+            "Python 3.10 to 3.12 and glibc 2.35."
+        )
     if done.code:
         raise DeployError(
             f"{failure(doing, 'pip install -c constraints.txt -r requirements.txt', done)}\n"

@@ -38,11 +38,14 @@ class Launch:
             not old
             or self._before.fault
             or old.triton != new.triton
+            or (new.app and self.changes)
             or restart_reasons(self.changes, wanted.obstacles)
         )
         self.interrupts = self.restarts and "running" in self._before.sound
         self._gateway_stays = old and old.gateway == new.gateway and "gateway" in self._before.sound
         self._gateway_moved = self._triton_moved = False
+        self.asked: list[str] = []
+        """The models that the proof has asked."""
 
     def run(self, triton_files: Files, gateway_files: Files) -> None:
         """Serve, prove and record the release. The error of a failure says what serves instead."""
@@ -109,6 +112,7 @@ class Launch:
         with self._progress.step("Proving the release with a real request"):
             for answer in prove_through(door, remote, self._release, only, report):
                 report(f"{answer.model}: {answer.request} -> {answer.response}")
+                self.asked.append(answer.model)
 
     def _go_back(self, cause: DeployError) -> str:
         """Returns a sentence on what serves now."""

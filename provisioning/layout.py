@@ -21,6 +21,8 @@ GATEWAY_UNIT = "tritonup-gateway.service"
 UNDO_UNIT = "tritonup-undo.service"
 CONTAINER = "tritonup-triton"
 GATEWAY_USER = "tritonup-gateway"
+APP_ENVIRONMENT = "/opt/tritonup-app"
+"""In the container of an app."""
 
 # Triton's own ports, on loopback. They are below the range that Linux hands to clients.
 HTTP_PORT, GRPC_PORT, METRICS_PORT = TRITON_PORTS = (28000, 28001, 28002)

@@ -29,6 +29,7 @@ class Record:
     """The version of that service's files, as is the next."""
     gateway: str
     images: tuple[str, ...]
+    app: bool = False
 
     def text(self) -> str:
         """Lines of ASCII that the host's scripts can read too."""
@@ -39,6 +40,7 @@ class Record:
             f"manifest={json.dumps(to_rows(self.manifest))}",
             *(f"image={image}" for image in self.images),
             *(f"model={entry.key} {quote(name, safe='')}" for name, entry in self.manifest.items()),
+            *(["app=yes"] if self.app else []),
         ]
         return "\n".join(lines)
 
@@ -78,9 +80,14 @@ class Status:
         return [name for name, entry in manifest.items() if entry.key not in self.intact]
 
 
+def status_script() -> str:
+    """What prints the input of `parse_status`."""
+    return templates.script("status.sh") + templates.script("app/status.sh")
+
+
 def status(remote: Remote) -> Status:
     """Ask the host, in one quick command."""
-    done = remote.run(templates.script("status.sh"), doing="ask for the status", timeout=60)
+    done = remote.run(status_script(), doing="ask for the status", timeout=60)
     return parse_status(Listing(done.stdout))
 
 
@@ -118,4 +125,5 @@ def _record(listing: Listing) -> Record | None:
     except (ValueError, TypeError):
         return None
     versions = listing.first("triton"), listing.first("gateway")
-    return Record(listing.first("release"), manifest, *versions, tuple(listing.all("image")))
+    images, app = tuple(listing.all("image")), bool(listing.first("app"))
+    return Record(listing.first("release"), manifest, *versions, images, app)

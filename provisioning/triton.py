@@ -4,7 +4,7 @@ import base64
 import re
 import shlex
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from provisioning import layout, templates
@@ -15,6 +15,9 @@ from provisioning.remote import Remote, failure
 from provisioning.variables import env_file
 from provisioning.versions import Files, sealed, version_of
 from tritonup import backends
+from tritonup.app import launcher
+from tritonup.app.log import app_failure, too_slow
+from tritonup.app.release import NAME
 from tritonup.errors import DeployError
 from tritonup.repository.config import CONFIG
 from tritonup.rollout.control import TRITON_OPTIONS
@@ -22,22 +25,35 @@ from tritonup.triton_log import failure_reason
 
 _ENDED, _TOO_SLOW, _CRASHED = 3, 4, 5  # Statuses of `await-triton.sh`.
 _LOG_LINES = 3000
+_TRITON = "/opt/tritonserver/bin/tritonserver"
 
 
 def service_files(
-    *, image: str, entrypoint: str, portable: Sequence[str], gpu: bool, env: Mapping[str, str]
+    *,
+    image: str,
+    entrypoint: str,
+    portable: Sequence[str],
+    gpu: bool,
+    env: Mapping[str, str],
+    command: Sequence[str] = (),
 ) -> Files:
-    """All that decides how Triton runs, but for its models. A change needs a restart."""
+    """All that decides how Triton runs, but for its models. A change needs a restart.
+
+    `command` runs in the same container in place of the image's Triton.
+    """
+    start = templates.script(
+        "start-triton.sh",
+        image=image,
+        entrypoint=entrypoint,
+        portable=portable,
+        options=TRITON_OPTIONS,
+    )
+    if command:
+        start = f"{start[: start.rindex(_TRITON)]}{shlex.join(command)}\n"
     files: dict[str, str | bytes] = {
         "unit": templates.render("triton.service"),
         "boot": templates.script("boot-triton.sh"),
-        "start": templates.script(
-            "start-triton.sh",
-            image=image,
-            entrypoint=entrypoint,
-            portable=portable,
-            options=TRITON_OPTIONS,
-        ),
+        "start": start,
         "fence": templates.script("fence.sh"),
         "gpu-options.sh": gpu_options(gpu),
         "env": env_file(env),
@@ -48,6 +64,12 @@ def service_files(
         for path in filter(Path.is_file, Path(scratch).rglob("*")):
             files[path.relative_to(scratch).as_posix()] = path.read_bytes()
     return sealed(files)
+
+
+def app_command(secret_names: Iterable[str]) -> list[str]:
+    """What serves an app. The container's ports are published on the host's loopback alone."""
+    python, files = f"{layout.APP_ENVIRONMENT}/bin/python3", f"/models/live/{NAME}"
+    return launcher.command(python, files, address="0.0.0.0", port=8000, hide=secret_names)
 
 
 def install(remote: Remote, files: Files) -> None:
@@ -66,7 +88,7 @@ def restart(remote: Remote, record: Record, *, on_trial: bool, seconds: float) -
     script = templates.script("restart-triton.sh", version=record.triton, size=len(trial))
     done = remote.run(script, doing="start Triton", stdin=trial, timeout=300)
     run = Listing(done.stdout).first("InvocationID")
-    _await_ready(remote, run, seconds)
+    _await_ready(remote, run, seconds, app=record.app)
     return run
 
 
@@ -93,9 +115,12 @@ class HostShelf:
         )
 
 
-def _await_ready(remote: Remote, run: str, seconds: float) -> None:
+def _await_ready(remote: Remote, run: str, seconds: float, *, app: bool) -> None:
     script = templates.script("await-triton.sh", invocation=run, seconds=int(seconds))
     done = remote.run(script, doing="wait for Triton", timeout=seconds + 60, check=False)
+    if app and done.code in (_ENDED, _TOO_SLOW, _CRASHED):
+        what = too_slow(seconds) if done.code == _TOO_SLOW else "The app did not start:"
+        raise DeployError(f"{what}\n{app_failure(_log(remote, run))}")
     if done.code == _ENDED:
         raise DeployError(f"Triton did not start:\n{_reason(remote, run)}")
     if done.code == _CRASHED:
@@ -110,11 +135,14 @@ def _await_ready(remote: Remote, run: str, seconds: float) -> None:
 
 
 def _reason(remote: Remote, run: str) -> str:
+    return failure_reason(_log(remote, run))
+
+
+def _log(remote: Remote, run: str) -> str:
     script = (
         f"journalctl --sync; journalctl _SYSTEMD_INVOCATION_ID={run} "
         f"--all --quiet --output cat --lines {_LOG_LINES} --no-pager"
     )
     log = remote.run(script, doing="read Triton's log").stdout
     # What systemd's commands say as they clear up after a container that is gone already.
-    log = re.sub(r"^(Error.*No such container|Failed to kill unit).*\n", "", log, flags=re.M)
-    return failure_reason(log)
+    return re.sub(r"^(Error.*No such container|Failed to kill unit).*\n", "", log, flags=re.M)

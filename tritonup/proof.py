@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from tritonclient.utils import triton_to_np_dtype
 
+from tritonup.app.bound import bound_models
 from tritonup.client import Client, HttpClient, Signature, Tensors, TensorSpec
 from tritonup.client.values import to_json, to_tensors
 from tritonup.errors import DeployError, InferenceError
@@ -35,8 +36,12 @@ def prove(
     """Ask each entry point, and each member that has a sample. Raises `DeployError`.
 
     `only` names the models that have changed: those that use them are asked, and no others.
-    `compare` holds the answers against a sample's expected outputs.
+    `compare` holds the answers against a sample's expected outputs. Of an app, every bound model
+    is asked, and the answers tell which those are.
     """
+    if release.app:
+        assert isinstance(client, HttpClient)
+        return [_prove_model(client, model, compare) for model in bound_models(client, release.app)]
     affected = {model.name for model in release.models} if only is None else set(only)
     for model in release.models:  # Members come first.
         if affected.intersection(model.members):

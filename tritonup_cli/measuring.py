@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
+from tritonup.app.source import AppSpec, sample_folder
 from tritonup.bench.inputs import choose_workload
 from tritonup.bench.workload import Workload
 from tritonup.client import connect
@@ -33,7 +34,10 @@ _MICROSECONDS = {"us": 1, "µs": 1, "ms": 1000, "s": 1_000_000}
 
 def model_folder(stack: Stack, model: str) -> Path:
     """Where the model's own files are."""
-    root = stack.project.root / stack.settings().model_repository.expanduser()
+    settings = stack.settings()
+    if settings.app:
+        return sample_folder(AppSpec.of(settings, stack.project.root).script, model)
+    root = stack.project.root / settings.model_repository.expanduser()
     return next((one for one in root.glob("*") if composed(one.name) == model), root / model)
 
 
@@ -51,6 +55,12 @@ def find_workload(
     if columns and file is None:
         raise typer.BadParameter("--column needs --input FILE")
     outputs = stack.outputs()
+    if outputs.get("kubeContext"):
+        from tritonup.kubernetes.forward import local_outputs
+
+        # Triton's own statistics, which tell the batching, are each pod's.
+        say("Measuring one pod, through the cluster's API server, which adds to the latency.")
+        outputs = local_outputs(outputs, sticky=True)
     with connect(outputs) as client:
         served = sorted({*outputs.get("models", ()), *outputs.get("engines", ())})
         if (model := composed(model)) not in served:

@@ -7,10 +7,10 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
+from tritonup.app.release import release_of
 from tritonup.client import connect
 from tritonup.errors import TritonupError
 from tritonup.proof import prove
-from tritonup.repository import build_release
 from tritonup.settings.stack_file import ProjectFiles
 from tritonup_cli import private_backend
 from tritonup_cli.pulumi_cli import ensure_pulumi, find_pulumi
@@ -34,16 +34,15 @@ def up(project: ProjectFiles) -> None:
     _pulumi(project, "up")
     stack = Stack(project, _STACK)
     settings, outputs = stack.settings(), stack.outputs()
-    release = build_release(project.root / settings.model_repository.expanduser(), settings.models)
+    release = release_of(settings, project.root)
     print(f"\nTriton serves release {outputs['release']} at {outputs['httpUrl']}\n")
     with connect(outputs) as client:
         for answer in prove(client, release):
             print(f"{answer.model} ({outputs['engines'][answer.model]})")
             print(f"  asked     {answer.request}\n  answered  {answer.response}")
     print("\nTry next:\n  . .tritonup/env    # puts tritonup, pulumi and this stack in your shell")
-    for model in release.entry_points:
-        value = _TRY.get(model.name, "VALUE")
-        print(f"  {shlex.join(['tritonup', 'infer', model.name, value])}")
+    for name in outputs["models"] if release.app else (m.name for m in release.entry_points):
+        print(f"  {shlex.join(['tritonup', 'infer', name, _TRY.get(name, 'VALUE')])}")
     print(f"  curl {outputs['metricsUrl']}\n  make down")
 
 

@@ -72,6 +72,12 @@ def tune(
             "A SageMaker endpoint cannot load another config while it runs. Tune on a "
             "`digitalocean` or `ssh` stack with a like GPU, and deploy the result."
         )
+    if found.settings().app:
+        raise TuneError(
+            "An app's script sets its batching, and its model control is closed, so tune cannot "
+            "try other configs. Change `ModelConfig(...)` in the script, and compare with "
+            "`tritonup bench`."
+        )
     outputs, workload = measuring.find_workload(found, model, value, file, columns=column or ())
     config = subject_config(outputs, workload, member)
     space = Space.around(config, goal.p95_ms, **ranges)

@@ -63,6 +63,14 @@ class HttpClient(Client):
         except InferenceError:
             return False
 
+    def models(self) -> list[str]:
+        """The names of the models that are loaded."""
+        with self._call("GET", "/v2/models/stats") as response:
+            try:
+                return sorted({model["name"] for model in response.json()["model_stats"]})
+            except (ValueError, KeyError, TypeError):
+                raise protocol.foreign(response.content) from None
+
     def signature(self, model: str, *, version: str = "") -> Signature:
         with self._call("GET", f"{_model_path(model, version)}/config") as response:
             try:

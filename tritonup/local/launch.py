@@ -2,11 +2,14 @@
 
 import os
 import shlex
+import subprocess
 import time
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from tritonup.app import launcher
+from tritonup.app.log import app_failure, too_slow
 from tritonup.client import HttpClient
 from tritonup.errors import DeployError
 from tritonup.local import ports, process
@@ -51,6 +54,10 @@ def start(
 ) -> None:
     """Run Triton in the folder that has `repository` and `log`. The caller ends one that fails."""
     ports.require_free(launch.port)
+    if runtime.is_for_app:
+        [name] = models
+        _start_app(server_id, launch, runtime, repository / name, log, report)
+        return
     backends = log.with_name("backends")
     backends.unlink(missing_ok=True)
     backends.symlink_to(runtime.backends)
@@ -65,10 +72,7 @@ def start(
     ]
     for kind, port in zip(("http", "grpc", "metrics"), ports.ports_from(launch.port), strict=True):
         command += [f"--{kind}-address={ports.ADDRESS}", f"--{kind}-port={port}"]
-    try:
-        triton = process.spawn(server_id, command, env=runtime.process_env(launch.env), log=log)
-    except OSError as error:
-        raise DeployError(f"Could not start {runtime.executable}: {error.strerror}.") from None
+    triton = _spawn(server_id, command, runtime.process_env(launch.env), log)
 
     def failure(what: str) -> DeployError:
         text = log.read_text(encoding="utf-8", errors="replace")
@@ -96,6 +100,50 @@ def start(
                 reported = now
             time.sleep(0.2)
     raise failure(f"Triton exited with status {triton.returncode} while it loaded the models:")
+
+
+def _start_app(
+    server_id: str, launch: Launch, runtime: Runtime, files: Path, log: Path, report: Report
+) -> None:
+    command = launcher.command(
+        runtime.python, files, address=ports.ADDRESS, port=launch.port, hide=launch.secret_names
+    )
+    command += [f"--work={log.with_name('work')}", f"--prefix={memory_prefix(server_id)}"]
+    app = _spawn(server_id, command, runtime.process_env(launch.env), log)
+
+    def failure(what: str) -> DeployError:
+        return DeployError(f"{what}\n{app_failure(log.read_text('utf-8', 'replace'))}")
+
+    started = reported = time.monotonic()
+    with HttpClient(ports.urls(launch.port)["httpUrl"], timeout=5) as client:
+        while app.poll() is None:
+            ready, now = client.ready(), time.monotonic()
+            # The launcher moves Python's own sockets to loopback, and cannot move a library's.
+            if (ready or now - reported > _REPORT_SECONDS) and (
+                public := process.public_ports(server_id)
+            ):
+                raise DeployError(
+                    f"The app listens on {' and '.join(public)}, where others can reach it. "
+                    f"Have it use {ports.ADDRESS}, or deploy it to a host, in a container."
+                )
+            if ready:
+                return
+            if now - started > launch.load_seconds:
+                raise failure(too_slow(launch.load_seconds))
+            if now - reported > _REPORT_SECONDS:
+                report(f"The app is still starting after {now - started:.0f} s")
+                reported = now
+            time.sleep(0.2)
+    raise failure("The app did not start:")
+
+
+def _spawn(
+    server_id: str, command: list[str], env: Mapping[str, str], log: Path
+) -> "subprocess.Popen[bytes]":
+    try:
+        return process.spawn(server_id, command, env=env, log=log)
+    except OSError as error:
+        raise DeployError(f"Could not start {command[0]}: {error.strerror}.") from None
 
 
 def _shell_safe(path: Path) -> Path:

@@ -4,6 +4,7 @@ A pid proves nothing after a crash or a reboot. So the server carries its id in 
 its children inherit that, and only processes that show the id, or descend from one, are ended.
 """
 
+import ipaddress
 import os
 import subprocess
 import time
@@ -13,6 +14,7 @@ from pathlib import Path
 
 import psutil
 
+from tritonup.app.inside.orders import VARIABLE
 from tritonup.errors import DeployError
 
 _MARK = "TRITONUP_SERVER_ID"
@@ -46,12 +48,39 @@ def processes(server_id: str) -> set[psutil.Process]:
 
 
 def leader(server_id: str) -> psutil.Process | None:
-    """The `tritonserver` process itself, if it lives."""
+    """The `tritonserver` process itself, or an app's launcher, if it lives."""
     for process in processes(server_id):
         with suppress(psutil.Error, OSError):
-            if process.name() == "tritonserver" and os.getsid(process.pid) == process.pid:
+            if os.getsid(process.pid) == process.pid and _leads(process):
                 return process
     return None
+
+
+def _leads(process: psutil.Process) -> bool:
+    if process.name() == "tritonserver":
+        return VARIABLE not in process.environ()
+    return any(word.endswith("/.tritonup") for word in process.cmdline()[2:3])
+
+
+def public_ports(server_id: str) -> list[str]:
+    """Where the server's processes listen on another address than loopback."""
+    found = set()
+    for process in processes(server_id):
+        with suppress(psutil.Error):
+            for link in process.net_connections("tcp"):
+                address = ipaddress.ip_address(link.laddr.ip.removeprefix("::ffff:"))
+                if link.status == psutil.CONN_LISTEN and not address.is_loopback:
+                    found.add(f"port {link.laddr.port} of {address}")
+    return sorted(found)
+
+
+def python_regions(server_id: str) -> set[Path]:
+    """The shared memory that Python has made for the server's processes, under random names."""
+    found = set()
+    for process in processes(server_id):
+        with suppress(psutil.Error):
+            found |= {Path(file.path) for file in process.memory_maps()}
+    return {path for path in found if path.match("/dev/shm/psm_*")}
 
 
 def dead_children(pid: int) -> set[int]:

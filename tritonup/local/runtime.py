@@ -24,6 +24,7 @@ _OWN_ENGINES = {"python": "Triton's Python backend", "ensemble": "Triton's ensem
 _INHERITED = ("HOME", "USER", "LOGNAME", "LANG", "TZ", "TMPDIR", "XDG_CACHE_HOME")
 _INHERITED_PREFIXES = ("LC_", "HF_", "CUDA_", "NVIDIA_", "OMP_", "MKL_", "OPENBLAS_", "SSL_CERT_")
 _INHERITED_SUFFIXES = ("_PROXY", "_proxy", "_CA_BUNDLE")
+_FOR_APP = "app-"
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,11 @@ class Runtime:
     @property
     def backends(self) -> Path:
         return self.folder / "backends"
+
+    @property
+    def is_for_app(self) -> bool:
+        """An app's environment holds its Triton."""
+        return self.folder.name.startswith(_FOR_APP)
 
     @property
     def python(self) -> Path:
@@ -80,24 +86,25 @@ def ensure_runtime(release: Release, report: Report) -> Runtime:
     engines(release)
     portable = portable_backends(release)
     interpreter = find_interpreter(report)
-    triton = ensure_triton(interpreter, report)
+    triton = None if release.app else ensure_triton(interpreter, report)
     environment = ensure_environment(interpreter, requirements(release), report)
 
     def build(folder: Path) -> None:
         (folder / "backends").mkdir(parents=True)
-        (folder / "backends/python").symlink_to(triton.python_backend)
+        if triton:
+            (folder / "backends/python").symlink_to(triton.python_backend)
+            (folder / "tritonserver").symlink_to(triton.executable)
         for name in portable:
             backends.install(name, folder / "backends")
-        (folder / "tritonserver").symlink_to(triton.executable)
         (folder / "environment").symlink_to(environment)
         # Only this library: its neighbours would shadow the ones that the models' packages bring.
         library = f"libpython{interpreter.version}.so.1.0"
         (folder / "lib").mkdir()
         (folder / "lib" / library).symlink_to(interpreter.library_dir / library)
 
-    content = f"{triton.executable}\n{environment}\n{backends.digest(portable)}"
+    content = f"{triton and triton.executable}\n{environment}\n{backends.digest(portable)}"
     name = hashlib.sha256(os.fsencode(content)).hexdigest()[:16]
-    return Runtime(cached_folder(f"runtimes/{name}", build))
+    return Runtime(cached_folder(f"runtimes/{'' if triton else _FOR_APP}{name}", build))
 
 
 def requirements(release: Release) -> list[str]:

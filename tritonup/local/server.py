@@ -65,10 +65,13 @@ class LocalServer:
         *,
         previous: Launch | None = None,
         restart: bool = False,
-    ) -> None:
-        """Serve and prove `release`. After a failure, what served under `previous` serves again."""
+    ) -> list[str]:
+        """Serve and prove `release`. After a failure, what served under `previous` serves again.
+
+        Returns the models that were asked.
+        """
         with self._alone(report):
-            self._deploy(release, launch, report, previous, restart)
+            return self._deploy(release, launch, report, previous, restart)
 
     def _deploy(
         self,
@@ -77,7 +80,7 @@ class LocalServer:
         report: Report,
         previous: Launch | None,
         restart: bool,
-    ) -> None:
+    ) -> list[str]:
         if not previous or not process.leader(self.id):
             self.stop()  # What a crash or an interrupted update left.
         running = previous and process.leader(self.id) and ports.ports_from(previous.port)
@@ -90,16 +93,20 @@ class LocalServer:
         old = self._proven() if previous else None
         healthy = previous is not None and self.healthy(previous.port)
         in_place = healthy and not restart and launch == previous
+        if release.app and old != new:
+            in_place = False
         self.folder.mkdir(mode=0o700, exist_ok=True)
         if not healthy:
             self.unsettled.touch()  # Stocking mends an edited file, which Triton may have read.
         self._shelf.stock(release)
         self.unsettled.touch()
+        asked: list[str] = []
 
         def proof(only: Collection[str] | None = None) -> None:
             with HttpClient(ports.urls(launch.port)["httpUrl"]) as client:
                 for answer in prove(client, release, only=only):
                     report(f"{answer.model} answers")
+                    asked.append(answer.model)
 
         try:
             if old and in_place and old.runtime == new.runtime:
@@ -118,6 +125,7 @@ class LocalServer:
                 self.stop(drain=False)
             raise
         self._settle(new, spare=old)
+        return asked
 
     def healthy(self, port: int) -> bool:
         """Whether this server runs, and serves the proven release as that was written."""
@@ -125,15 +133,23 @@ class LocalServer:
         if not proven or self.unsettled.exists() or not process.leader(self.id):
             return False
         with HttpClient(ports.urls(port)["httpUrl"], timeout=20) as client:
-            models = proven.manifest.items()
-            return all(self._shelf.intact(entry.key) and client.ready(n) for n, entry in models)
+            return all(
+                self._shelf.intact(entry.key)
+                and client.ready(None if proven.runtime.is_for_app else name)
+                for name, entry in proven.manifest.items()
+            )
 
     def stop(self, *, drain: bool = True) -> None:
         """End the server and its children."""
+        own = f"{memory_prefix(self.id)}*"
+        scratch = list(Path("/tmp").glob(own))  # Only an app has one.
+        regions = process.python_regions(self.id) if scratch else set()
         process.stop(self.id, grace=DRAIN_SECONDS + 5 if drain else 0)
         # A killed Triton leaves its shared memory allocated.
-        for region in Path("/dev/shm").glob(f"{memory_prefix(self.id)}*"):
+        for region in (*Path("/dev/shm").glob(own), *regions):
             region.unlink(missing_ok=True)
+        for folder in (*scratch, self.folder / "work"):
+            shutil.rmtree(folder, ignore_errors=True)
 
     def destroy(self) -> None:
         """End the server and remove its files. The cache stays."""

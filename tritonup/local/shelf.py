@@ -100,7 +100,7 @@ class LocalShelf:
         for file in model.files:
             # Triton would take new bytecode for a change of the model, and its Python ignores
             # PYTHONDONTWRITEBYTECODE. A file of this name leaves no room for any.
-            if file.path.endswith(".py"):
+            if file.path.endswith(".py") and not release.app:
                 (partial / model.name / file.path).with_name("__pycache__").touch()
         shutil.rmtree(folder := self._store / key, ignore_errors=True)
         (partial / model.name).rename(folder)

@@ -6,6 +6,7 @@ import hashlib
 import os
 import re
 import stat
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -51,6 +52,8 @@ class Listing:
     broken: set[str] = field(default_factory=set)
     """The paths that the findings are about."""
     findings: list[Finding] = field(default_factory=list)
+    skip: Callable[[str], bool] | None = None
+    """Which paths are left out, besides litter."""
 
     def names_in(self, folder: str) -> list[str]:
         """The files in `folder`, and the folders in it that hold any."""
@@ -64,9 +67,9 @@ def is_litter(name: str) -> bool:
     return _IS_LITTER.match(name) is not None
 
 
-def list_files(folder: Path) -> Listing:
+def list_files(folder: Path, *, skip: Callable[[str], bool] | None = None) -> Listing:
     """Walk `folder`. What a release cannot carry becomes a finding."""
-    listing = Listing()
+    listing = Listing(skip=skip)
     try:
         _walk(folder, "", (folder.resolve(),), listing)
     except FaultyFile as fault:
@@ -97,6 +100,8 @@ def _walk(top: Path, prefix: str, above: tuple[Path, ...], listing: Listing) -> 
         if is_litter(entry.name):
             if entry.name not in _KEEPERS:
                 listing.littered.add((prefix + entry.name).partition("/")[0])
+        elif listing.skip and listing.skip(prefix + entry.name):
+            continue
         elif len(listing.files) + len(listing.folders) >= MOST_FILES:
             cause = f"It holds more than the limit of {MOST_FILES:,} files and folders."
             raise FaultyFile(top, cause, "Move out what the model does not need.")

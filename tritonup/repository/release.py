@@ -23,6 +23,8 @@ class Release:
     """Each ensemble comes after its members."""
     selected: tuple[str, ...]
     """The names that the user asked for."""
+    app: Path | None = None
+    """A PyTriton script. Its files are then the only entry of `models`."""
 
     def __getitem__(self, name: str) -> Model:
         return {model.name: model for model in self.models}[name]

@@ -66,6 +66,8 @@ class Changes:
 
 def reload_obstacles(release: "Release", *, gpu: bool, native_vllm: bool) -> dict[str, str]:
     """The models that cannot be loaded beside their old selves, each with the reason."""
+    if release.app:
+        return {release.models[0].name: "is a script, which owns its Triton"}
     found = {}
     llms = [model for model in release.models if model.backend == "vllm"]
     members = {member for model in release.models for member in model.members}

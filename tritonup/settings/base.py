@@ -1,12 +1,14 @@
 """The settings that every target has."""
 
 import re
+import shlex
 from pathlib import Path
+from typing import Self
 
-from pydantic import BaseModel, ConfigDict, Field, PrivateAttr
+from pydantic import BaseModel, ConfigDict, Field, PrivateAttr, field_validator, model_validator
 from pydantic.alias_generators import to_camel
 
-from tritonup.settings.values import Duration, Names, Variables
+from tritonup.settings.values import Duration, Names, Variables, structured
 
 _LOOKS_SECRET = re.compile(
     r"(^|_)(TOKEN|KEY|APIKEY|SECRET|PASSWORD|PASSWD|CREDENTIALS?)($|_)", re.I
@@ -35,6 +37,23 @@ class Settings(BaseModel):
         description="The models to serve, as a list or separated by commas; all when unset. "
         "An ensemble brings its members.",
     )
+    app: Path | None = Field(
+        default=None,
+        description="A PyTriton script to serve in place of the model repository, relative to "
+        "the project's folder. Not on sagemaker.",
+    )
+    app_folder: Path | None = Field(
+        default=None,
+        description="The folder that is shipped with `app`, and in which it runs; by default "
+        "the script's own.",
+    )
+    app_args: tuple[str, ...] = Field(
+        default=(),
+        description="The script's arguments, as a list or as in a shell. Secrets belong in `env`.",
+    )
+    app_exclude: Names = Field(
+        default=(), description="What of the app's folder is not shipped, such as `data, *.ckpt`."
+    )
     env: Variables = Field(
         default={},
         description="Environment variables for the models. Set a secret one with "
@@ -42,6 +61,24 @@ class Settings(BaseModel):
     )
 
     _env_encrypted: bool = PrivateAttr(default=False)
+
+    @field_validator("app_args", mode="before")
+    @classmethod
+    def _words(cls, value: object) -> object:
+        value = structured(value)
+        words = value if isinstance(value, list | tuple) else shlex.split(str(value))
+        if any(isinstance(word, dict | list) or "\0" in str(word) for word in words):
+            raise ValueError("must be a flat list of words")
+        return tuple(str(word).lower() if isinstance(word, bool) else str(word) for word in words)
+
+    @model_validator(mode="after")
+    def _app_can_run(self) -> Self:
+        if self.app and self.target == "sagemaker":
+            raise ValueError(
+                "`app` cannot run on sagemaker, whose image starts Triton itself, on a model "
+                "repository. Use another target, or turn the script into a Python model"
+            )
+        return self
 
     def plain_env(self) -> dict[str, str]:
         """`env` with its values readable. Never log it."""

@@ -59,7 +59,7 @@ def parse_usd(value: object) -> float:
     return float(amount)
 
 
-def _structured(value: object) -> object:
+def structured(value: object) -> object:
     """Pulumi passes lists and maps as JSON text."""
     if isinstance(value, str) and value.lstrip().startswith(("[", "{")):
         try:
@@ -70,7 +70,7 @@ def _structured(value: object) -> object:
 
 
 def _names(value: object) -> object:
-    value = _structured(value)
+    value = structured(value)
     if isinstance(value, str):
         value = [word.strip(" '\"") for word in value.strip().strip("[]").split(",")]
     if isinstance(value, list | tuple):
@@ -82,7 +82,7 @@ def _names(value: object) -> object:
 
 
 def _variables(value: object) -> object:
-    value = _structured(value)
+    value = structured(value)
     if not isinstance(value, dict):
         raise ValueError("must map names to values: `pulumi config set --path env.NAME value`")
     variables = {}

@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from provisioning import facts, plan
 from provisioning.connection import Remote, connect
 from tritonup import images
-from tritonup.repository import build_release
+from tritonup.app.release import release_of
 from tritonup.settings.ssh import SshSettings
 from tritonup_cli.checkup import Checkup
 from tritonup_cli.hosts import access_of
@@ -27,7 +27,7 @@ def check_host(checkup: Checkup, stack: Stack, settings: SshSettings) -> None:
 
 
 def _fitness(remote: Remote, stack: Stack, settings: SshSettings) -> str:
-    release = build_release(stack.project.root / settings.model_repository, settings.models)
+    release = release_of(settings, stack.project.root)
     image = settings.image or images.image_for(release.backends, gpu=settings.gpu).name
     found = facts.observe(remote, image=image, gpu=settings.gpu)
     needs = plan.Needs(

@@ -1,0 +1,1 @@
+"""A PyTriton script, deployed as a release."""

@@ -1,0 +1,44 @@
+"""The files that tritonup adds to an app, and the command that runs them."""
+
+import json
+from collections.abc import Iterable, Sequence
+from pathlib import Path, PurePath
+
+from tritonup.repository.files import ModelFile
+
+FOLDER = ".tritonup"
+INSTALL = Path(__file__).parent / "inside/install.sh"
+
+_PACKAGE = Path(__file__).parents[1]
+_ENTRIES = {
+    "__main__.py": "import pathlib, sys\nfrom tritonup.app.inside.supervisor import main\n"
+    "sys.exit(main(pathlib.Path(__file__).resolve().parent))\n",
+    "sitecustomize.py": "from tritonup.app.inside.hooks import install\ninstall()\n",
+    **dict.fromkeys((f"tritonup/{name}__init__.py" for name in ("", "app/", "ops/")), ""),
+}
+
+
+def launcher_files(
+    script: str, args: Sequence[str], requirements: Sequence[str]
+) -> list[ModelFile]:
+    """They are part of the release, so that going back to one starts it as it started before."""
+    contents = {name: text.encode() for name, text in _ENTRIES.items()}
+    for path in (*sorted(_PACKAGE.glob("app/inside/*.py")), _PACKAGE / "ops/scrub.py"):
+        contents[f"tritonup/{path.relative_to(_PACKAGE).as_posix()}"] = _portable(path)
+    contents["install.sh"] = _portable(INSTALL)
+    contents["requirements.txt"] = "".join(f"{line}\n" for line in requirements).encode()
+    contents["app.json"] = json.dumps({"script": script, "args": list(args)}).encode()
+    return [ModelFile.of_bytes(f"{FOLDER}/{name}", content) for name, content in contents.items()]
+
+
+def command(
+    python: str | PurePath, files: str | PurePath, *, address: str, port: int, hide: Iterable[str]
+) -> list[str]:
+    """What serves the app whose release lies in `files`. `hide` names the secret variables."""
+    options = [f"--address={address}", f"--port={port}", *(f"--hide={n}" for n in sorted(hide))]
+    return [str(python), "-B", f"{files}/{FOLDER}", *options]
+
+
+def _portable(path: Path) -> bytes:
+    """The same bytes from any checkout, whatever its line ends."""
+    return path.read_text(encoding="utf-8").encode()

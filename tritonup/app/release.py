@@ -1,0 +1,68 @@
+"""The release of a stack, in either form. An app's has one entry, which holds all its files."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from tritonclient.grpc.model_config_pb2 import ModelConfig
+
+from tritonup.app.launcher import launcher_files
+from tritonup.app.source import PYTRITON, AppSpec, read_app
+from tritonup.errors import RepositoryError
+from tritonup.repository import Model, Release, build_release
+from tritonup.repository.files import ModelFile
+from tritonup.repository.findings import refuse_errors
+from tritonup.repository.hashes import hash_files
+from tritonup.repository.selection import at_home
+from tritonup.settings import Settings
+
+NAME = "app"
+"""Of the entry. The models' own names are known only once the script runs."""
+ENGINE = f"PyTriton {PYTRITON}"
+
+
+def release_of(settings: Settings, root: Path = Path()) -> Release:
+    """What a stack deploys: its app, or else its models. `root` is the project's folder."""
+    if settings.app:
+        return build_app(AppSpec.of(settings, root))
+    return build_release(root / at_home(settings.model_repository), settings.models)
+
+
+def app_props(settings: Settings) -> dict[str, str]:
+    """What a resource must store, besides `repository`, `models` and `release`, for `rebuild`."""
+    if not settings.app:
+        return {}
+    spec = AppSpec.of(settings)
+    source = json.dumps([str(spec.script), str(spec.folder), spec.args, spec.exclude])
+    return {"form": "app", "app": source}
+
+
+def rebuild(props: Mapping[str, Any]) -> Release:
+    """The release that a preview showed. Raises `RepositoryError` if its files changed since."""
+    if not props.get("app"):
+        return build_release(Path(props["repository"]), props["models"], expect=props["release"])
+    script, folder, args, exclude = json.loads(props["app"])
+    release = build_app(AppSpec(Path(script), Path(folder), tuple(args), tuple(exclude)))
+    if release.id != props["release"]:
+        raise RepositoryError(
+            f"{Path(folder).absolute()} changed during the update. Run `pulumi up` again. If a "
+            "program keeps writing there, name its files in `appExclude`."
+        )
+    return release
+
+
+def build_app(spec: AppSpec) -> Release:
+    """The script's folder, byte for byte, and the launcher."""
+    source = read_app(spec)
+    refuse_errors(source.findings)
+    hashes = hash_files(spec.folder, source.listing.files)
+    files = [
+        ModelFile(path, hashes[path], stat.st_size, bool(stat.st_mode & 0o100), spec.folder / path)
+        for path, stat in source.listing.files.items()
+    ]
+    files += launcher_files(source.script, spec.args, source.requirements)
+    model = Model(NAME, spec.folder, ModelConfig(), "python", (), tuple(files), source.requirements)
+    identity = hashlib.sha256(f"{NAME} {model.digest}".encode()).hexdigest()[:16]
+    return Release(identity, (model,), (NAME,), app=spec.script)
