@@ -18,6 +18,7 @@ _COMPONENTS = {
     "digitalocean": "infra.digitalocean:DigitalOcean",
     "ssh": "infra.ssh:Ssh",
     "sagemaker": "infra.sagemaker:SageMaker",
+    "kubernetes": "infra.kubernetes.component:Kubernetes",
 }
 
 

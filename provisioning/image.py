@@ -16,6 +16,7 @@ from provisioning.variables import env_file
 from tritonup.app import launcher
 from tritonup.backends import PORTABLE
 from tritonup.errors import DeployError
+from tritonup.images import engines_of
 from tritonup.repository import Release
 
 _PULL_PAUSES = (1, 4, 10)
@@ -25,7 +26,6 @@ _REFUSED = re.compile(r"manifest unknown|not found|denied|unauthorized|no space 
 _INSTALL_APP = (
     f"exec sh /run/tritonup/install.sh {layout.APP_ENVIRONMENT} /run/tritonup/requirements.txt\n"
 )
-_OWN_ENGINES = {"python": "Triton's Python backend", "ensemble": "Triton's ensemble scheduler"}
 
 
 @dataclass(frozen=True)
@@ -58,11 +58,7 @@ class Contents:
 
     def engines(self, release: Release) -> dict[str, str]:
         """What serves each model, in words."""
-        known = _OWN_ENGINES | {n: PORTABLE[n].engine for n in self.portable_backends(release)}
-        return {
-            model.name: known.get(model.backend, f"The image's own {model.backend} backend")
-            for model in release.models
-        }
+        return engines_of(release, self.portable_backends(release))
 
 
 def gpu_options(gpu: bool) -> str:

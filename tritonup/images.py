@@ -6,8 +6,10 @@ from dataclasses import dataclass
 
 from tritonup.backends import PORTABLE
 from tritonup.errors import RepositoryError, suggest
+from tritonup.repository import Release
 
 _NVIDIA_TAG = re.compile(r"tritonserver:(\d\d)\.(\d\d)\b")
+_OWN_ENGINES = {"python": "Triton's Python backend", "ensemble": "Triton's ensemble scheduler"}
 _GB = 10**9
 # CUDA's major version: (the first Triton release built on it, the oldest driver that runs it).
 _CUDA = {13: ((25, 8), 580), 12: ((23, 1), 525), 11: ((20, 6), 450)}
@@ -50,6 +52,15 @@ def image_for(backends: Iterable[str], *, gpu: bool = True) -> Image:
             "stacks, or set `image` to one that you built with both."
         )
     return image
+
+
+def engines_of(release: Release, portable: Iterable[str]) -> dict[str, str]:
+    """What serves each model, in words, where the backends `portable` fill in."""
+    known = _OWN_ENGINES | {name: PORTABLE[name].engine for name in portable}
+    return {
+        model.name: known.get(model.backend, f"The image's own {model.backend} backend")
+        for model in release.models
+    }
 
 
 def least_driver(image: str) -> int | None:

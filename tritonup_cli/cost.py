@@ -28,6 +28,8 @@ def cost(
     guarded = GuardedStack(Stack.find(stack))
     if guarded.rents_nothing:
         content, lines = {"state": "rents nothing"}, [f"The stack `{guarded.name}` rents nothing."]
+        if guarded.target == "kubernetes":
+            lines.append("Its cluster's nodes may bill, and the cost guard does not cover them.")
     else:
         content, lines = _rented(guarded, deployment)
     typer.echo(json.dumps(content, indent=2) if as_json else "\n".join(lines))

@@ -19,6 +19,7 @@ _TARGET_CHECKS = {
     "digitalocean": "tritonup_cli.checkup.droplet:check_droplet",
     "ssh": "tritonup_cli.checkup.host:check_host",
     "sagemaker": "tritonup_cli.checkup.endpoint:check_endpoint",
+    "kubernetes": "tritonup_cli.checkup.cluster:check_cluster",
 }
 _COLOURS = {"ok": "green", "warning": "yellow", "failed": "red"}
 

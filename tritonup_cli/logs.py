@@ -28,7 +28,7 @@ class Source(StrEnum):
 
 
 _TARGETS_WITH = {
-    Source.TRITON: ("local", "digitalocean", "ssh", "sagemaker"),
+    Source.TRITON: ("local", "digitalocean", "ssh", "sagemaker", "kubernetes"),
     Source.GATEWAY: ("digitalocean", "ssh"),
     Source.GUARD: ("digitalocean", "sagemaker"),
 }
@@ -53,7 +53,7 @@ def logs(
         Source, typer.Option(help="Triton and its models, a host's nginx, or the cost guard.")
     ] = Source.TRITON,
 ) -> None:
-    """Print a deployment's log: the host's journal, CloudWatch's events or the local file.
+    """Print a deployment's log: the host's journal, CloudWatch's, the pods' or the local file.
 
     Secret `env` values are hidden, and no terminal escape passes.
     """
@@ -86,6 +86,10 @@ def _entries(
         if source == Source.GUARD:
             group = f"/aws/lambda/{deployment.require('endpointName')}-guard"
         return cloudwatch.log_lines(account_of(deployment), group, lines=lines, follow=follow)
+    if deployment.target == "kubernetes":
+        from tritonup.kubernetes.logs import log_lines
+
+        return log_lines(deployment.site(), lines=lines, follow=follow, report=_say)
     access = _access(deployment, inputs)
     return journal.log_lines(access, _MATCHES[source], lines=lines, follow=follow, report=_say)
 

@@ -8,6 +8,7 @@ import typer
 
 from tritonup import monitoring
 from tritonup.errors import TritonupError
+from tritonup.kubernetes.monitoring import scrape_job
 from tritonup.ops.server import Server
 from tritonup_cli.guard.stacks import GuardedStack
 from tritonup_cli.ops.deployment import Deployment
@@ -30,15 +31,24 @@ def monitor(
         )
     deployment.require("metricsUrl")
     files = GuardedStack(deployment.stack)
+    label = f"{deployment.stack.project.name}/{files.name}"
+    in_cluster = deployment.target == "kubernetes"
     fates = monitoring.write(
         folder,
         Server.from_outputs(deployment.outputs),
-        stack=f"{deployment.stack.project.name}/{files.name}",
+        stack=label,
+        job=scrape_job(deployment.outputs, label) if in_cluster else None,
         guarded=deployment.target == "digitalocean" and bool(files.config("guardToken")),
     )
     for name, fate in fates.items():
         secret = "  (secret; only you can read it)" if name == monitoring.KEY_FILE else ""
         typer.echo(f"{fate:<8}{folder / name}{secret}")
+    if in_cluster:
+        typer.echo(
+            "\nAdd the job in prometheus.yml, and alerts.yml, to the cluster's own Prometheus.\n"
+            "Then import dashboard.json in Grafana."
+        )
+        return
     config = shlex.quote(str(folder / "prometheus.yml"))
     typer.echo(
         f"\nRun: prometheus --config.file={config} --web.listen-address=127.0.0.1:9090\n"

@@ -72,6 +72,11 @@ def tune(
             "A SageMaker endpoint cannot load another config while it runs. Tune on a "
             "`digitalocean` or `ssh` stack with a like GPU, and deploy the result."
         )
+    if found.settings().target == "kubernetes":
+        raise TuneError(
+            "In a cluster, model control is closed, so no pod can load another config. Tune on a "
+            "`digitalocean` or `ssh` stack with a like GPU, and deploy the result."
+        )
     if found.settings().app:
         raise TuneError(
             "An app's script sets its batching, and its model control is closed, so tune cannot "

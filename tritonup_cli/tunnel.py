@@ -31,7 +31,7 @@ def tunnel(
         typer.Option(min=1024, max=65533, help="For HTTP; gRPC and metrics get the next two."),
     ] = 8000,
 ) -> None:
-    """Bring a host's Triton to localhost:8000-8002 until Ctrl-C, so unchanged clients work.
+    """Bring a host's or a cluster's Triton to localhost:8000-8002 until Ctrl-C, for any client.
 
     It adds TLS and the key for any program on this computer, but not for web pages.
 
@@ -53,7 +53,8 @@ def tunnel(
         wait = 0
         while True:
             with deployment.reach(wait=wait) as server:
-                if not asyncio.run(_serve(server, port, by_ssh=server.http_url != direct)):
+                by_ssh = deployment.target != "kubernetes" and server.http_url != direct
+                if not asyncio.run(_serve(server, port, by_ssh=by_ssh)):
                     return
             typer.echo("Lost the SSH connection; trying again.", err=True)
             wait = _RECONNECT_SECONDS

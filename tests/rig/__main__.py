@@ -20,12 +20,13 @@ def run(command: list[str]) -> int:
         command[0] = str(Path(command[0]).absolute())
     with Rig() as rig, rig.slot.adopting(), contextlib.ExitStack() as stack:
         host, workdir = rig.host(wait=False), rig.new_workdir()
-        project = projects.new_project(workdir, rig.digitalocean, {"KUBECONFIG": os.devnull})
+        project = projects.new_project(workdir, rig.digitalocean)
         (workdir / "aws").mkdir()
         cloud = stack.enter_context(aws.start(workdir / "aws", workdir / "bin"))
         project.env |= cloud.env
         projects.add_stack(project, "local", {})
         projects.add_stack(project, "sagemaker", dict(cloud.config))
+        projects.add_stack(project, "kubernetes", projects.join_cluster(project, rig.cluster))
         host.wait_until_booted()
         projects.add_stack(project, "ssh", projects.ssh_settings(host))
         projects.add_stack(project, "do-gpu", projects.droplet_settings(rig.digitalocean))

@@ -42,9 +42,13 @@ class Host:
         disk_mb=None,
         public_keys=None,
         hostname=None,
+        address=None,
     ):
-        """Prepare the disk. Without `public_keys`, a key is made for it, in `key_file`."""
-        self.address, self.user, self._network = network.new_address(), user, network
+        """Prepare the disk. Without `public_keys`, a key is made for it, in `key_file`.
+
+        `flavour` is a name, or a function that gives the root's layers.
+        """
+        self.address, self.user, self._network = address or network.new_address(), user, network
         self.name = network.link_of(self.address)
         self._folder = slot.folder / self.name
         self.key_file = self._folder / "id_ed25519"
@@ -56,7 +60,7 @@ class Host:
             "PATH": HOST_PATH,
             "NAME": f"{slot.name}-{self.name}",
             "FOLDER": str(self._folder),
-            "LOWER": ":".join(map(str, reversed(roots.FLAVOURS[flavour]()))),
+            "LOWER": ":".join(map(str, reversed(roots.FLAVOURS.get(flavour, flavour)()))),
             "CGROUPS": " ".join(map(str, self._cgroups)),
             "ROUTER": network.router,
             "GATEWAY": network.gateway,

@@ -16,6 +16,7 @@ from tests.rig.certificates import PIP
 
 REPOSITORY, RELEASE = "nvidia/tritonserver", "25.11"
 TAGS = (f"{RELEASE}-py3", f"{RELEASE}-vllm-python-py3")
+PAUSE = "pause"  # The tag of the image that holds a Kubernetes pod's namespaces open.
 TRUST = "/etc/ssl/certs/ca-certificates.crt"
 CONFIG = {
     "Entrypoint": ["/opt/nvidia/nvidia_entrypoint.sh"],
@@ -114,7 +115,7 @@ def _torch() -> Path:
 
 def exists(tag: str) -> bool:
     """`TAG.1`, `TAG.2` and so on are rebuilds: other images, with the same layers."""
-    return tag in TAGS or re.sub(r"\.\d+$", "", tag) in TAGS
+    return tag in (*TAGS, PAUSE) or re.sub(r"\.\d+$", "", tag) in TAGS
 
 
 def layers(tag: str) -> list[Path]:
@@ -155,11 +156,12 @@ def publish(storage: Path, tag: str) -> None:
         add("image.rootfs.diff.tar", folder / "layer.tar", (folder / "digest").read_text())
         for folder in folders
     ]
+    idle = {"Entrypoint": ["sleep", "infinity"]} if tag == PAUSE else {}
     config = {
         "architecture": "amd64",
         "os": "linux",
         "created": "2025-11-26T00:00:00Z",
-        "config": CONFIG | {"Labels": {"tag": tag}},
+        "config": CONFIG | {"Labels": {"tag": tag}} | idle,
         "rootfs": {"type": "layers", "diff_ids": [layer["digest"] for layer in stack]},
         "history": [{"created_by": folder.name} for folder in folders],
     }

@@ -55,6 +55,7 @@ class Provider:
     connect: Callable  # (configuration, without the "<name>:" prefix) -> client
     resources: Mapping[str, Resource]  # By type token.
     invokes: Mapping[str, Callable] = field(default_factory=dict)  # (client, args) -> result
+    calls: type | None = None  # A subclass of `Calls`, for a provider that no such table describes.
 
 
 def install(bin_dir: Path, name: str, module: str) -> Path:
@@ -111,7 +112,7 @@ def _protos():
     return [importlib.import_module(f"{package.__name__}.{name}") for name in names]
 
 
-class _Calls:
+class Calls:
     """The provider protocol. Each method returns the fields of its response."""
 
     def __init__(self, provider):
@@ -229,7 +230,7 @@ def serve(provider: Provider) -> None:
 
     messages, service, _ = _protos()
     methods = messages.DESCRIPTOR.services_by_name["ResourceProvider"].methods_by_name
-    calls, servicer = _Calls(provider), service.ResourceProviderServicer()
+    calls, servicer = (provider.calls or Calls)(provider), service.ResourceProviderServicer()
 
     def handler(name):
         response = message_factory.GetMessageClass(methods[name].output_type)

@@ -10,7 +10,7 @@ from tests.rig.digitalocean.api import DigitalOcean
 from tests.support.project import Project
 
 EXAMPLES = ["linear_regression_model", "sentiment", "smollm"]
-SECRET_SETTINGS = ("guardToken",)
+SECRET_SETTINGS = ("guardToken", "storageSecret")
 
 
 def new_project(workdir: Path, api: DigitalOcean, env=None) -> Project:
@@ -32,6 +32,13 @@ def add_stack(project: Project, stack: str, settings: dict) -> None:
     project.init_stack(stack, **settings)
     for key, value in secrets.items():
         project.set_secret(stack, key, value)
+
+
+def join_cluster(project: Project, cluster) -> dict:
+    """Give the project a kubeconfig and the plugin. Returns the settings for a stack."""
+    plugin.install(project.workdir / "bin", "kubernetes", "tests.rig.kubernetes.provider")
+    project.env["KUBECONFIG"] = str(cluster.kubeconfig)
+    return cluster.settings
 
 
 def droplet_settings(api: DigitalOcean) -> dict:

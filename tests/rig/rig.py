@@ -6,6 +6,7 @@ import os
 import platform
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
 from pathlib import Path
 
 from tests.rig import apt, downloads, images, projects, prometheus, roots
@@ -13,6 +14,7 @@ from tests.rig.cache import RigError
 from tests.rig.digitalocean.api import DigitalOcean
 from tests.rig.host import Host
 from tests.rig.janitor import Slot
+from tests.rig.kubernetes.cluster import Cluster
 from tests.rig.network import Network
 from tests.rig.services import Services
 from tests.support.project import Project
@@ -77,15 +79,27 @@ class Rig:
         host.start(wait=wait)
         return host
 
+    @cached_property
+    def cluster(self) -> Cluster:
+        """The rig's Kubernetes cluster, which starts when it is first used."""
+        cluster = Cluster(self.slot.folder / "cluster", self._network.new_address(), self._new_host)
+        self._stack.callback(cluster.close)
+        return cluster
+
     def new_workdir(self) -> Path:
         return (self._workdir or self.slot.folder) / f"work{next(self._numbers)}"
 
     def project(self, stack: str, *, host: Host | None = None, config=None) -> Project:
-        """A new project with one stack: `do-gpu`, or `ssh` on `host`. None removes a setting."""
+        """A new project with one stack: `do-gpu`, `kubernetes`, or `ssh` on `host`.
+
+        In `config`, None removes a setting.
+        """
         if host is None and stack == "ssh":
             raise ValueError("the ssh stack needs a host")
         api = self.digitalocean
         settings = projects.ssh_settings(host) if host else projects.droplet_settings(api)
         project = projects.new_project(self.new_workdir(), api)
+        if stack == "kubernetes":
+            settings = projects.join_cluster(project, self.cluster)
         projects.add_stack(project, stack, settings | (config or {}))
         return project

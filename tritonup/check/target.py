@@ -13,6 +13,7 @@ from tritonup.sagemaker.images import choose_image
 from tritonup.settings import Settings
 from tritonup.settings.digitalocean import DigitalOceanSettings
 from tritonup.settings.host import HostSettings
+from tritonup.settings.kubernetes import KubernetesSettings
 from tritonup.settings.sagemaker import SageMakerSettings
 
 _LOCAL_RELEASE = "24.10"  # Triton 2.51, in the wheel.
@@ -57,7 +58,7 @@ def describe_target(settings: Settings, backends: Collection[str]) -> Target:
     target = Target(settings)
     if isinstance(settings, SageMakerSettings):
         _sagemaker(target, settings, backends)
-    elif isinstance(settings, HostSettings):
+    elif isinstance(settings, HostSettings | KubernetesSettings):
         _host(target, settings, backends)
     elif target.is_local:
         target.portable = frozenset(PORTABLE)
@@ -70,7 +71,9 @@ def describe_target(settings: Settings, backends: Collection[str]) -> Target:
     return target
 
 
-def _host(target: Target, settings: HostSettings, backends: Collection[str]) -> None:
+def _host(
+    target: Target, settings: HostSettings | KubernetesSettings, backends: Collection[str]
+) -> None:
     target.has_gpu = getattr(settings, "gpu", True)
     image = settings.image or _default_image(target, backends)
     nvidia = _NVIDIA_IMAGE.fullmatch(image)
@@ -92,8 +95,9 @@ def _host(target: Target, settings: HostSettings, backends: Collection[str]) -> 
     elif target.has_gpu:
         driver = images.least_driver(image)
         fix = f"The image needs driver {driver} or newer." if driver else "`pulumi up` looks."
-        cause = "The host's GPU and driver are not known offline, so the fit was not judged."
-        target.remarks.append(("note", "host", cause, fix))
+        key, whose = ("host", "host") if isinstance(settings, HostSettings) else ("gpus", "node")
+        cause = f"The {whose}'s GPU and driver are not known offline, so the fit was not judged."
+        target.remarks.append(("note", key, cause, fix))
 
 
 def _default_image(target: Target, backends: Collection[str]) -> str:

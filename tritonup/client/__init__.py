@@ -14,6 +14,10 @@ __all__ = ["Client", "HttpClient", "Signature", "TensorSpec", "Tensors", "connec
 def connect(outputs: Mapping[str, Any]) -> Client:
     """A client for the stack that has these outputs (`pulumi stack output --json`)."""
     client: Client
+    if outputs.get("kubeContext"):
+        from tritonup.kubernetes.forward import local_outputs
+
+        outputs = local_outputs(outputs)
     if outputs.get("httpUrl"):
         client = HttpClient(
             outputs["httpUrl"], api_key=outputs.get("apiKey"), ca_cert=outputs.get("caCert")

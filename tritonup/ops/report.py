@@ -14,7 +14,7 @@ from tritonup.ops.figures import Gpu, Traffic
 class Health(StrEnum):
     READY = "ready"
     DEGRADED = "degraded"
-    """It answers, but a model is not ready."""
+    """It answers, but a model or a pod is not ready."""
     DOWN = "down"
     UNREACHABLE = "unreachable"
     GONE = "gone"
@@ -28,6 +28,18 @@ class Model:
     ready: bool | None = None
     versions: tuple[str, ...] = ()
     traffic: Traffic = field(default_factory=Traffic)
+
+
+@dataclass(frozen=True)
+class Pod:
+    """`state` is words that follow the name."""
+
+    name: str
+    ready: bool
+    state: str
+    release: str | None
+    node: str | None
+    restarts: int
 
 
 @dataclass(frozen=True)
@@ -79,6 +91,7 @@ class Report:
     endpoint: Traffic | None = None
     """SageMaker's figures, which are not by model."""
     gpus: list[Gpu] = field(default_factory=list)
+    pods: list[Pod] = field(default_factory=list)
     spend: Spend | None = None
     notes: list[str] = field(default_factory=list)
 

@@ -9,6 +9,8 @@ import grpc
 from tritonup.ops.server import Server
 
 _ANY_SIZE = (("grpc.max_receive_message_length", -1), ("grpc.max_send_message_length", -1))
+# A dead link would otherwise hold a call that has no deadline for ever.
+_PINGS = (("grpc.keepalive_time_ms", 30_000), ("grpc.http2.max_pings_without_data", 0))
 _STREAMS = ("/inference.GRPCInferenceService/ModelStreamInfer",)
 _NOT_PASSED = ("authorization", "user-agent", "accept-encoding", "grpc-")
 
@@ -21,11 +23,12 @@ async def relay(server: Server, addresses: Sequence[str], port: int) -> AsyncIte
         *_ANY_SIZE,
         ("grpc.enable_http_proxy", int(bool(server.proxies))),
         ("grpc.max_reconnect_backoff_ms", 2000),
-        # A dead link would otherwise hold a call that has no deadline for ever.
-        ("grpc.keepalive_time_ms", 30_000),
-        ("grpc.http2.max_pings_without_data", 0),
     )
-    async with grpc.aio.secure_channel(server.grpc_url, trust, options) as channel:
+    if server.http_url.startswith("https:"):
+        channel = grpc.aio.secure_channel(server.grpc_url, trust, (*options, *_PINGS))
+    else:  # A cluster's ports, already on this computer's loopback. Triton hangs up on idle pings.
+        channel = grpc.aio.insecure_channel(server.grpc_url, options)
+    async with channel:
         # With gRPC's default, two tunnels would share a port and take turns.
         front = grpc.aio.server(
             handlers=[_Relay(channel, server.api_key)],
@@ -49,7 +52,8 @@ class _Relay:
     """A `grpc.GenericRpcHandler` for every method. The gateway decides which of them pass."""
 
     def __init__(self, channel: Any, api_key: str | None) -> None:
-        self._channel, self._key = channel, ("authorization", f"Bearer {api_key}")
+        self._channel = channel
+        self._key = [("authorization", f"Bearer {api_key}")] if api_key else []
 
     def service(self, details: Any) -> Any:
         async def unary(request: bytes, context: Any) -> Any:
@@ -76,4 +80,4 @@ class _Relay:
         """The caller's metadata and deadline."""
         given = context.invocation_metadata() or ()
         passed = [(name, value) for name, value in given if not name.startswith(_NOT_PASSED)]
-        return {"metadata": (*passed, self._key), "timeout": context.time_remaining()}
+        return {"metadata": (*passed, *self._key), "timeout": context.time_remaining()}

@@ -56,7 +56,8 @@ async def relay(
         if not (path := request.rel_url.raw_path_qs).startswith("/"):
             return _refusal(400, "The path must start with a slash.")
         headers = _passed(request.headers)
-        headers["Authorization"] = f"Bearer {server.api_key}"
+        if server.api_key:
+            headers["Authorization"] = f"Bearer {server.api_key}"
         response = web.StreamResponse()
         try:
             if request.headers.get("Expect", "").lower() == "100-continue" and request.transport:

@@ -4,6 +4,7 @@ import hashlib
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from boto3.s3.transfer import TransferConfig
 
@@ -56,18 +57,29 @@ class Store:
 
     def _put(self, key: str, archive: Archive, stored: list[str], report: Report) -> None:
         s3, name = self.account.client("s3"), key.rpartition("/")[2]
-        transfer = TransferConfig(
-            multipart_chunksize=max(_PART_BYTES, archive.size // _MOST_PARTS),
-            max_concurrency=_PARTS_AT_ONCE,
-        )
-        transfer.max_in_memory_upload_chunks = _PARTS_AT_ONCE
-        extra = {"Metadata": {"content": archive.digest}, "ContentType": "application/gzip"}
+        extra = _described(archive)
         # When one of several models changes, the others only move to the new folder.
         for old in (old for old in stored if old.endswith(f"/{name}")):
             if s3.head_object(Bucket=self.bucket, Key=old)["Metadata"] == extra["Metadata"]:
                 source = {"Bucket": self.bucket, "Key": old}
                 s3.copy(source, self.bucket, key, extra | {"MetadataDirective": "REPLACE"})
                 return
-        report(f"Uploading {name}: {max(archive.size / 1e6, 0.1):,.1f} MB before compression")
-        with archive.open() as stream:
-            s3.upload_fileobj(stream, self.bucket, key, extra, Config=transfer)
+        put_archive(s3, self.bucket, key, archive, report, name=name)
+
+
+def put_archive(
+    s3: Any, bucket: str, key: str, archive: Archive, report: Report, *, name: str
+) -> None:
+    """Upload as a stream, with a few parts in memory at most."""
+    transfer = TransferConfig(
+        multipart_chunksize=max(_PART_BYTES, archive.size // _MOST_PARTS),
+        max_concurrency=_PARTS_AT_ONCE,
+    )
+    transfer.max_in_memory_upload_chunks = _PARTS_AT_ONCE
+    report(f"Uploading {name}: {max(archive.size / 1e6, 0.1):,.1f} MB before compression")
+    with archive.open() as stream:
+        s3.upload_fileobj(stream, bucket, key, _described(archive), Config=transfer)
+
+
+def _described(archive: Archive) -> dict[str, Any]:
+    return {"Metadata": {"content": archive.digest}, "ContentType": "application/gzip"}

@@ -42,13 +42,7 @@ class HostSettings(ServerSettings):
     @field_validator("image")
     @classmethod
     def _image_name(cls, value: str | None) -> str | None:
-        if value is None:
-            return None
-        if len(value) > _LONGEST_NAME or not _IMAGE.fullmatch(value.strip()):
-            raise ValueError(
-                "must be an image's name, such as nvcr.io/nvidia/tritonserver:25.11-py3"
-            )
-        return value.strip()
+        return None if value is None else image_name(value)
 
     @field_validator("toolkit_repository")
     @classmethod
@@ -64,6 +58,12 @@ class HostSettings(ServerSettings):
             raise ValueError("is empty. Write 127.0.0.1 to allow only tunnels, or remove the key")
         words = (word for value in values for word in value.split())
         return tuple(dict.fromkeys(map(_network, words)))
+
+
+def image_name(text: str) -> str:
+    if len(text) > _LONGEST_NAME or not _IMAGE.fullmatch(text.strip()):
+        raise ValueError("must be an image's name, such as nvcr.io/nvidia/tritonserver:25.11-py3")
+    return text.strip()
 
 
 def _network(text: str) -> str:

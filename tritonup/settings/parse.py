@@ -8,6 +8,7 @@ from pydantic.alias_generators import to_camel
 from tritonup.errors import SettingsError, suggest
 from tritonup.settings.base import Settings
 from tritonup.settings.digitalocean import DigitalOceanSettings
+from tritonup.settings.kubernetes import KubernetesSettings
 from tritonup.settings.local import LocalSettings
 from tritonup.settings.sagemaker import SageMakerSettings
 from tritonup.settings.ssh import SshSettings
@@ -17,7 +18,13 @@ TARGETS: Mapping[str, type[Settings]] = {
     "digitalocean": DigitalOceanSettings,
     "ssh": SshSettings,
     "sagemaker": SageMakerSettings,
+    "kubernetes": KubernetesSettings,
 }
+_COMMON_KEYS = (
+    *("region", "env", "host", "port", "image"),
+    *("context", "namespace", "name", "bucket", "cpu", "memory", "gpus", "serviceAccount"),
+    *("nodeSelector", "tolerations", "imagePullSecrets"),
+)
 
 
 def keys_of(settings: type[Settings]) -> list[str]:
@@ -34,9 +41,7 @@ def own_values(config: Mapping[str, object], project: str) -> dict[str, object]:
         if namespace in ("", project):
             own[key] = value
         # Copied from another project, where it may have set a limit. Other tools share some names.
-        elif key in known and (
-            namespace == "tritonup" or key not in ("region", "env", "host", "port", "image")
-        ):
+        elif key in known and (namespace == "tritonup" or key not in _COMMON_KEYS):
             raise SettingsError(
                 f"`{full_key}` would be ignored, since this project is named {project}. "
                 f"Write `{project}:{key}`."

@@ -1,9 +1,10 @@
 """What a stack has deployed, and the way to it."""
 
+import json
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 from urllib.parse import urlsplit
 
 from tritonup.errors import TritonupError, UnreachableError
@@ -11,9 +12,13 @@ from tritonup.ops.server import Server, reading
 from tritonup_cli.guard.stacks import GuardedStack
 from tritonup_cli.stack import Stack
 
+if TYPE_CHECKING:
+    from tritonup.kubernetes.site import Site
+
 # The first of these that a stack has tells its target, even if its file has changed since.
 _TELLING_OUTPUTS = {
     "endpointName": "sagemaker",
+    "kubeContext": "kubernetes",
     "dropletId": "digitalocean",
     "logFile": "local",
     "apiKey": "ssh",
@@ -35,7 +40,17 @@ class Deployment:
             files.require_file()
             raise
         told = (target for key, target in _TELLING_OUTPUTS.items() if outputs.get(key))
-        return cls(stack, next(told, files.target), outputs)
+        target = next(told, files.target)
+        if target == "kubernetes" and not outputs.get("kubeContext"):
+            outputs = _unproved_site(files)
+        return cls(stack, target, outputs)
+
+    def site(self) -> "Site":
+        """Of a `kubernetes` stack."""
+        from tritonup.kubernetes.site import Site
+
+        self.require("kubeContext")
+        return Site.of(self.outputs)
 
     def require(self, output: str) -> Any:
         if not self.outputs.get(output):
@@ -48,6 +63,12 @@ class Deployment:
     def reach(self, *, wait: float = 0) -> Iterator[Server]:
         """The server, through SSH if its ports are closed to this computer. SSH gets `wait` s."""
         self.require("httpUrl")
+        if self.target == "kubernetes":
+            from tritonup.kubernetes.forward import Chooser, forwarded
+
+            with forwarded(site := self.site(), Chooser(site)) as server:
+                yield server
+            return
         server = Server.from_outputs(self.outputs)
         with ExitStack() as held:
             if obstacle := _obstacle(server):
@@ -78,6 +99,13 @@ class Deployment:
             )
             urls = {"http_url": f"https://{http}", "metrics_url": f"https://{metrics}/metrics"}
             yield replace(server, grpc_url=grpc, **urls)
+
+
+def _unproved_site(stack: GuardedStack) -> dict[str, Any]:
+    """A first `up` that failed has left pods that are in no output, and their log is wanted."""
+    resources = (json.loads(stack.state or "{}").get("deployment") or {}).get("resources") or ()
+    sites = (one["outputs"] for one in resources if "landmarks" in one.get("outputs", ()))
+    return dict(next(sites, {}))
 
 
 def _obstacle(server: Server) -> str | None:

@@ -9,7 +9,7 @@ from tritonup.settings import Settings
 from tritonup.settings.stack_file import ENCRYPTED
 from tritonup_cli.stack import Stack
 
-_SECRET_INPUTS = ("apiKey", "guardToken", "notifyUrl")
+_SECRET_INPUTS = ("apiKey", "guardToken", "notifyUrl", "secret")
 
 
 def server_inputs(stack: Stack) -> list[dict[str, Any]]:

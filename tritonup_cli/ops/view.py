@@ -6,7 +6,7 @@ from rich.text import Text
 
 from tritonup.guard import words
 from tritonup.ops.figures import Gpu, Traffic
-from tritonup.ops.report import Health, Model, Report, Spend
+from tritonup.ops.report import Health, Model, Pod, Report, Spend
 from tritonup.ops.scrub import printable
 
 _COLOURS = {Health.READY: "green", Health.DEGRADED: "yellow"}
@@ -31,6 +31,7 @@ def render(report: Report) -> RenderableType:
         lines.append("* Since the model loaded, as it has answered nothing just now.")
     if report.window_seconds is not None:
         lines += [*map(_gpu, report.gpus)] or ["GPU: the server reports none."]
+    lines += [_pod(pod, report.release) for pod in report.pods]
     if report.spend:
         lines += _spend(report.spend)
     notes = (line for note in report.notes for line in note.splitlines())
@@ -76,6 +77,13 @@ def _gpu(gpu: Gpu) -> str:
     )
     memory = f"{gpu.memory_total_bytes / 2**30:.0f} GiB" if gpu.memory_total_bytes else "its memory"
     return f"GPU ({gpu.name}): {busy} busy, {full} of {memory} in use."
+
+
+def _pod(pod: Pod, release: str | None) -> str:
+    facts = [f"on {pod.node}"] if pod.node else []
+    facts += [f"release {pod.release}"] if pod.release != release else []
+    facts += [f"restarts: {pod.restarts}"] if pod.restarts else []
+    return f"Pod {pod.name} {pod.state}" + (f" ({', '.join(facts)})." if facts else ".")
 
 
 def _spend(spend: Spend) -> list[str]:

@@ -3,12 +3,13 @@
 import time
 from collections.abc import Callable, Generator
 from contextlib import ExitStack, suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tritonup.errors import TritonupError, UnreachableError
 from tritonup.guard import droplets
 from tritonup.guard.digitalocean import Api
 from tritonup.guard.servers import DropletServer
+from tritonup.kubernetes.api import ApiError
 from tritonup.ops import triton_status
 from tritonup.ops.figures import Reading
 from tritonup.ops.report import Health, Model, Report, Spend
@@ -18,6 +19,9 @@ from tritonup_cli.guard.stacks import GuardedStack
 from tritonup_cli.ops import endpoint_status
 from tritonup_cli.ops.deployment import Deployment
 from tritonup_cli.stack import Stack
+
+if TYPE_CHECKING:
+    from tritonup.kubernetes.status import Observer
 
 # Pulumi and the clouds' APIs are slow, limit their calls, and change seldom.
 _SLOW_SECONDS = 30
@@ -37,6 +41,7 @@ class _Watcher:
     def __init__(self, deployment: Deployment, interval: float, held: ExitStack) -> None:
         self._deployment, self._interval, self._held = deployment, interval, held
         self._reader: Reader | None = None
+        self._observer: Observer | None = None
         self._before: Reading | None = None
         self._slow: dict[str, Any] = {}
         self._refreshed = time.monotonic()
@@ -45,7 +50,9 @@ class _Watcher:
         if time.monotonic() - self._refreshed > _SLOW_SECONDS:
             self._refresh()
         deployment, report = self._deployment, self._outline()
-        if not report.address:
+        if deployment.outputs.get("kubeContext"):
+            self._ask_cluster(report)
+        elif not report.address:
             report.health = Health.NOT_DEPLOYED
             report.spend, note = self._seldom("stray", lambda: _unfinished(deployment))
             report.notes.append(note)
@@ -86,6 +93,19 @@ class _Watcher:
         if report.target == "digitalocean":
             report.spend = triton_status.guard_spend(self._reader, report)
 
+    def _ask_cluster(self, report: Report) -> None:
+        from tritonup.kubernetes.status import Observer  # aiohttp is slow to import.
+
+        try:
+            self._observer = self._observer or Observer(self._deployment.site(), self._interval)
+            self._observer.observe(report)
+        except (ApiError, UnreachableError) as error:
+            report.health = Health.UNREACHABLE
+            report.notes.append(str(error))
+        if not report.address:
+            report.health = Health.NOT_DEPLOYED
+            report.notes.append("No `pulumi up` has finished. `pulumi destroy` ends its pods.")
+
     def _ask_digitalocean(self, report: Report) -> None:
         """The API knows the spend of a droplet whose guard does not say, and whether it is gone."""
         gone, report.spend, note = self._seldom("droplet", lambda: _droplet(self._deployment))
@@ -109,7 +129,7 @@ class _Watcher:
 
     def _disconnect(self) -> None:
         self._held.close()
-        self._reader = None
+        self._reader = self._observer = None
 
 
 def _unfinished(deployment: Deployment) -> tuple[Spend | None, str]:

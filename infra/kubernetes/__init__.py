@@ -1,0 +1,5 @@
+"""The `kubernetes` target: a Deployment in a cluster that the user already has."""
+
+from tritonup.kubernetes import require_extra
+
+require_extra()

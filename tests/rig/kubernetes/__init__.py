@@ -1,0 +1,1 @@
+"""A real Kubernetes cluster on a test host, and a stand-in for Pulumi's provider plugin."""

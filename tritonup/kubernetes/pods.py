@@ -1,0 +1,103 @@
+"""What a pod's status says. Pure."""
+
+import json
+import re
+from dataclasses import dataclass
+
+from tritonup.kubernetes.api import Json
+from tritonup.kubernetes.manifests import FETCH, INSTALL, TRITON
+
+_DOING = {
+    FETCH: "downloads the release",
+    INSTALL: "installs the requirements",
+    TRITON: "loads the models",
+}
+_FAILED_TO = {
+    FETCH: "could not get the release",
+    INSTALL: "could not install what the release needs",
+    TRITON: "did not start to serve",
+}
+_ON_ITS_WAY = ("PodInitializing", "ContainerCreating", "CrashLoopBackOff")
+_FOR_GOOD = re.compile(r"not found|denied|unauthorized|forbidden|InvalidImageName|manifest", re.I)
+_SCHEDULERS_ASIDES = re.compile(" (no new claims|preemption:)")
+_PASSING_SECONDS = 120
+
+
+@dataclass(frozen=True)
+class State:
+    words: str
+    """They follow the pod's name."""
+    ready: bool = False
+    unplaced: bool = False
+    patience: float | None = None
+    """For how many seconds a fault may last. `None` if there is none."""
+    crashed: str | None = None
+    """The container whose log says more."""
+    restarted: bool = False
+    """Whether that is the log of its previous run."""
+
+
+def is_ending(pod: Json) -> bool:
+    return bool(pod["metadata"].get("deletionTimestamp"))
+
+
+def serves(pod: Json) -> bool:
+    return not is_ending(pod) and _condition(pod, "Ready").get("status") == "True"
+
+
+def containers(pod: Json) -> list[Json]:
+    """The statuses of ours, in the order in which they run. A mesh may have added its own."""
+    status = pod.get("status", {})
+    found = [*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ())]
+    return [one for one in found if one["name"] in _DOING]
+
+
+def portable_backends(pod: Json) -> list[str]:
+    """Those that the pod found its image to lack."""
+    [install] = (one for one in containers(pod) if one["name"] == INSTALL)
+    verdict = install["state"].get("terminated", {}).get("message")
+    return list(json.loads(verdict)["portable"]) if verdict else []
+
+
+def state_of(pod: Json) -> State:
+    if is_ending(pod):
+        return State("ends")
+    if serves(pod):
+        return State("is ready", ready=True)
+    status = pod.get("status", {})
+    if status.get("phase") == "Failed" and status.get("reason"):
+        return State(f"was ended ({status['reason']}): {status.get('message', '')}", patience=0)
+    if not pod["spec"].get("nodeName"):
+        why = _SCHEDULERS_ASIDES.split(_condition(pod, "PodScheduled").get("message", ""))[0]
+        return State(f"waits for a node{': ' * bool(why)}{why.rstrip('.')}", unplaced=True)
+    for container in containers(pod):
+        if container["name"] == TRITON or container["state"].get("terminated", {}).get(
+            "exitCode", 1
+        ):
+            return _state_in(container)
+    return State("starts")
+
+
+def _state_in(container: Json) -> State:
+    name, now = container["name"], container["state"]
+    waiting = now.get("waiting", {})
+    if (reason := waiting.get("reason", _ON_ITS_WAY[0])) not in _ON_ITS_WAY:
+        said = f"{reason}: {waiting.get('message', '')}".rstrip(". ")
+        advice = ". Check `image` and `imagePullSecrets`" if "Image" in reason else ""
+        patience = 0 if advice and _FOR_GOOD.search(said) else _PASSING_SECONDS
+        return State(f"cannot start. {said}{advice}", patience=patience)
+    if end := now.get("terminated") or container.get("lastState", {}).get("terminated"):
+        if end.get("reason") == "OOMKilled":
+            return State("ran out of memory. Raise `memory`, or use a larger node", patience=0)
+        if end.get("reason") == "StartError":
+            return State(f"cannot start: {end.get('message')}. Check `image`", patience=0)
+        words = f"{_FAILED_TO[name]} (exit status {end['exitCode']})"
+        return State(words, patience=0, crashed=name, restarted="running" in now)
+    if waiting:
+        return State("pulls the image" if name == FETCH else _DOING[name])
+    return State("is not ready" if name == TRITON and container.get("started") else _DOING[name])
+
+
+def _condition(pod: Json, kind: str) -> Json:
+    conditions = pod.get("status", {}).get("conditions", ())
+    return next((one for one in conditions if one["type"] == kind), {})
