@@ -10,8 +10,9 @@ from typing import Annotated
 
 import typer
 
+from tritonup.app.source import AppSpec
 from tritonup.check import Finding, Outcome, check_repository
-from tritonup.check.run import line_of_setting
+from tritonup.check.run import check_script, line_of_setting
 from tritonup.errors import SettingsError
 from tritonup.repository.findings import error
 from tritonup.repository.selection import at_home
@@ -26,7 +27,7 @@ _COLOURS = {"error": "red", "warning": "yellow", "note": "blue"}
 def check(
     path: Annotated[
         Path | None,
-        typer.Argument(help="The model repository; by default the stack's, or the project's."),
+        typer.Argument(help="A model repository or a PyTriton script; by default the stack's."),
     ] = None,
     stack: Annotated[
         str | None,
@@ -35,12 +36,20 @@ def check(
     as_json: JsonOption = False,
 ) -> None:
     """Find every mistake in a model repository, offline. Exits with 1 if there is an error."""
-    outcome = _check_stack(stack, path) if stack else check_repository(path or _default_root())
+    outcome = _check_stack(stack, path) if stack else _check_path(path or _default_root())
     if as_json:
         typer.echo(json.dumps(_as_json(outcome), indent=2))
     else:
         _show(outcome)
     raise typer.Exit(1 if outcome.of("error") else 0)
+
+
+def _check_path(path: Path) -> Outcome:
+    return check_script(AppSpec(path, path.parent)) if _is_script(path) else check_repository(path)
+
+
+def _is_script(path: Path) -> bool:
+    return path.suffix in (".py", ".ipynb") and not path.is_dir()
 
 
 def _check_stack(stack: str, path: Path | None) -> Outcome:
@@ -50,10 +59,17 @@ def _check_stack(stack: str, path: Path | None) -> Outcome:
         settings = project.settings(stack)
     except SettingsError as refusal:
         # The models are still checked, if it is plain where they are.
-        if not path and file.is_file() and not line_of_setting(file, "modelRepository"):
+        elsewhere = any(line_of_setting(file, key) for key in ("modelRepository", "app"))
+        if not path and file.is_file() and not elsewhere:
             path = _near(project.root / _USUAL_FOLDER)
-        outcome = check_repository(path) if path else Outcome((), ())
+        outcome = _check_path(path) if path else Outcome((), ())
         return replace(outcome, findings=(*_about_settings(file, refusal), *outcome.findings))
+    if path and _is_script(path):
+        settings = settings.model_copy(update={"app": path.absolute()})
+    if settings.app and (not path or _is_script(path)):
+        spec = AppSpec.of(settings, project.root)
+        spec = replace(spec, script=_near(spec.script), folder=_near(spec.folder))
+        return check_script(spec, settings, stack_file=file)
     root = path or _near(project.root / at_home(settings.model_repository))
     return check_repository(root, settings, stack_file=file)
 
@@ -94,7 +110,8 @@ def _show(outcome: Outcome) -> None:
         text = f"{finding.place}: {label}: {cause}\n    {fix}"
         typer.echo(text.encode(encoding, "backslashreplace").decode(encoding))
     counts = [_count(len(outcome.of(kind)), kind) for kind in ("error", "warning")]
-    typer.echo(f"Checked {_count(len(outcome.models), 'model')}: {', '.join(counts)}.")
+    checked = "the app" if outcome.app else _count(len(outcome.models), "model")
+    typer.echo(f"Checked {checked}: {', '.join(counts)}.")
 
 
 def _count(number: int, noun: str) -> str:

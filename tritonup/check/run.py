@@ -1,14 +1,17 @@
-"""One pass over a repository, with or without a stack."""
+"""One pass over a repository or an app, with or without a stack."""
 
 import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from tritonup.app.check import check_app
+from tritonup.app.source import AppSpec, read_app
 from tritonup.check.fit import check_fit
+from tritonup.check.gguf import check_gguf_on_any_target
 from tritonup.check.identity import check_name_on_any_target
 from tritonup.check.models import check_models
 from tritonup.check.packages import conflicts
-from tritonup.check.target import describe_target
+from tritonup.check.target import Target, describe_target
 from tritonup.repository.findings import FaultyFile, Finding, Severity, refuse_errors
 from tritonup.repository.selection import select
 from tritonup.repository.text import line_at, read_text
@@ -23,6 +26,8 @@ class Outcome:
     """Those that were checked."""
     findings: tuple[Finding, ...]
     """By file and line."""
+    app: Path | None = None
+    """The script that was checked in place of models."""
 
     def of(self, severity: Severity) -> list[Finding]:
         return [finding for finding in self.findings if finding.severity == severity]
@@ -41,25 +46,50 @@ def check_repository(
         target = describe_target(settings, {s.backend for s in sources} - {"", "ensemble"})
         runs_vllm = target.runs_vllm
         check_fit(models, target)
-        findings += [
-            Finding(severity, stack_file or _UNNAMED_STACK, line_of_setting(stack_file, key), *text)
-            for severity, key, *text in target.remarks
-        ]
+        findings += _about_settings(target, stack_file)
     for model in models:
         if not settings:
             check_name_on_any_target(model.report)
         for engine in model.contents.engines:
             engine.report_typos(fatal=runs_vllm)
+            if engine.is_gguf and not settings:
+                check_gguf_on_any_target(engine)
         findings += model.report.findings
-    ordered = sorted(dict.fromkeys(findings), key=lambda f: (str(f.file), f.line or 0))
-    return Outcome(tuple(sorted(selection.sources)), tuple(ordered))
+    return Outcome(tuple(sorted(selection.sources)), _ordered(findings))
+
+
+def check_script(
+    spec: AppSpec, settings: Settings | None = None, *, stack_file: Path | None = None
+) -> Outcome:
+    """Check a PyTriton script, and with `settings` its fit to the target."""
+    findings = check_app(read_app(spec), settings.env if settings else None)
+    if settings:
+        target = describe_target(settings, ())
+        # An app brings its own Triton, so the image's backends do not matter.
+        target.remarks = [one for one in target.remarks if one[:2] != ("note", "image")]
+        findings = [*findings, *_about_settings(target, stack_file)]
+    return Outcome((), _ordered(findings), app=spec.script)
 
 
 def check_deployment(settings: Settings) -> list[Finding]:
     """The warnings about what a stack deploys. Raises `RepositoryError`, listing every error."""
-    outcome = check_repository(settings.model_repository, settings)
+    if settings.app:
+        outcome = check_script(AppSpec.of(settings), settings)
+    else:
+        outcome = check_repository(settings.model_repository, settings)
     refuse_errors(outcome.findings)
     return outcome.of("warning")
+
+
+def _about_settings(target: Target, stack_file: Path | None) -> list[Finding]:
+    return [
+        Finding(severity, stack_file or _UNNAMED_STACK, line_of_setting(stack_file, key), *text)
+        for severity, key, *text in target.remarks
+    ]
+
+
+def _ordered(findings: list[Finding]) -> tuple[Finding, ...]:
+    return tuple(sorted(dict.fromkeys(findings), key=lambda f: (str(f.file), f.line or 0)))
 
 
 def line_of_setting(stack_file: Path | None, key: str) -> int | None:

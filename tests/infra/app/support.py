@@ -1,0 +1,50 @@
+import base64
+import shutil
+import socket
+from contextlib import closing, contextmanager
+
+import numpy as np
+
+from tests.rig.web import Reply, Server
+from tests.tritonup.app.support import EXAMPLE, KEY, REQUIREMENTS
+from tritonup.client import connect
+from tritonup.local.environment import ensure_environment
+from tritonup.local.interpreter import find_interpreter
+from tritonup.progress import silent
+
+GOOD_IN_V1, GOOD_IN_V2 = 0.88, 0.98
+BROKEN = "import os\nraise RuntimeError('The registry refuses ' + os.environ['WANDB_API_KEY'])\n"
+
+
+def add_example(project):
+    return shutil.copytree(EXAMPLE, project.path / "app")
+
+
+@contextmanager
+def registry(address):
+    """Yields the URL of weights that only the key opens."""
+    login = f"Basic {base64.b64encode(f'api:{KEY}'.encode()).decode()}"
+
+    def answer(request):
+        known = request.headers.get("Authorization") == login
+        return Reply(200, {"good": 4, "bad": -4}) if known else Reply(401)
+
+    bound = socket.socket()
+    bound.bind((address, 0))
+    with closing(Server(bound, answer)):
+        yield f"http://{address}:{bound.getsockname()[1]}/weights.json"
+
+
+def positive(outputs, version=""):
+    """What `predictor_a` makes of "good"."""
+    with connect(outputs) as client:
+        probs = client.infer("predictor_a", {"text": np.array([["good"]])}, version=version)
+    return round(probs["probs"][0, 1].item(), 2)
+
+
+def run_client(project, url):
+    """The example's client, in the environment that the example has on `local`."""
+    lines = [line for line in REQUIREMENTS.split() if line != "nvidia-pytriton"]
+    lines.append("nvidia-pytriton==0.7.0")
+    python = ensure_environment(find_interpreter(silent), lines, silent) / "bin/python"
+    return project.run(python, "app/client.py", url).stdout.splitlines()
