@@ -138,7 +138,7 @@ def _require_same(
             f"{path} exists, and no {path.name}.resume says that a run wrote it, so it stays as it "
             f"is. {_START_ANEW}"
         )
-    now = json.loads(json.dumps(identity))
+    noted, now = _comparable(noted), _comparable(identity)
     for key, change in _CHANGES.items():
         before = noted.get(key)
         if before != now[key] and not (key == "release" and any_release):
@@ -150,3 +150,12 @@ def _require_same(
                 )
                 change += f" ({', '.join(names)})"
             raise BulkError(f"{path} was begun with {change}. {_START_ANEW}")
+
+
+def _comparable(identity: Mapping[str, Any]) -> dict[str, Any]:
+    plain: dict[str, Any] = json.loads(json.dumps(identity))
+    # The command names a column in a list of one, and a program may name it bare.
+    with suppress(KeyError, TypeError, AttributeError):
+        columns = plain["options"]["columns"]
+        columns |= {name: [one] for name, one in columns.items() if isinstance(one, str)}
+    return plain

@@ -52,6 +52,13 @@ def test_a_finished_run_sends_nothing_again(source, tmp_path):
     assert client.requests == []
 
 
+@pytest.mark.parametrize(("first", "then"), [("text", ["text"]), (["text"], "text")])
+def test_the_command_and_a_program_resume_each_others_runs(source, tmp_path, first, then):
+    for column, resumed in ((first, 0), (then, 4)):
+        options = Options(columns={"text": column})
+        assert infer_file(Mirror(), "m", source, tmp_path / "out.csv", options).resumed == resumed
+
+
 def test_a_model_that_broke_between_runs_marks_no_row(source, tmp_path):
     def broken(rows):
         raise RefusedError("CUDA error", 500)
