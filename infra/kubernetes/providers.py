@@ -31,7 +31,7 @@ class SiteProvider(Provider):
     def check(self, _olds: Props, _news: Props) -> dynamic.CheckResult:
         """What the stack leaves open stays as at the first `up`, whatever kubectl selects now."""
         cluster = Cluster(*(_news.get(k) or _olds.get(k) for k in ("kubeContext", "namespace")))
-        inputs = _news | {
+        inputs: Props = _news | {
             "kubeContext": cluster.context,
             "namespace": cluster.namespace,
             "deploymentId": _olds.get("deploymentId") or secrets.token_hex(6),

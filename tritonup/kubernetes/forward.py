@@ -122,6 +122,7 @@ class _Relay:
         return url, self._cluster.headers()
 
     async def _connect(self, port_name: str) -> aiohttp.ClientWebSocketResponse:
+        link: aiohttp.ClientWebSocketResponse
         url, headers = await asyncio.to_thread(self._route, port_name)
         options = {"protocols": [_PROTOCOL], "max_msg_size": 0, "heartbeat": 60, **self._options}
         try:

@@ -17,7 +17,7 @@ from tritonup_cli.stack import Stack
 
 _EDIT = ("get", "list", "create", "patch", "delete")
 # By API group. A port is forwarded over a WebSocket, which newer servers also count as `create`.
-_NEEDED = {
+_NEEDED: dict[str, dict[str, tuple[str, ...]]] = {
     "": {
         **dict.fromkeys(("services", "secrets", "configmaps"), _EDIT),
         "pods": ("get", "list", "create", "delete"),
