@@ -1,11 +1,9 @@
 """The models that a running app has bound."""
 
-import time
 from pathlib import Path
 
 from tritonclient.grpc.model_config_pb2 import ModelConfig
 
-from tritonup.app.inside.orders import GATE
 from tritonup.app.source import SAMPLES, sample_folders
 from tritonup.client import HttpClient
 from tritonup.errors import DeployError, InferenceError, suggest
@@ -13,13 +11,11 @@ from tritonup.repository import Model
 from tritonup.repository.findings import quoted
 from tritonup.repository.sample import SAMPLE
 
-_GATE_SECONDS = 30
-
 
 def bound_models(client: HttpClient, script: Path) -> list[Model]:
     """Each with the folder of its sample, so that it is proved as a repository's model is."""
     try:
-        names = _settled_names(client)
+        names = client.models()
     except InferenceError as error:
         raise DeployError(f"The app did not list its models. {error}") from None
     if not names:
@@ -39,13 +35,3 @@ def bound_models(client: HttpClient, script: Path) -> list[Model]:
         )
     folders = {name: samples.get(name, script.parent / SAMPLES / name) for name in names}
     return [Model(name, folders[name], ModelConfig(), "python", (), (), ()) for name in names]
-
-
-def _settled_names(client: HttpClient) -> list[str]:
-    """Triton is ready for an instant between the gate's load and its unload."""
-    deadline = time.monotonic() + _GATE_SECONDS
-    while (
-        GATE in (names := client.models()) or not client.ready()
-    ) and time.monotonic() < deadline:
-        time.sleep(0.1)
-    return names

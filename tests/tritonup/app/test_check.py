@@ -62,7 +62,7 @@ def test_what_the_settings_supply_is_no_mistake(tmp_path):
 
 class Serving:
     def __init__(self, *names):
-        self.models, self.ready = lambda: list(names), lambda: True
+        self.models = lambda: list(names)
 
 
 def test_each_sample_finds_its_model_or_is_refused(tmp_path):

@@ -102,6 +102,23 @@ SCRIPTS = {
         def unused():
             triton.bind()
     """,
+    "another server's serve": """
+        triton.bind()
+        web = type(triton)(serve=done)
+        web.serve()
+    """,
+    "a coroutine": """
+        import asyncio
+        async def pause(check):
+            asyncio.get_running_loop().call_soon(check)
+            await asyncio.sleep(0.01)
+        async def main():
+            triton.bind()
+            await pause(more)
+            triton.bind()
+            await pause(done)
+        asyncio.run(main())
+    """,
     "a loading thread": """
         def load():
             started.set()

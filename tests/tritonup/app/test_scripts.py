@@ -67,6 +67,9 @@ def test_a_script_that_asks_to_be_public_is_private_and_ready_only_when_whole(si
         deploying = pool.submit(site.deploy, "exposed.py", f"--port={own_port - 5}")
         wait_for(lambda: site.client.ready("scale") or deploying.done(), 600)
         assert (site.client.ready(), site.client.ready("slow")) == (False, False)
+        while not (site.client.ready() or deploying.done()):  # With no pause, to catch a flicker.
+            pass
+        assert (site.client.models(), site.client.ready()) == (["scale", "slow"], True)
         assert deploying.result() == ["scale", "slow"]
 
         assert ask(site.client) == 2

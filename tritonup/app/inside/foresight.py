@@ -6,11 +6,12 @@ ahead of any of its threads, directly or in a function of the app's own.
 """
 
 import ast
+import gc
 import sys
 import threading
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from types import FrameType
+from types import CoroutineType, FrameType
 
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 _LOOPS = (ast.For, ast.AsyncFor, ast.While)
@@ -23,21 +24,33 @@ class Foresight:
         self._start = f"{folder}/"
         self._trees: dict[str, ast.Module] = {}
         self._binders = {"bind", "serve"}
+        self._defined: set[str] = set()
+        self._coroutines: set[str] = set()
 
     def unfinished(self, *, serving: bool) -> str | None:
         """The place of a thread that may still bind. `serving` says that one is in `serve()`."""
         self._read_modules()
+        paused = self._paused_coroutines()
+        # Another thread's `while` loop, such as one that watches a registry, never ends.
+        stacks = [([frame], True) for frame in paused]
         for thread, innermost in sys._current_frames().items():
             frames = list(_outwards(innermost))
-            if serving and any(_is_serve(frame) for frame in frames):
-                continue
-            # Another thread's `while` loop, such as one that watches a registry, never ends.
-            polls = thread != threading.main_thread().ident
-            own = [frame for frame in frames if frame.f_code.co_filename in self._trees]
-            entered = {frame.f_code.co_name for frame in own} | _classes(own)
+            if not (serving and any(map(_is_serve, frames))):
+                own = [frame for frame in frames if frame.f_code.co_filename in self._trees]
+                stacks.append((own, thread != threading.main_thread().ident))
+        for own, polls in stacks:
+            entered = {frame.f_code.co_name for frame in (*own, *paused)} | _classes(own)
+            entered |= {"serve"} - self._defined  # Such as that of a web server.
             if any(self._binds_later(frame, entered, polls) for frame in own):
                 return f"{own[0].f_code.co_filename.removeprefix(self._start)}:{own[0].f_lineno}"
         return None
+
+    def _paused_coroutines(self) -> list[FrameType]:
+        """They are on no thread's stack. Looking is slow, so only if one of them can bind."""
+        if self._binders.isdisjoint(self._coroutines):
+            return []
+        frames = (one.cr_frame for one in gc.get_objects() if type(one) is CoroutineType)
+        return [frame for frame in frames if frame and frame.f_code.co_filename in self._trees]
 
     def _binds_later(self, frame: FrameType, entered: set[str], polls: bool) -> bool:
         ahead: set[str] = set()
@@ -82,6 +95,9 @@ class Foresight:
                 uses += [(node.name, _names(getattr(one, "body", []))) for one in made]
             elif isinstance(node, _SCOPES) and not node.name.startswith("__"):
                 uses.append((node.name, _names(node.body)))
+                self._defined.add(node.name)
+                if isinstance(node, ast.AsyncFunctionDef):
+                    self._coroutines.add(node.name)
             elif isinstance(node, ast.alias) and node.asname:
                 uses.append((node.asname, {node.name}))
         while more := {name for name, used in uses if used & self._binders} - self._binders:

@@ -2,6 +2,7 @@
 
 PyTriton starts an empty Triton, which is ready at once, and loads each model at its `bind`. So
 Triton is given one more model, which cannot load. Mending and unloading that one opens the gate.
+Between the two Triton would be ready for an instant, so a latch is kept unloading meanwhile.
 """
 
 import json
@@ -21,7 +22,14 @@ input { name: "x" data_type: TYPE_BOOL dims: 1 }
 output { name: "y" data_type: TYPE_BOOL dims: 1 }
 instance_group { kind: KIND_CPU }
 """
-_MODEL = "class TritonPythonModel:\n    def execute(self, requests): ...\n"
+_MODEL = """import os, time
+class TritonPythonModel:
+    def execute(self, requests): ...
+    def finalize(self):
+        while not os.path.exists({released!r}):
+            time.sleep(0.02)
+"""
+_LATCH = f"{GATE}-latch"
 _CLIENTS = ("http", "grpc", "http.aio", "grpc.aio")
 _REPORT_SECONDS = 30
 _CALL_SECONDS = 120
@@ -85,12 +93,14 @@ class Gate:
                 raise RuntimeError(f"`{model['name']}` did not load. {model.get('reason', '')}")
         if not (models := self._models()):
             raise RuntimeError("The script serves no model. Call `triton.bind(...)` first.")
-        (self._folder / "1").mkdir()
-        (self._folder / "1/model.py").write_text(_MODEL)
+        for name in (_LATCH, GATE):
+            (version := self._folder.with_name(name) / "1").mkdir(parents=True)
+            version.with_name("config.pbtxt").write_text(_CONFIG)
+            (version / "model.py").write_text(_MODEL.format(released=str(self._orders.pid_file)))
+            for verb in ("load", "unload"):
+                self._call(f"repository/models/{name}/{verb}", b"{}")
         draft = self._orders.pid_file.with_suffix(".new")
         draft.write_text(str(self._triton._triton_server._tritonserver_running_cmd.pid))
-        for verb in ("load", "unload"):
-            self._call(f"repository/models/{GATE}/{verb}", b"{}")
         draft.replace(self._orders.pid_file)
         say(f"Serving {', '.join(models)}.")
 
