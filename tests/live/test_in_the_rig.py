@@ -10,12 +10,13 @@ from pathlib import Path
 
 import pytest
 
+from tests.docs.twins import write_twins
 from tests.live.purse import BUDGET_USD, Purse
 from tests.live.targets import GUARD_TOKEN
 from tests.rig import projects
 from tests.rig.rig import unavailable
 from tests.support.environment import CHECKOUT, scrubbed
-from tests.support.triton import wait_for, write_scale_model
+from tests.support.triton import wait_for
 
 PYTEST = [sys.executable, "-m", "pytest", "-p", "no:cacheprovider", "tests/live/test_smoke.py"]
 
@@ -57,14 +58,9 @@ def test_a_cloud_gets_what_the_last_one_left_and_nothing_while_that_may_bill(mon
 def test_it_passes_on_the_stand_in_clouds(tmp_path):
     if reason := unavailable():
         pytest.skip(reason)
-    # A twin of the example in NumPy, since the stand-in images would each install torch first.
-    twin = write_scale_model(tmp_path, "linear_regression_model", factor=7 / 3)
-    for file in (twin / "config.pbtxt", twin / "1/model.py"):
-        file.write_text(file.read_text().replace('"y"', '"output"'))
-    config = twin / "config.pbtxt"
-    config.write_text(config.read_text().replace("dims: 1", "dims: [1, 1]"))
+    models = write_twins(tmp_path / "models")
     clouds = ("SAGEMAKER", "DIGITALOCEAN")
-    settings = [f"TRITONUP_LIVE_{cloud}=modelRepository={tmp_path}" for cloud in clouds]
+    settings = [f"TRITONUP_LIVE_{cloud}=modelRepository={models}" for cloud in clouds]
     command = [CHECKOUT / "tests/rig/run", "env", *settings, CHECKOUT / "tests/live/rehearse"]
     done = subprocess.run(command, capture_output=True, text=True, timeout=880)
     assert done.returncode == 0, done.stdout + done.stderr

@@ -2,9 +2,7 @@ import re
 
 import pytest
 
-from tests.support.environment import CHECKOUT
-
-PAGES = [CHECKOUT / "README.md", *sorted((CHECKOUT / "docs").glob("*.md"))]
+from tests.docs.blocks import PAGES
 
 
 def links(page):
