@@ -4,9 +4,12 @@ import os
 import re
 from pathlib import Path
 
+import psutil
+
 from tritonup.backends.served.vllm.gguf_files import on_hub
 from tritonup.check.architecture import Architecture, architecture_of, cached_snapshot
 from tritonup.check.gguf import check_gguf_fit, portable_way
+from tritonup.check.hardware import in_gib
 from tritonup.check.target import Target
 from tritonup.check.vllm import Engine
 
@@ -14,6 +17,7 @@ _GATED = re.compile(
     r"meta-llama/.+|google/(code|pali|med|recurrent|shield)?gemma-?([123][-n.].*|[27]b.*)",
     re.IGNORECASE,
 )
+_NAMES = ("model", "tokenizer", "hf_config_path")
 _TOKENS = ("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN")
 # From its vLLM 0.9 on, `auto` falls back to float16 where the GPU has no bfloat16.
 _FALLS_BACK_SINCE = "25.06"
@@ -52,16 +56,19 @@ def check_engine_fit(engine: Engine, target: Target) -> None:
         check_gguf_fit(engine, target)
     shape = architecture_of(engine)
     _check_context(engine, shape, target)
+    if "vllm" in target.portable:
+        _check_portable(engine, shape, target)
     if not target.runs_vllm:
         return
-    if engine.folder:
-        engine.add(
-            "warning" if re.fullmatch(r"\w[^/]*/[^/]+", engine.model) else "error",
-            "model",
-            f"NVIDIA's vLLM backend does not look for `{engine.model}` in the version folder.",
-            "Put the weights on Hugging Face, in a private repository if need be."
-            + portable_way(target),
-        )
+    for key in _NAMES:
+        if (name := engine.values.get(key)) and engine.carried(name):
+            engine.add(
+                "warning" if re.fullmatch(r"\w[^/]*/[^/]+(?<!\.gguf)", name) else "error",
+                key,
+                f"NVIDIA's vLLM backend does not look for `{name}` in the version folder.",
+                "Put it on Hugging Face, in a private repository if need be."
+                + portable_way(target),
+            )
     if str(engine.values.get("enable_lora")).lower() == "true":
         adapters = engine.path.replace("model.json", "multi_lora.json")
         if adapters not in engine.report.source.listing.files:
@@ -73,9 +80,19 @@ def check_engine_fit(engine: Engine, target: Target) -> None:
         _check_bfloat16(engine, shape, target.gpus.card, target.release)
 
 
+def _check_portable(engine: Engine, shape: Architecture, target: Target) -> None:
+    for key in engine.savings:
+        cause = f"The portable engine, which serves it here, ignores `{key}`."
+        engine.add("warning", key, cause, "It takes effect in NVIDIA's vLLM image, on a GPU.")
+    needed, memory = max(2 * shape.parameters, shape.weight_bytes), psutil.virtual_memory().total
+    if target.is_local and needed > memory:
+        cause = f"Its weights take about {in_gib(needed)}. This computer has {in_gib(memory)}."
+        engine.add("warning", "model", cause, "Use a smaller model, or a GPU target.")
+
+
 def _check_token(engine: Engine, target: Target) -> None:
     """A GGUF file that anyone may have often comes with the tokenizer of a gated model."""
-    for key in ("model", "tokenizer", "hf_config_path"):
+    for key in _NAMES:
         given = engine.values.get(key, "")
         name = remote.repository if (remote := on_hub(given)) else given
         gated = is_gated(name) and not engine.carried(given) and not engine.values.get("hf_token")

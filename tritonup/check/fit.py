@@ -8,7 +8,9 @@ from tritonup.check.memory import check_memory
 from tritonup.check.models import Checked
 from tritonup.check.report import Report, type_name
 from tritonup.check.target import Target
-from tritonup.repository.findings import quoted
+from tritonup.errors import DeployError
+from tritonup.local.environment import plan_environment
+from tritonup.repository.findings import error, quoted
 
 # The first release that reads a field which the schema here has.
 _NEW_FIELDS = {
@@ -33,6 +35,8 @@ def check_fit(models: Sequence[Checked], target: Target) -> None:
             _check_portable(report)
         if backend in ("python", "vllm", *target.portable):
             check_ascii_name(report, "error" if target.is_local else "warning")
+        if target.is_local:
+            _check_local_packages(report)
         _check_devices(report, target)
         _check_parameters(report, target)
         if backend == "tensorrt":
@@ -40,7 +44,8 @@ def check_fit(models: Sequence[Checked], target: Target) -> None:
         for engine in model.contents.engines:
             check_engine_fit(engine, target)
     if target.gpus:
-        check_memory(servable, target.gpus, runs_vllm=target.runs_vllm)
+        portable = "vllm" in target.portable
+        check_memory(servable, target.gpus, runs_vllm=target.runs_vllm, portable=portable)
 
 
 def _brings_backend(report: Report) -> bool:
@@ -55,6 +60,15 @@ def _check_portable(report: Report) -> None:
         cause = f"The portable `{report.source.backend}` backend keeps no implicit state."
         fix = "Deploy it with an image that has NVIDIA's own backend."
         report.error(("sequence_batching", "state"), cause, fix)
+
+
+def _check_local_packages(report: Report) -> None:
+    for line in report.source.requirements:
+        try:
+            plan_environment([line.text])
+        except DeployError as refusal:
+            cause, _, fix = str(refusal).partition(". ")
+            report.findings.append(error(line.file, f"{cause}.", fix, line.number))
 
 
 def _check_release(report: Report, target: Target) -> None:

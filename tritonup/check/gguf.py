@@ -5,7 +5,6 @@ import re
 from contextlib import suppress
 from dataclasses import replace
 
-import psutil
 from packaging.utils import canonicalize_name
 
 from tritonup.backends.served.vllm import gguf_files
@@ -53,7 +52,7 @@ def check_gguf_on_any_target(engine: Engine) -> None:
 
 def check_gguf_fit(engine: Engine, target: Target) -> None:
     if "vllm" in target.portable:
-        _check_portable(engine, target)
+        _check_portable(engine)
     elif target.runs_vllm and target.release:
         _check_vllm(engine, target)
     elif not _has_plugin(engine):
@@ -125,7 +124,7 @@ def _is_model(engine: Engine, headers: list[Header]) -> bool:
     return False
 
 
-def _check_portable(engine: Engine, target: Target) -> None:
+def _check_portable(engine: Engine) -> None:
     if engine.headers and (reason := why_not_portable(engine.headers)):
         engine.add("error", "model", reason, "Name the original weights, or use a vLLM image.")
         return
@@ -134,15 +133,8 @@ def _check_portable(engine: Engine, target: Target) -> None:
     if shape.parameters:
         roughly = ", by its name," if shape.guessed else ""
         cause += f" This model{roughly} takes at least {in_gib(2 * shape.parameters)}."
-    memory = psutil.virtual_memory().total
-    if target.is_local and 2 * shape.parameters > memory:
-        cause += f" This computer has {in_gib(memory)}."
-        engine.add("warning", "model", cause, "Use a smaller model, or a GPU target.")
-    else:
-        fix = (
-            f"vLLM keeps them packed; NVIDIA's image needs a plugin for that from {_PLUGIN_SINCE}."
-        )
-        engine.add("note", "model", cause, fix)
+    fix = f"vLLM keeps them packed; NVIDIA's image needs a plugin for that from {_PLUGIN_SINCE}."
+    engine.add("note", "model", cause, fix)
 
 
 def _check_vllm(engine: Engine, target: Target) -> None:

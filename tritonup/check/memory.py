@@ -5,7 +5,7 @@ An error rests on lower bounds only. What might not fit once overheads are added
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from tritonup.check.architecture import Architecture, architecture_of
@@ -29,14 +29,25 @@ class _Claim:
     likely: int
 
 
-def check_memory(models: Sequence[Checked], gpus: Gpus, *, runs_vllm: bool) -> None:
+def check_memory(
+    models: Sequence[Checked], gpus: Gpus, *, runs_vllm: bool, portable: bool = False
+) -> None:
+    """`portable` says that the portable engine is known to serve the `vllm` models."""
     claims: dict[int, list[_Claim]] = defaultdict(list)
-    for model in models:
+    for model in map(_without_savings, models) if portable else models:
         for device, claim in _claims(model, gpus, runs_vllm=runs_vllm):
             claims[device].append(claim)
     for device in sorted(claims):
         if _check_device(claims[device], gpus):
             break  # The other GPUs usually have the same models.
+
+
+def _without_savings(model: Checked) -> Checked:
+    engines = [
+        replace(each, values={k: v for k, v in each.values.items() if k not in each.savings})
+        for each in model.contents.engines
+    ]
+    return replace(model, contents=replace(model.contents, engines=engines))
 
 
 def _claims(model: Checked, gpus: Gpus, *, runs_vllm: bool) -> Iterator[tuple[int, _Claim]]:
@@ -100,7 +111,7 @@ def _check_engine(engine: Engine, gpus: Gpus, *, runs_vllm: bool) -> bool:
     """Returns False after an error."""
     shape = architecture_of(engine)
     if not shape.weight_bytes:
-        if not engine.folder:
+        if not engine.folder and not engine.model.startswith("/"):
             cause = f"The size of `{engine.model}` is not known offline, so its fit was not judged."
             engine.add("note", "model", cause, f"Run `{_download(engine)}`, and check again.")
         return True

@@ -3,6 +3,7 @@
 import posixpath
 from dataclasses import dataclass, field
 
+from tritonup.check.checkpoint import check_checkpoint
 from tritonup.check.formats import PLACEHOLDERS, Format, sniff
 from tritonup.check.gguf import check_gguf
 from tritonup.check.onnx import check_onnx, external_files, read_onnx
@@ -159,3 +160,5 @@ def _check_file(report: Report, path: str, contents: Contents) -> None:
         contents.engines.append(engine)
         if engine.is_gguf:
             contents.files += check_gguf(engine)
+        else:
+            contents.weights += check_checkpoint(engine)

@@ -9,6 +9,7 @@ from tritonup.check.ensemble_members import Member, check_members
 from tritonup.check.identity import check_identity
 from tritonup.check.instances import check_instances
 from tritonup.check.model_files import Contents, check_model_files, expected_names
+from tritonup.check.packages import unread_lists
 from tritonup.check.report import Report
 from tritonup.check.sample import check_sample
 from tritonup.check.sequences import check_sequences
@@ -47,6 +48,7 @@ def check_models(selection: Selection) -> list[Checked]:
             signature = check_members(report, signature, members)
         check_sample(report, signature, is_sent=name not in called)
         check_cargo(report, contents)
+        report.findings += unread_lists(source)
         members[name] = Member(signature, served)
         checked.append(Checked(report, contents, served))
     return checked

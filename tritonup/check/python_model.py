@@ -4,6 +4,7 @@ import ast
 import re
 import sys
 import warnings
+from contextlib import suppress
 
 from tritonup.check.report import Report
 from tritonup.repository.findings import FaultyFile
@@ -25,6 +26,7 @@ def check_python(report: Report, path: str) -> bool:
         return True
     if not (module := _parse(report, path, text)):
         return True
+    _check_helpers(report, path, module)
     if text.count(_CLASS) == 0 and not re.search(r"import\s+\*|__getattr__|globals\(\)", text):
         fix = "Triton serves the class of that name, through its `execute` method."
         report.in_file("error", path, f"It has no class `{_CLASS}`.", fix, 1)
@@ -50,6 +52,17 @@ def check_environment(report: Report) -> None:
     elif value:
         cause = f"`{key}` is outside the model's folder, and does not travel with it."
         report.warn(("parameters", key), cause, f"Start it with `{_MODEL_FOLDER}`.")
+
+
+def _check_helpers(report: Report, path: str, module: ast.Module) -> None:
+    """The modules beside it that it imports whatever happens."""
+    names = [each.name for n in module.body if isinstance(n, ast.Import) for each in n.names]
+    names += [n.module for n in module.body if isinstance(n, ast.ImportFrom) and n.module]
+    for name in dict.fromkeys(names):
+        helper = f"{path.rpartition('/')[0]}/{name.replace('.', '/')}.py"
+        if helper != path and helper in report.source.listing.files:
+            with suppress(FaultyFile):
+                _parse(report, helper, read_text(report.path(helper)))
 
 
 def _parse(report: Report, path: str, text: str) -> ast.Module | None:

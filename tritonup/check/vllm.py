@@ -22,6 +22,13 @@ _HUB_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*")
 _HUB_FILE = re.compile(r"\.co/([^/]+/[^/]+)/(?:resolve|blob)/[^/]+(/[^?]+\.gguf)")
 _DTYPES = ("auto", "half", "float16", "bfloat16", "float", "float32")
 _NEVER_NULL = ("dtype", "gpu_memory_utilization", "tensor_parallel_size", "pipeline_parallel_size")
+# Each with the values at which it does nothing.
+_SAVINGS: dict[str, tuple[object, ...]] = {
+    **dict.fromkeys(("tensor_parallel_size", "pipeline_parallel_size"), (1,)),
+    "quantization": ("gguf", ""),
+    "cpu_offload_gb": (0,),
+    "kv_cache_dtype": ("auto",),
+}
 _Rule = tuple[Callable[[Any], bool], str]
 _COUNT: _Rule = (lambda v: type(v) is int and v > 0, "a whole number above 0, without quotes")
 _FLAG: _Rule = (lambda v: isinstance(v, bool), "true or false, without quotes")
@@ -87,6 +94,11 @@ class Engine:
         keys = ("tensor_parallel_size", "pipeline_parallel_size")
         return int(self.values.get(keys[0], 1) * self.values.get(keys[1], 1))
 
+    @property
+    def savings(self) -> list[str]:
+        """The keys that make it take less of a GPU, in vLLM alone."""
+        return [key for key, idle in _SAVINGS.items() if self.values.get(key, idle[0]) not in idle]
+
     def add(self, severity: Severity, key: str, cause: str, fix: str) -> None:
         self.report.in_file(severity, self.path, cause, fix, line_of_key(self.text, key))
 
@@ -142,6 +154,8 @@ def check_engine(report: Report, path: str) -> Engine | None:
     if "model" not in engine.values:
         return None
     _check_model(engine)
+    for key in ("tokenizer", "hf_config_path"):
+        _check_companion(engine, key)
     if isinstance(given.get("hf_token"), str):
         cause = "It holds a token, and the release would carry it to the server."
         fix = "Remove it, and run `pulumi config set --secret --path env.HF_TOKEN`."
@@ -182,9 +196,27 @@ def _check_model(engine: Engine) -> None:
     elif not _HUB_NAME.fullmatch(model):
         cause = f"`{model}` is neither a name on Hugging Face nor in the version folder."
         engine.add("error", "model", cause, "Write `OWNER/NAME`, or put the weights there.")
+    elif "/" not in model and (near := suggest(model, _folders_beside(engine))):
+        cause = f"There is no folder `{model}`, so it is taken for a name on Hugging Face."
+        engine.add("warning", "model", cause, near.strip())
     elif model.lower().endswith("-gguf"):
         cause = f"By its name, `{model}` holds GGUF files, and none of them is chosen."
         engine.add("warning", "model", cause, f"Add the quantization, as in `{model}:Q4_K_M`.")
+
+
+def _check_companion(engine: Engine, key: str) -> None:
+    name = engine.values.get(key)
+    if not name or name == engine.model or name.startswith("/") or engine.carried(name):
+        return
+    if not _HUB_NAME.fullmatch(name) and not gguf_files.on_hub(name):
+        cause = f"`{name}` is neither a name on Hugging Face nor in the version folder."
+        fix = suggest(name, _folders_beside(engine)).strip()
+        engine.add("error", key, cause, fix or "Write `OWNER/NAME`, or put the folder there.")
+
+
+def _folders_beside(engine: Engine) -> list[str]:
+    version, listing = posixpath.dirname(engine.path), engine.report.source.listing
+    return [name for name in listing.names_in(version) if f"{version}/{name}" in listing.folders]
 
 
 def _refuse_gguf_name(engine: Engine) -> None:

@@ -115,6 +115,15 @@ def _no_version(folder: Path, listing: Listing) -> Finding:
     ]
     if misnamed:
         return error(folder, cause, f"Rename `{misnamed[0]}` to a plain number, such as `1`.")
+    if "config.json" in listing.files and CONFIG not in listing.files:
+        return error(
+            folder,
+            "It is a Hugging Face model, and has no version folder.",
+            "Move its files into `1/weights/`. For a language model, add a config.pbtxt with "
+            '`backend: "vllm"`, and a 1/model.json with `{"model": "weights"}`.',
+        )
+    if quantized := [name for name in listing.files if name.endswith(".gguf")]:
+        return error(folder, cause, f"Move `{quantized[0]}` into `1/`. {serve_gguf(quantized[0])}")
     if loose := [name for name in listing.files if name.startswith("model.")]:
         return error(folder, cause, f"Move {quoted(loose)} into `1/`.")
     other = "" if CONFIG in listing.files else " If it is no model, move it out of the repository."
@@ -142,6 +151,8 @@ def _no_backend(document: Document, listing: Listing, first: str) -> Finding:
     fix = f'Name one in {CONFIG}, such as `backend: "python"`, or use a name such as `model.onnx`.'
     if quantized := [name for name in listing.names_in(first) if name.endswith(".gguf")]:
         fix = serve_gguf(quantized[0])
+    if "model.json" in listing.names_in(first):
+        fix = f'Write `backend: "vllm"` in {CONFIG}, or name another backend there.'
     if CONFIG in listing.files:
         return error(document.path, cause, fix, 1)
     return error(document.path.parent, cause, fix)

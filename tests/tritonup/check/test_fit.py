@@ -51,6 +51,8 @@ def sparse(path, gib):
 def test_the_example_models_fit_every_shipped_stack(file):
     values = {key.partition(":")[2]: value for key, value in load_yaml(file)["config"].items()}
     values |= TOKEN | ({"host": "example"} if values["target"] == "ssh" else {})
+    if values["target"] == "kubernetes":
+        values |= {"bucket": "example", "serviceAccount": "example"}
     values["modelRepository"] = CHECKOUT / "model_repository"
     assert check_deployment(parse_settings(values)) == []
 

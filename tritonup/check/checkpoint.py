@@ -1,0 +1,65 @@
+"""A Hugging Face model that travels in a vLLM model's folder: whether its weights are all there."""
+
+import json
+from pathlib import Path
+
+from tritonup.check.formats import Format, sniff
+from tritonup.check.vllm import Engine
+from tritonup.repository.findings import quoted, unreadable
+from tritonup.repository.text import MOST_BYTES
+
+_INDEXES = ("model.safetensors.index.json", "pytorch_model.bin.index.json")
+_MOST_HEADER_BYTES = 16 * MOST_BYTES
+
+
+def check_checkpoint(engine: Engine) -> list[str]:
+    """Returns the files that hold the weights."""
+    report, folder = engine.report, engine.folder
+    held = set(report.source.listing.names_in(folder)) if folder else set()
+    if "config.json" not in held or engine.values.get("load_format", "auto") != "auto":
+        return []
+    if any(name.startswith("consolidated") for name in held):  # Mistral's form, which vLLM prefers.
+        return []
+    index = next((name for name in _INDEXES if name in held), None)
+    names = _shards(report.path(f"{folder}/{index}")) if index else []
+    # A repository that was cloned in part has pointers for the forms that are not used.
+    for ending in (".safetensors", (".bin", ".pt")):
+        names = names or sorted(name for name in held if name.endswith(ending))
+    paths = [f"{folder}/{name}" for name in names]
+    listing = report.source.listing
+    if absent := [p for p in paths if p not in listing.files and p not in listing.broken]:
+        cause = f"It lists {quoted(path.removeprefix(f'{folder}/') for path in absent)}"
+        fix = "Download the whole model."
+        report.in_file("error", f"{folder}/{index}", f"{cause}, which the folder lacks.", fix)
+    elif not paths:
+        cause = f"The folder `{engine.model}` has a config, and no weights in a known form."
+        engine.add("warning", "model", cause, "Put the model's safetensors files in it.")
+    for path in paths:
+        if path in listing.files and _is_cut(report.path(path), listing.files[path].st_size):
+            report.in_file("error", path, "It is cut short.", "Copy or download it again.")
+    return paths
+
+
+def _shards(index: Path) -> list[str]:
+    try:
+        with index.open("rb") as stream:
+            places = json.loads(stream.read(_MOST_HEADER_BYTES))["weight_map"]
+        return sorted(set(map(str, places.values())))
+    except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        return []
+
+
+def _is_cut(path: Path, size: int) -> bool:
+    if (found := sniff(path)) is not Format.SAFETENSORS:
+        return found in (Format.EMPTY, Format.CUT_ZIP)
+    try:
+        with path.open("rb") as stream:
+            length = int.from_bytes(stream.read(8), "little")
+            header = stream.read(min(length, _MOST_HEADER_BYTES))
+    except OSError as reason:
+        raise unreadable(path, reason) from None
+    try:
+        tensors = (each for name, each in json.loads(header).items() if name != "__metadata__")
+        return size < 8 + length + max(int(each["data_offsets"][1]) for each in tensors)
+    except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError):
+        return size < 8 + length
