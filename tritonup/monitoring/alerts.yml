@@ -12,9 +12,12 @@ groups:
 
       - alert: TritonErrors
         # A request that its client gave up is no fault of the model's.
+        # Triton has the errors that a Python backend returns among its successes.
         expr: |
-          sum by (stack, model) (rate(nv_inference_request_failure{tritonup="triton", reason!="CANCELED"}[5m]))
-          / (
+          sum by (stack, model) (
+            rate(nv_inference_request_failure{tritonup="triton", reason!="CANCELED"}[5m])
+            or rate(tritonup_returned_errors_total{tritonup="triton"}[5m])
+          ) / (
             sum by (stack, model) (rate(nv_inference_request_failure{tritonup="triton"}[5m]))
             + sum by (stack, model) (rate(nv_inference_request_success{tritonup="triton"}[5m]))
           ) > 0.05

@@ -21,6 +21,8 @@ _COUNTERS = {
     "nv_inference_compute_output_duration_us": "compute_us",
 }
 _WAITING = "nv_inference_pending_request_count"
+# Errors that Triton has among its successes. Each instance of each load counts its own.
+_RETURNED = "tritonup_returned_errors_total"
 
 
 @dataclass(frozen=True)
@@ -51,7 +53,7 @@ class Gpu:
 
 @dataclass(frozen=True)
 class Reading:
-    """One scrape. `counters` are by model and version."""
+    """One scrape. `counters` are by model and version, which an instance's own label may follow."""
 
     time: float
     counters: Mapping[tuple[str, str], Counter[str]]
@@ -65,8 +67,12 @@ class Reading:
         gpus: dict[str, dict[str, float]] = defaultdict(dict)
         for name, labels, value in samples(text):
             model = labels.get("model", "")
+            version = labels.get("version", "")
             if name in _COUNTERS:
-                counters[model, labels.get("version", "")][_COUNTERS[name]] += int(value)
+                kind = "cancelled" if labels.get("reason") == "CANCELED" else _COUNTERS[name]
+                counters[model, version][kind] += int(value)
+            elif name == _RETURNED:
+                counters[model, f"{version} {labels.get('engine')}"]["returned"] += int(value)
             elif name == _WAITING:
                 waiting[model] += int(value)
             elif name.startswith("nv_gpu_"):
@@ -84,13 +90,14 @@ class Reading:
                 # A counter that has fallen was started again, by a restart or a reload.
                 window += now - then if now >= then else now
         seconds = self.time - before.time if before else 0
+        ended = window["answered"] + window["failed"] + window["cancelled"]
         over, basis = ("window", window) if window["answered"] else ("lifetime", lifetime)
         return Traffic(
-            requests=lifetime["answered"] + lifetime["failed"],
-            failures=lifetime["failed"],
+            requests=lifetime["answered"] + lifetime["failed"] + lifetime["cancelled"],
+            failures=lifetime["failed"] + lifetime["returned"],
             waiting=self.waiting[model],
-            requests_per_second=ratio(window["answered"] + window["failed"], seconds),
-            failures_per_second=ratio(window["failed"], seconds),
+            requests_per_second=ratio(ended, seconds),
+            failures_per_second=ratio(window["failed"] + window["returned"], seconds),
             mean_batch_size=ratio(basis["rows"], basis["batches"]),
             queue_ms=ratio(basis["queue_us"] / 1000, basis["answered"]),
             compute_ms=ratio(basis["compute_us"] / 1000, basis["answered"]),

@@ -4,6 +4,7 @@ import time
 from dataclasses import replace
 from urllib.parse import quote
 
+from tritonup.backends import PORTABLE
 from tritonup.client.protocol import error_text
 from tritonup.guard import metrics
 from tritonup.guard.ledger import HOUR
@@ -32,16 +33,27 @@ def observe(reader: Reader, report: Report, before: Reading | None) -> Reading |
         report.notes.append(f"The server answers {live.status_code}: {said} {advice}")
         return None
     now = read_counters(reader)
-    report.models = [_described(reader, model) for model in report.models]
     if now:
-        report.models = [replace(m, traffic=now.traffic(m.name, before)) for m in report.models]
+        report.models = [with_traffic(model, now, before) for model in report.models]
         report.gpus = list(now.gpus)
         report.window_seconds = round(now.time - before.time, 2) if before else None
+    else:
+        report.notes.append(f"There are no figures: {reader.server.metrics_url} gives an error.")
+    report.models = [_described(reader, model) for model in report.models]
     ready = all(model.ready for model in report.models)
     report.health = Health.READY if ready else Health.DEGRADED
     if not ready:
         report.notes.append("`tritonup logs` says why a model is not ready; `pulumi up` loads it.")
     return now
+
+
+def with_traffic(model: Model, now: Reading, before: Reading | None) -> Model:
+    traffic, engine = now.traffic(model.name, before), model.engine or ""
+    if engine == PORTABLE["vllm"].engine or "vllm" in engine.lower():
+        # Triton times only the handing of a request to the engine, which queues and batches it.
+        unseen = ("waiting", "mean_batch_size", "queue_ms", "compute_ms", "means_over")
+        traffic = replace(traffic, **dict.fromkeys(unseen))
+    return replace(model, traffic=traffic)
 
 
 def guard_spend(reader: Reader, report: Report) -> Spend | None:

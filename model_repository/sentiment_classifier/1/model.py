@@ -2,6 +2,7 @@
 
 import json
 import os
+import secrets
 from typing import Any
 
 import triton_python_backend_utils as pb_utils
@@ -23,6 +24,17 @@ class TritonPythonModel:
         on_gpu = args["model_instance_kind"] == "GPU"
         gpu = int(args["model_instance_device_id"]) if on_gpu else None
         self.classifier = Classifier(given["model"], gpu, given.get("precision", "auto"))
+        # Triton counts a returned error as a success. Instances that shared labels would crash it.
+        labels = {"model": args["model_name"], "version": args["model_version"]}
+        self.family = pb_utils.MetricFamily(
+            name="tritonup_returned_errors_total",
+            description="Requests answered with an error, which Triton counts as successes.",
+            kind=pb_utils.MetricFamily.COUNTER,
+        )
+        self.errors = self.family.Metric(labels=labels | {"engine": secrets.token_hex(4)})
+
+    def finalize(self) -> None:
+        del self.errors, self.family  # In this order.
 
     def execute(self, requests: list[Any]) -> list[Any]:
         responses: list[Any] = [None] * len(requests)
@@ -32,6 +44,7 @@ class TritonPythonModel:
             try:
                 own = self.read(request)
             except ValueError as error:
+                self.errors.increment(1)
                 # Raising would fail every request of the batch.
                 failure = pb_utils.TritonError(str(error), pb_utils.TritonError.INVALID_ARG)
                 responses[index] = pb_utils.InferenceResponse(error=failure)

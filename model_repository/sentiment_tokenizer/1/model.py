@@ -1,6 +1,7 @@
 """Turns texts into DistilBERT's token ids."""
 
 import json
+import secrets
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,17 @@ class TritonPythonModel:
         name = json.loads(args["model_config"])["parameters"]["model"]["string_value"]
         self.tokenizer = BertWordPieceTokenizer(hf_hub_download(name, "vocab.txt"), lowercase=True)
         self.tokenizer.enable_truncation(MAX_TOKENS)
+        # Triton counts a returned error as a success. Instances that shared labels would crash it.
+        labels = {"model": args["model_name"], "version": args["model_version"]}
+        self.family = pb_utils.MetricFamily(
+            name="tritonup_returned_errors_total",
+            description="Requests answered with an error, which Triton counts as successes.",
+            kind=pb_utils.MetricFamily.COUNTER,
+        )
+        self.errors = self.family.Metric(labels=labels | {"engine": secrets.token_hex(4)})
+
+    def finalize(self) -> None:
+        del self.errors, self.family  # In this order.
 
     def execute(self, requests: list[Any]) -> list[Any]:
         return [self.answer(request) for request in requests]
@@ -27,6 +39,7 @@ class TritonPythonModel:
         try:
             texts = [text.decode()[:MAX_CHARACTERS] for text in raw]
         except UnicodeDecodeError as error:
+            self.errors.increment(1)
             # Raising would fail every request of the batch.
             message = f"text is not UTF-8 ({error}). Encode it as UTF-8 and send it again."
             return pb_utils.InferenceResponse(

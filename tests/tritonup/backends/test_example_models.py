@@ -15,9 +15,10 @@ import pytest
 import requests
 from tritonclient.grpc import InferenceServerClient
 
+from tests.rig.rig import unavailable
 from tests.support.environment import CHECKOUT
 from tests.support.triton import serve, wait_for
-from tests.tritonup.backends.support import calls
+from tests.tritonup.backends.support import calls, watching
 from tests.tritonup.backends.support.calls import generate, infer, stream, strings, together
 from tests.tritonup.backends.support.environment import python_for, reload_model, run_script
 from tritonup.bench.inputs import choose_workload
@@ -272,6 +273,23 @@ def test_bad_requests_fail_alone_with_the_reason(served, expected):
 
 def metrics(served):
     return requests.get(f"{served.metrics_url.removesuffix('/metrics')}/metrics", timeout=60).text
+
+
+@pytest.mark.skipif(bool(unavailable()), reason="Prometheus comes from the rig's Debian")
+def test_a_returned_error_shows_in_status_and_in_the_alert_rule(served, tmp_path):
+    failing = {"smollm", "sentiment", "sentiment_tokenizer", "precise_classifier"}
+    unknown = {"input_ids": np.array([[99999]], np.int32), "length": np.array([[1]], np.int32)}
+    with watching.error_alert(served, tmp_path) as alerting:
+        with watching.status(served, *failing, "exact") as traffic:
+            assert "error" in generate(served, "smollm", FRANCE, temperature=-1)
+            assert "not UTF-8" in classify(served, b"\xff")
+            assert "input_ids must" in infer(served, "precise_classifier", unknown)
+            assert generate(served, "exact", FRANCE, max_tokens=1, **GREEDY)["text_output"]
+        wait_for(lambda: alerting().keys() == failing, 30)
+    for name in failing:
+        assert traffic[name].failures_per_second == traffic[name].requests_per_second > 0
+    sound = traffic["exact"]
+    assert (sound.requests_per_second > 0, sound.failures_per_second) == (True, 0)
 
 
 def engines(served):

@@ -7,9 +7,10 @@ import numpy as np
 import pytest
 import requests
 
-from tests.support.triton import serve
-from tests.tritonup.backends.support import tensor_models
+from tests.support.triton import serve, wait_for
+from tests.tritonup.backends.support import tensor_models, watching
 from tests.tritonup.backends.support.calls import TIMEOUT, floats, get, infer, strings, together
+from tests.tritonup.backends.support.environment import reload_model
 from tritonup.errors import DeployError
 
 pytestmark = pytest.mark.integration
@@ -129,6 +130,26 @@ def test_a_request_that_makes_onnx_raise_fails_alone(served):
     bad, *good = lookup(served, [99, 0, 1, 2])
     assert "out of data bounds" in bad
     assert [answer["value"] for answer in good] == [[[10]], [[20]], [[30]]]
+
+
+def test_the_one_failure_of_a_batch_shows_in_status(served):
+    before = [watching.failures(served, name) for name in ("root", "lookup")]
+    together(lambda x: infer(served, "root", {"x": floats([[x]])}), [-1, 4, 9, 16])
+    lookup(served, [99, 0, 1, 2])
+    assert [watching.failures(served, name) - 1 for name in ("root", "lookup")] == before
+
+
+def test_failures_are_still_counted_after_two_instances_reload(served):
+    def series():
+        text = requests.get(served.metrics_url, timeout=TIMEOUT).text
+        return set(re.findall(r'returned_errors_total\{engine="(\w+)",model="lookup"', text))
+
+    old = series()
+    reload_model(served, "lookup")
+    wait_for(lambda: not old & series())  # Past the old instances' end.
+    assert len(old) == len(series()) == 2
+    assert "out of data bounds" in lookup(served, [99, 0, 1, 2])[0]
+    assert watching.failures(served, "lookup") == 1
 
 
 def test_a_model_that_cannot_load_says_what_to_change(repository, tmp_path):

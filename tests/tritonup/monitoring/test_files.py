@@ -1,3 +1,4 @@
+import hashlib
 from dataclasses import replace
 
 import pytest
@@ -33,6 +34,16 @@ def test_a_second_run_renews_the_key_and_keeps_edited_rules(tmp_path):
     key = tmp_path / "api-key"
     assert (key.read_text(), key.stat().st_mode & 0o777) == ("new", 0o600)
     assert (tmp_path / ".gitignore").read_text() == "api-key\n"
+
+
+def test_an_earlier_releases_rules_are_renewed_unless_they_were_edited(tmp_path, monkeypatch):
+    monitoring.write(tmp_path, HOST, stack="p/s", guarded=False)
+    monkeypatch.setattr(monitoring, "_SUPERSEDED", [hashlib.sha256(b"old").hexdigest()])
+    (tmp_path / "alerts.yml").write_text("old")
+    (tmp_path / "dashboard.json").write_text("old, and edited")
+    fates = monitoring.write(tmp_path, HOST, stack="p/s", guarded=False)
+    assert (fates["alerts.yml"], fates["dashboard.json"]) == ("written", "kept")
+    assert "TritonErrors" in (tmp_path / "alerts.yml").read_text()
 
 
 def test_the_local_server_is_scraped_plainly_and_any_name_stays_text(tmp_path):

@@ -26,6 +26,7 @@ ANSWERED, FAILED, CANCELLED, QUEUED, WAITING = (
         ("pending_request_count", ""),
     )
 )
+RETURNED = 'tritonup_returned_errors_total{tritonup="triton",model="m",engine="1",'
 SPENT, BUDGET, DEADLINE, CHECKED = (
     f"{name}{{" for name in (metrics.SPENT, metrics.BUDGET, metrics.DEADLINE, metrics.CHECKED)
 )
@@ -48,7 +49,9 @@ CASES = [
     (None, {CANCELLED: (0, 50)}),
     (None, {ANSWERED: (9, 0), FAILED: (9, 0), QUEUED: (9, 0), WAITING: (0, 0)}),
     ("TritonDown", {UP: (0, 0), GUARD_UP: (0, 0)}),
+    (None, {FAILED: (0, 0), RETURNED: (0, 4)}),
     ("TritonErrors", {FAILED: (0, 6)}),
+    ("TritonErrors", {RETURNED: (0, 2)}),
     ("TritonErrors", {ANSWERED: (0, 0), WAITING: (0, 0)}),
     ("TritonQueueing", {QUEUED: (0, 60_000_000)}),
     ("TritonStuck", {ANSWERED: (9, 0), FAILED: (0, 0), QUEUED: (9, 0)}),

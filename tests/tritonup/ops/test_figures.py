@@ -37,6 +37,24 @@ def test_a_restart_gives_what_came_after_it_and_no_negative_rate():
     assert now.traffic("m", before).requests_per_second == 2
 
 
+def returned(engine, count):
+    return f'tritonup_returned_errors_total{{model="m",version="1",engine="{engine}"}} {count}\n'
+
+
+def test_returned_errors_are_failures_and_an_instance_that_ends_causes_no_spike():
+    before = Reading.parse(scrape(answered=100) + returned("a", 50) + returned("b", 30), 0)
+    now = Reading.parse(scrape(answered=110) + returned("b", 32) + returned("c", 4), 2)
+    traffic = now.traffic("m", before)
+    assert (traffic.requests_per_second, traffic.failures_per_second) == (5, 3)
+
+
+def test_a_cancelled_request_is_a_call_and_no_failure():
+    cancelled = 'nv_inference_request_failure{model="m",version="1",reason="CANCELED"} 6\n'
+    before, now = scrape(answered=2), scrape(answered=2, failed=2) + cancelled
+    traffic = Reading.parse(now, 2).traffic("m", Reading.parse(before, 0))
+    assert (traffic.requests_per_second, traffic.failures_per_second) == (4, 1)
+
+
 def test_a_quiet_model_has_its_lifetimes_means_and_an_unused_one_has_none():
     before, now = (Reading.parse(scrape(answered=4), time) for time in (0, 1))
     assert now.traffic("m", before) == Traffic(4, 0, 1, 0, 0, 4, 0.5, 6, "lifetime")

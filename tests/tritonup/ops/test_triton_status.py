@@ -3,9 +3,12 @@ from types import SimpleNamespace
 
 import pytest
 
+from tests.tritonup.ops.test_figures import scrape
+from tritonup.backends import PORTABLE
 from tritonup.guard import metrics, policy
 from tritonup.guard.ledger import Identity, Ledger, Limits, Meter, new_id
 from tritonup.ops import triton_status
+from tritonup.ops.figures import Reading, Traffic
 from tritonup.ops.report import Health, Model, Report
 from tritonup.ops.server import Server
 
@@ -48,6 +51,22 @@ def test_one_model_that_is_not_ready_degrades_the_deployment():
         (True, ("1",)),
         (False, ()),
     ]
+
+
+def test_a_metrics_port_that_gives_an_error_is_named_and_the_models_still_show():
+    paths = ("live", *(f"/v2/models/{name}{end}" for name in "ab" for end in ("", "/ready")))
+    report = new_report()
+    triton_status.observe(Answers(dict.fromkeys(paths, (200, ""))), report, None)
+    assert report.health == Health.READY
+    assert report.notes == ["There are no figures: /metrics gives an error."]
+
+
+@pytest.mark.parametrize("engine", [PORTABLE["vllm"].engine, "The image's own vllm backend"])
+def test_a_vllm_model_has_rates_but_none_of_the_means_that_miss_its_engine(engine):
+    before, now = (Reading.parse(scrape(answered=n), n) for n in (2, 4))
+    traffic = triton_status.with_traffic(Model("m", engine), now, before).traffic
+    assert traffic == Traffic(4, 0, requests_per_second=1, failures_per_second=0)
+    assert triton_status.with_traffic(Model("m", "other"), now, before).traffic.compute_ms == 6
 
 
 @pytest.mark.parametrize(("status", "health"), [(401, Health.UNREACHABLE), (503, Health.DOWN)])

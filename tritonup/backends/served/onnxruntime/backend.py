@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from ..batching import Batcher, Tensors
 from ..config import Config, count, model_file
+from ..failures import Failures
 from ..tensor_backend import respond, warn_of_cpu
 from .signature import Port, check, complete
 
@@ -44,9 +45,13 @@ class TritonPythonModel:
             if not port.dims and port.name in single and config["max_batch_size"] == 0
         }
         self._batcher = Batcher(config, self._run)
+        self._failures = Failures(args)
 
     def execute(self, requests: list[Any]) -> list[Any]:
-        return respond(self._batcher, requests)
+        return self._failures.among(respond(self._batcher, requests))
+
+    def finalize(self) -> None:
+        self._failures.close()
 
     def _run(self, inputs: Tensors, wanted: list[str]) -> Tensors:
         feed = {

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from ..batching import Batcher
 from ..config import limit_spinning, model_file, own_threads
+from ..failures import Failures
 from ..tensor_backend import respond, warn_of_cpu
 
 
@@ -40,9 +41,13 @@ class TritonPythonModel:
             {tensor["name"] for tensor in config[side] if tensor["data_type"] == "TYPE_BF16"}
             for side in ("input", "output")
         )
+        self._failures = Failures(args)
 
     def execute(self, requests: list[Any]) -> list[Any]:
-        return respond(self._batcher, requests, self._read, self._write)
+        return self._failures.among(respond(self._batcher, requests, self._read, self._write))
+
+    def finalize(self) -> None:
+        self._failures.close()
 
     def _read(self, tensor: Any) -> Any:
         if tensor.name() in self._bfloat16_in:

@@ -12,6 +12,7 @@ from typing import Any
 import triton_python_backend_utils as pb_utils
 
 from ..config import flag, limit_spinning, own_threads, parameter
+from ..failures import Failures
 from . import settings
 from .contract import INPUTS, OUTPUTS, Exchange, fail
 from .params import BadRequest
@@ -53,6 +54,7 @@ class TritonPythonModel:
         network, self._language, limits = load(chosen, gpu)
         self._scheduler = Scheduler(network, limits)
         self._counters = _Counters(args, enabled=flag(config, "REPORT_CUSTOM_METRICS"))
+        self._failures = Failures(args)
         self._arrivals: queue.SimpleQueue[Exchange | None] = queue.SimpleQueue()
         self._open: list[Exchange] = []
         self._closing = False
@@ -65,13 +67,14 @@ class TritonPythonModel:
             try:
                 self._arrivals.put(Exchange(request, sender, self._language))
             except Exception as error:
-                _report(sender, error)
+                _report(sender, error, self._failures)
 
     def finalize(self) -> None:
         """Finish the requests under way, so that a reload loses none."""
         self._arrivals.put(None)
         self._thread.join()
         self._counters.close()
+        self._failures.close()
 
     def _serve(self) -> None:
         polled = time.monotonic()
@@ -86,7 +89,7 @@ class TritonPythonModel:
                 # Were this thread to die, every later request would wait for ever.
                 self._scheduler.clear()
                 while self._open:
-                    _report(self._open.pop().sender, error)
+                    _report(self._open.pop().sender, error, self._failures)
 
     def _admit(self) -> None:
         """Take in what has arrived, waiting only when there is nothing to do."""
@@ -112,7 +115,7 @@ class TritonPythonModel:
                 if not exchange.respond():
                     continue
             except Exception as error:
-                _report(exchange.sender, error)
+                _report(exchange.sender, error, self._failures)
             self._close(exchange)
 
     def _close(self, exchange: Exchange) -> None:
@@ -149,8 +152,9 @@ class _Counters:
         self._families.clear()
 
 
-def _report(sender: Any, error: Exception) -> None:
+def _report(sender: Any, error: Exception, failures: Failures) -> None:
     try:
+        failures.add()
         if isinstance(error, BadRequest):
             fail(sender, str(error), pb_utils.TritonError.INVALID_ARG)
         else:
