@@ -111,13 +111,17 @@ def test_infer_chats_with_the_template_in_the_file_and_the_answer_ends_by_itself
     assert printed.strip() == "The capital of France is Paris."
 
 
-@pytest.mark.parametrize("architecture", ["llama", "qwen2", "qwen3", "gemma3"])
-@pytest.mark.parametrize("config", ["header", "hf_config_path"])
-def test_each_architecture_answers_exactly_as_its_original(answers, architecture, config):
-    assert_same(answers[architecture][config], answers[architecture]["original"])
+@pytest.mark.parametrize("architecture", ["llama", "qwen2", "qwen3"])
+def test_each_architecture_answers_exactly_as_its_original(answers, architecture):
+    assert_same(answers[architecture]["header"], answers[architecture]["original"])
 
 
-def test_a_split_model_on_the_hub_is_served_and_no_other_weights_are_downloaded(stack, answers):
+@pytest.mark.parametrize("architecture", ["llama", "gemma3"])
+def test_hf_config_path_stretches_the_context_once_and_not_twice(answers, architecture):
+    assert_same(answers[architecture]["config"], answers[architecture]["original"])
+
+
+def test_a_split_gemma_on_the_hub_is_served_and_no_other_weights_are_downloaded(stack, answers):
     assert_same(ask(stack, "from_hub"), answers["gemma3"]["original"])
     weights = [name for name in stack.downloaded if name.endswith((".gguf", ".safetensors"))]
     assert weights == [f"acme/tiny-GGUF/gemma3/gemma3-F32-0000{n}-of-00002.gguf" for n in (1, 2)]

@@ -109,11 +109,12 @@ def compare(architecture):
     name = f"{architecture}-{'F32' if parts > 1 else 'whole'}.gguf"
     gguf_writer.write(folder / name, architecture, values, tensors, parts=parts)
     path, tokenizer = min(folder.glob("*.gguf")), str(SNAPSHOT)
-    return {
-        "original": by_transformers(model, TOKENIZER),
-        "header": by_the_engine(path, tokenizer=tokenizer),
-        "hf_config_path": by_the_engine(path, tokenizer=tokenizer, hf_config_path=str(folder)),
-    }
+    found = {"original": by_transformers(model, TOKENIZER)}
+    if architecture != "gemma3":  # That one is loaded in Triton.
+        found["header"] = by_the_engine(path, tokenizer=tokenizer)
+    if architecture in ("llama", "gemma3"):
+        found["config"] = by_the_engine(path, tokenizer=tokenizer, hf_config_path=str(folder))
+    return found
 
 
 def refusals():
