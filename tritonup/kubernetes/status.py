@@ -2,7 +2,6 @@
 
 import time
 from contextlib import suppress
-from dataclasses import replace
 
 from tritonup.errors import UnreachableError
 from tritonup.kubernetes import pods
@@ -54,7 +53,7 @@ class Observer:
         # A pod that came or went meanwhile adds nothing to the rates.
         before = Reading.parse("\n".join(olds.get(pod, text) for pod, text in news.items()), then)
         total = Reading.parse("\n".join(news.values()), now)
-        report.models = [replace(m, traffic=total.traffic(m.name, before)) for m in report.models]
+        report.models = [triton_status.with_traffic(m, total, before) for m in report.models]
         report.gpus, report.window_seconds = list(total.gpus), round(now - then, 2)
 
     def _scrape(self, ready: list[Json]) -> tuple[float, dict[str, str]]:
