@@ -233,14 +233,14 @@ def _serving(settings: KubernetesSettings) -> Json:
         limits = {"periodSeconds": every, "timeoutSeconds": 10, "failureThreshold": failures}
         return {"httpGet": asked, **limits}
 
+    starting = probe("ready", every=1, failures=int(settings.load_timeout.total_seconds()))
     return {
         "ports": [
             {"name": name, "containerPort": settings.port + n, "protocol": "TCP"}
             for n, name in enumerate(PORTS)
         ],
-        "startupProbe": probe(
-            "ready", every=1, failures=int(settings.load_timeout.total_seconds())
-        ),
+        # Triton heeds no signal while it loads, and has no request to finish.
+        "startupProbe": starting | {"terminationGracePeriodSeconds": 1},
         "readinessProbe": probe("ready", every=5, failures=3),
         # Slow to judge: a restart loads every model again, and a busy server answers late.
         "livenessProbe": probe("live", every=10, failures=6),

@@ -114,7 +114,9 @@ class KubernetesSettings(ServerSettings):
         default="500m", description="The cores that each pod requests; it may use more."
     )
     memory: str | None = Field(default=None, description="Each pod's memory: request and limit.")
-    shared_memory: str = Field(default="8Gi", description="The most that `/dev/shm` may hold.")
+    shared_memory: str = Field(
+        default="8Gi", description="The most that `/dev/shm` may hold, within `memory`."
+    )
     node_selector: Names = Field(
         default=(), description="Labels that a node must have, each as `key=value`."
     )
@@ -139,7 +141,8 @@ class KubernetesSettings(ServerSettings):
     )
     drain_timeout: Duration = Field(
         default="30s",  # type: ignore[assignment]
-        description="How long a pod that is ended may go on with the requests that it has.",
+        description="How long a pod that is ended may go on with the requests that it has. "
+        "An `app` always gets 30s.",
     )
 
     @property

@@ -18,7 +18,8 @@ class Served:
     def __init__(self, rig):
         self.cluster = rig.cluster
         # The server spells these sizes otherwise, which must not count as a change.
-        config = {"cpu": "0.05", "memory": "1.5Gi", "env": {"OFFSET": "0", "EMPTY": ""}}
+        config = {"cpu": "0.05", "memory": "1.5Gi", "sharedMemory": "0.5Gi"}
+        config["env"] = {"OFFSET": "0", "EMPTY": ""}
         self.project = rig.project(STACK, config=config | {"models": ["scale"], "name": NAME})
         self.project.set_secret(STACK, "env.HF_TOKEN", TOKEN)
 

@@ -28,14 +28,6 @@ def served(rig):
     return Served(rig)
 
 
-def test_a_name_that_is_taken_is_refused_before_anything_is_made(served):
-    served.write(2)
-    served.cluster.kubectl("create", "service", "clusterip", NAME, "--tcp=80")
-    assert f"has a Service `{NAME}` that is not this stack's" in served.failed_up()
-    assert served.cluster.leftovers() == [f"service/{NAME}", "tritonup/not-ours"]
-    served.cluster.kubectl("delete", "service", NAME)
-
-
 def test_a_first_up_that_fails_says_why_and_can_be_looked_into(served):
     served.write("unloadable")
     served.configure(gpus=GPUS // 2)
@@ -82,7 +74,7 @@ def test_the_stored_objects_are_those_of_a_gpu_service(served):
         url = f"{address}:{notes['prometheus.io/port']}{notes['prometheus.io/path']}"
         assert "nv_inference_count" in served.cluster.host.run(f"curl -s {url}").stdout
     memory = served.cluster.kubectl("exec", f"deployment/{NAME}", "--", "df", "-h", "/dev/shm")
-    assert re.search(r"tmpfs +8\.0G", memory)
+    assert re.search(r"tmpfs +512M", memory)
 
 
 def test_no_secret_is_in_a_spec_a_process_the_state_or_the_output(served):
@@ -185,8 +177,11 @@ def test_a_release_that_loads_but_cannot_answer_never_gets_a_request(served):
     assert served.project.outputs(STACK) == outputs
 
 
-def test_a_pod_of_the_old_release_can_still_be_replaced_after_two_failed_updates(served):
+def test_a_pod_of_the_old_release_can_still_be_replaced_after_more_failed_updates(served):
     (served.write(3) / "requirements.txt").write_text("numpy>=2\n")
+    served.configure(gpus=GPUS, scheduleTimeout="2s")
+    assert re.search("Insufficient nvidia.com/gpu. Add a node.*`keepCapacity`", served.failed_up())
+    served.configure(gpus=None, scheduleTimeout=None)
     assert "The image's own numpy==1." in served.failed_up()
     lost = min(served.ready())
     served.cluster.kubectl("delete", "pod", lost, "--wait=false")

@@ -1,4 +1,4 @@
-"""The stack's hold on its cluster, against servers on loopback that know only a namespace."""
+"""The stack's hold on its cluster, against servers on loopback that know next to nothing."""
 
 import socket
 import sys
@@ -22,6 +22,8 @@ def point_at(tmp_path, monkeypatch):
         def answer(request):
             if request.path == "/api/v1/namespaces/default":
                 return Reply(200, {"metadata": {"uid": uid}})
+            if request.path.endswith("/services/taken"):
+                return Reply(200, {"kind": "Service", "metadata": {}})
             return Reply(200, {"items": []}) if "labelSelector" in request.path else Reply(404)
 
         bound = socket.socket()
@@ -82,3 +84,9 @@ def test_a_missing_namespace_comes_with_the_command_that_makes_it(point_at):
     point_at("first")
     with pytest.raises(SettingsError, match="kubectl create namespace absent"):
         SiteProvider().check({}, WANTED | {"namespace": "absent"})
+
+
+def test_a_name_that_something_else_has_is_refused(point_at):
+    point_at("first")
+    with pytest.raises(SettingsError, match="a Service `taken` that is not this stack's"):
+        SiteProvider().check({}, {"serviceName": "taken"})
