@@ -17,12 +17,15 @@ from tests.rig.kubernetes.cluster import BUCKET, GPUS
 from tests.support.environment import CHECKOUT
 from tests.support.triton import free_ports, wait_for
 from tests.tritonup_cli.ops.support import as_json, refusal, running
+from tritonup import conda
 
 pytestmark = pytest.mark.integration
 
 
 @pytest.fixture(scope="module")
 def served(rig):
+    if not conda.client():
+        pytest.skip("the cluster comes from conda-forge: install micromamba")
     rig.cluster.start()
     rig.cluster.storage().put_object(Bucket=BUCKET, Key="tritonup/not-ours", Body=b"")
     return Served(rig)
