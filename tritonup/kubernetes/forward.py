@@ -8,7 +8,7 @@ import time
 from collections.abc import Coroutine, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import aiohttp
 
@@ -122,7 +122,6 @@ class _Relay:
         return url, self._cluster.headers()
 
     async def _connect(self, port_name: str) -> aiohttp.ClientWebSocketResponse:
-        link: aiohttp.ClientWebSocketResponse
         url, headers = await asyncio.to_thread(self._route, port_name)
         options = {"protocols": [_PROTOCOL], "max_msg_size": 0, "heartbeat": 60, **self._options}
         try:
@@ -134,7 +133,7 @@ class _Relay:
             raise refusal(error.status, "it forwards no port of the pod") from None
         except (aiohttp.ClientError, OSError):
             raise ApiError(f"The cluster at {self._cluster.server} forwards no port.") from None
-        return link
+        return cast(aiohttp.ClientWebSocketResponse, link)
 
     async def _pass_on(
         self, port_name: str, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
