@@ -16,6 +16,8 @@ from botocore.exceptions import BotoCoreError, ClientError
 from tritonup.guard.digitalocean import TOKEN_VARIABLES, Api
 
 GUARD_TOKEN = "TRITONUP_LIVE_GUARD_TOKEN"
+STORAGE_SECRET = "TRITONUP_LIVE_STORAGE_SECRET"
+_DEADLINES = Config(connect_timeout=10, read_timeout=30)
 
 
 class Target:
@@ -72,8 +74,7 @@ class SageMaker(Target):
             profile_name=scratch.settings.get("aws:profile"), region_name=scratch.settings["region"]
         )
         services = {"logs", *(lookup[1] for lookup in self._LOOKUPS)}
-        config = Config(connect_timeout=10, read_timeout=30)
-        aws = {service: session.client(service, config=config) for service in services}
+        aws = {service: session.client(service, config=_DEADLINES) for service in services}
         prefix = f"tritonup-{scratch.stack}-"
         endpoints = aws["sagemaker"].list_endpoints(NameContains=prefix)["Endpoints"]
         found = [f"endpoint {name}" for one in endpoints if prefix in (name := one["EndpointName"])]
@@ -143,17 +144,70 @@ class Ssh(Target):
             f'-o{option}="{settings[key]}"' for key, option in self._OPTIONS if key in settings
         ]
         command = ["ssh", "-oBatchMode=yes", *options, "--", settings["host"], self._LIST]
-        return _lines(command, scratch)
+        done = subprocess.run(
+            command, cwd=scratch.folder, input="", capture_output=True, text=True, timeout=60
+        )
+        if done.returncode:
+            raise OSError(f"`ssh` failed: {done.stderr.strip()}")
+        return done.stdout.splitlines()
 
 
-def _lines(command, scratch):
-    done = subprocess.run(
-        command, cwd=scratch.folder, input="", capture_output=True, text=True, timeout=60
+class Kubernetes(Target):
+    name = shipped_stack = "kubernetes"
+    needs = (
+        "TRITONUP_LIVE_KUBERNETES='context=NAME bucket=NAME storageKeyId=ID', with any other "
+        f"settings of that target, and the key's secret in {STORAGE_SECRET}"
     )
-    if done.returncode:
-        raise OSError(f"`{command[0]}` failed: {done.stderr.strip()}")
-    return done.stdout.splitlines()
+    _KINDS = (
+        ("AppsV1Api", "deployment"),
+        *(("CoreV1Api", kind) for kind in ("pod", "service", "secret", "config_map")),
+        ("PolicyV1Api", "pod_disruption_budget"),
+        ("AutoscalingV2Api", "horizontal_pod_autoscaler"),
+    )
+
+    def settings(self):
+        settings = {"replicas": "1"} | super().settings()
+        # Whatever `kubectl` happens to select may be production, and a name may be taken.
+        if "context" not in settings or "name" in settings:
+            pytest.fail(f"{self.variable} needs `context=NAME`, and takes no `name`.", False)
+        return settings
+
+    def secrets(self):
+        secret = os.environ.get(STORAGE_SECRET)
+        return {"storageSecret": secret} if secret else {}
+
+    def holdings(self, scratch):
+        return self._in_the_cluster(scratch) + self._in_the_bucket(scratch)
+
+    def _in_the_cluster(self, scratch):
+        from kubernetes import client, config
+
+        settings, files = scratch.settings, os.environ.get("KUBECONFIG") or "~/.kube/config"
+        contexts = {
+            one["name"]: one["context"] for one in config.list_kube_config_contexts(files)[0]
+        }
+        namespace = settings.get("namespace") or contexts[settings["context"]].get("namespace")
+        found = []
+        with config.new_client_from_config(files, settings["context"], False) as connection:
+            for api, kind in self._KINDS:
+                listing = getattr(getattr(client, api)(connection), f"list_namespaced_{kind}")
+                items = listing(namespace or "default", _request_timeout=30).items
+                for about in (one.metadata for one in items):
+                    if scratch.stack in f"{about.name} {about.labels}":
+                        found.append(f"{kind} {about.name}")
+        return found
+
+    def _in_the_bucket(self, scratch):
+        settings, key = scratch.settings, ()
+        if "uploadProfile" not in settings:
+            key = settings.get("storageKeyId"), os.environ.get(STORAGE_SECRET)
+        session = boto3.Session(
+            *key, profile_name=settings.get("uploadProfile"), region_name=settings.get("region")
+        )
+        s3 = session.client("s3", endpoint_url=settings.get("storageUrl"), config=_DEADLINES)
+        listed = s3.list_objects_v2(Bucket=settings["bucket"], Prefix=f"tritonup/{scratch.stack}")
+        return [f"archive {one['Key']}" for one in listed.get("Contents", ())]
 
 
 # SageMaker is first because it needs an hour's price in its budget.
-TARGETS = [SageMaker(), DigitalOcean(), Ssh()]
+TARGETS = [SageMaker(), DigitalOcean(), Ssh(), Kubernetes()]
