@@ -24,6 +24,7 @@ _MOST_BLAMED_IN_A_ROW = 5
 _MODEL_AWAY = re.compile(
     r"Request for unknown model|has no available versions|is not at ready state"
     r"|Server (is )?not ready|Server is stopping|Exceeds maximum queue size"
+    r"|Stub process .* is not healthy"  # A Python model's process has died.
 )
 
 

@@ -136,6 +136,13 @@ def test_a_server_that_every_row_brings_down_stops_the_run():
         list(infer_rows(client, "m", ROWS, Options(concurrency=1)))
 
 
+def test_a_model_whose_process_is_dead_is_not_asked_about_each_row():
+    client = failing(RefusedError("Stub process 'm_0' is not healthy.", 500), range(10**6))
+    with pytest.raises(BulkError, match=r"(?s)Gave up on the server.*near line 1,"):
+        list(infer_rows(client, "m", ROWS, Options(concurrency=1)))
+    assert {len(request["text"]) for request in client.requests} == {8}
+
+
 def test_throttling_that_lets_only_the_probes_through_blames_no_row():
     client = crashing(["row 101"], RefusedError("throttled", 429))
     with pytest.raises(BulkError, match=r"Gave up on the server.*throttled$"):
