@@ -13,13 +13,11 @@ class TritonPythonModel:
         # By default torch's idle threads spin for milliseconds, on cores that Triton needs.
         os.environ.setdefault("GOMP_SPINCOUNT", "20000")
         # Imported late: Triton also imports this file just to look at the config.
-        import torch
+        from cores import Cores
         from distilbert import Classifier
 
         config = json.loads(args["model_config"])
-        # Instances share the cores. With a thread each on every core, they would only collide.
-        instances = sum(group["count"] for group in config["instance_group"])
-        torch.set_num_threads(max(1, torch.get_num_threads() // instances))
+        self.cores = Cores(sum(group["count"] for group in config["instance_group"]))
         given = {key: value["string_value"] for key, value in config["parameters"].items()}
         on_gpu = args["model_instance_kind"] == "GPU"
         gpu = int(args["model_instance_device_id"]) if on_gpu else None
@@ -52,7 +50,8 @@ class TritonPythonModel:
                 rows[index] = slice(len(texts), len(texts) + len(own))
                 texts += own
         if texts:
-            probs = self.classifier(texts)
+            with self.cores.taken(lone=len(requests) == 1):
+                probs = self.classifier(texts)
             for index, own_rows in rows.items():
                 answer = pb_utils.Tensor("probs", probs[own_rows])
                 responses[index] = pb_utils.InferenceResponse([answer])

@@ -141,13 +141,14 @@ def test_clients_texts_of_all_lengths_share_a_pass_and_a_bad_one_fails_alone(ser
 
     def shared():
         before = passes(served)
-        with ThreadPoolExecutor(1) as pool:  # A slow request, behind which the others gather.
-            pool.submit(classify, served, ASKED["sentiment"][5])
+        with ThreadPoolExecutor(2) as pool:  # A slow request for each instance: the others gather.
+            for _ in range(2):
+                pool.submit(classify, served, ASKED["sentiment"][5])
             bad, *good = together(lambda text: classify(served, text), [b"\xff", *texts])
         assert "not UTF-8" in bad
         for text, answer in zip(texts, good, strict=True):
             assert answer["probs"][0] == pytest.approx(alone[text], abs=1e-4)
-        return passes(served) - before <= 4
+        return passes(served) - before <= 2 + 3
 
     assert any(shared() for _ in range(10))
 
