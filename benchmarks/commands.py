@@ -18,14 +18,15 @@ from tritonup.tune.live import LocalFiles, borrowed
 from tritonup.tune.subject import subject_config
 from tritonup.tune.tuner import Trial, Tuner
 
-_ROWS = 8000
+_BULK_SECONDS = 60
 _SPACE = Space(batch_sizes=(1, 2, 4, 8, 16, 32), delays_us=(0, 5000), instances=(1, 2))
 _GOAL = Goal(p95_ms=100, most_clients=64)
 
 
 def bulk(ours: Ours) -> bool:
-    """The whole command is timed, with its start-up."""
-    rows, out = _texts(ours, _ROWS), ours.project.path / "answers.jsonl"
+    """The whole command is timed, with its start-up, on a minute's worth of rows."""
+    count = round(ours.sentiment().load(2).rate * _BULK_SECONDS)
+    rows, out = _texts(ours, count), ours.project.path / "answers.jsonl"
     tritonup = partial(ours.project.tritonup, check=True)
     common = ("sentiment", "--stack", "local", "--input", rows)
 
@@ -37,7 +38,7 @@ def bulk(ours: Ours) -> bool:
             earlier.unlink()
         start = time.perf_counter()
         tritonup("infer", *common, "--output", out)
-        return Figure(_ROWS / (time.perf_counter() - start))
+        return Figure(count / (time.perf_counter() - start))
 
     def at_best() -> Figure:
         return Figure(bench("--concurrency", clients, "--duration", "6s")["requestsPerSecond"])
@@ -46,10 +47,10 @@ def bulk(ours: Ours) -> bool:
     clients = str(clients)
     figures = in_turns({"infer": infer, "bench": at_best}, 3)
     written = [json.loads(line)["output"]["probs"] for line in out.read_text().splitlines()]
-    if len(written) != _ROWS:
-        raise SystemExit(f"infer wrote {len(written)} of {_ROWS} rows.")
+    if len(written) != count:
+        raise SystemExit(f"infer wrote {len(written)} of {count} rows.")
     require_close("infer --input", written[:64], probabilities(ours.sentiment()), 1e-4)
-    title = f"infer --input on {_ROWS} rows, against bench at its best, {clients} clients"
+    title = f"infer --input on {count} rows, against bench at its best, {clients} clients"
     return judge(title, figures["infer"], figures["bench"], 0.95)
 
 

@@ -22,11 +22,10 @@ def smollm(ours: Ours) -> bool:
         best = fastest("litserve", {one: partial(r.load, 5) for one, r in choices.items()}, 1)
         with choices[best].awake() as endpoint:
             _require_agreement(endpoint.answers(CLIENTS), expected)
-        runs = {model: partial(ours.smollm(model).load, 5) for model in ("smollm", "smollm_paired")}
-        figures = in_turns(runs | {"theirs": partial(choices[best].load, 5)}, 3)
-    against = f"against litserve ({best}) on transformers"
-    judge(f"smollm with two instances, {against}", figures["smollm_paired"], figures["theirs"])
-    return judge(f"smollm as shipped, {against}", figures["smollm"], figures["theirs"], 1.5)
+        runs = {"ours": partial(ours.smollm().load, 5), "theirs": partial(choices[best].load, 5)}
+        figures = in_turns(runs, 3)
+    title = f"smollm, against litserve ({best}) on transformers"
+    return judge(title, figures["ours"], figures["theirs"], 1.5)
 
 
 def _require_agreement(theirs: list[dict], ours: list[dict]) -> None:

@@ -7,7 +7,6 @@ import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,13 +18,6 @@ from tests.support.project import Project
 from tests.support.triton import free_ports
 from tritonup.local.server import LocalServer
 from tritonup.rollout.control import GrpcControl
-
-# Copies of `sentiment`, with this in place of the classifier's `dynamic_batching`. In `unbatched`
-# the tokenizer has none either.
-VARIANTS = {
-    "unbatched": "",
-    "paired": "dynamic_batching { preferred_batch_size: [ 8 ] } instance_group [ { count: 2 } ]",
-}
 
 
 @dataclass(frozen=True)
@@ -40,7 +32,7 @@ class Ours:
         ]
         return Endpoint(self.outputs, f"/v2/models/{model}/infer", bodies)
 
-    def smollm(self, model: str = "smollm") -> Endpoint:
+    def smollm(self) -> Endpoint:
         bodies = [
             {
                 "text_input": prompt,
@@ -50,7 +42,7 @@ class Ours:
             }
             for prompt, tokens in stories()
         ]
-        return Endpoint(self.outputs, f"/v2/models/{model}/generate", bodies)
+        return Endpoint(self.outputs, "/v2/models/smollm/generate", bodies)
 
     @property
     def server(self) -> LocalServer:
@@ -78,12 +70,8 @@ def deployed() -> Iterator[Ours]:
     with tempfile.TemporaryDirectory() as folder:
         project = Project(folder)
         os.environ["XDG_STATE_HOME"] = project.env["XDG_STATE_HOME"]
-        for name, batching in VARIANTS.items():
-            _copy_sentiment(project.models, name, batching)
-        paired = shutil.copytree(project.models / "smollm", project.models / "smollm_paired")
-        text = (paired / "config.pbtxt").read_text().replace('"smollm"', '"smollm_paired"')
-        (paired / "config.pbtxt").write_text(text.replace("count: 1", "count: 2"))
-        models = ["linear_regression_model", "sentiment", "smollm", "smollm_paired", *VARIANTS]
+        _copy_without_batching(project.models)
+        models = ["sentiment", "smollm", "unbatched"]
         project.init_stack("local", port=free_ports(), models=models)
         try:
             project.up("local")
@@ -92,10 +80,8 @@ def deployed() -> Iterator[Ours]:
             project.destroy("local")
 
 
-def _copy_sentiment(repository: Path, name: str, batching: str) -> None:
-    rebatch = partial(re.sub, r"(?ms)^dynamic_batching \{.*?\}", batching)
+def _copy_without_batching(repository: Path) -> None:
     for source in list(repository.glob("sentiment*")):
-        copy = shutil.copytree(source, repository / source.name.replace("sentiment", name))
-        text = (source / "config.pbtxt").read_text().replace('"sentiment', f'"{name}')
-        changed = not batching or source.name == "sentiment_classifier"
-        Path(copy, "config.pbtxt").write_text(rebatch(text) if changed else text)
+        copy = shutil.copytree(source, repository / source.name.replace("sentiment", "unbatched"))
+        text = (source / "config.pbtxt").read_text().replace('"sentiment', '"unbatched')
+        Path(copy, "config.pbtxt").write_text(re.sub(r"(?ms)^dynamic_batching \{.*?\}", "", text))

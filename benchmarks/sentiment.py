@@ -19,7 +19,7 @@ _SETTINGS = [
 # transformers rounds every step to bfloat16, and our example only its matrix products.
 _TOLERANCE = {"transformers": 0.1, "own": 1e-4}
 _CODE = {"transformers": "transformers", "own": "our model code"}
-_OURS = {"sentiment": "as shipped", "paired": "with two instances and batches of 8"}
+_OURS = "sentiment"
 _ROUNDS, _SECONDS = 5, 2.5
 
 
@@ -32,13 +32,12 @@ def peers(ours: Ours) -> bool:
             names = [_enter(stack, ours, server, code, runs) for server in ("litserve", "mosec")]
             figures = in_turns(runs, _ROUNDS)
         faster = max(names, key=lambda name: median(figures[name]).rate)
-        for model, how in _OURS.items():
-            for name in names:
-                # The target is about what users get, against what the peers' users would write.
-                counts = (model, code, name) == ("sentiment", "transformers", faster)
-                title = f"sentiment {how}, against {name} on {_CODE[code]}"
-                target = 1.2 if counts else None
-                met &= judge(title, figures[model], figures[name], target, no_worse_p95=counts)
+        for name in names:
+            # The target is about what users get, against what the peers' users would write.
+            counts = (code, name) == ("transformers", faster)
+            title = f"sentiment, against {name} on {_CODE[code]}"
+            target = 1.2 if counts else None
+            met &= judge(title, figures[_OURS], figures[name], target, no_worse_p95=counts)
     return met
 
 
@@ -59,20 +58,18 @@ def bare(ours: Ours) -> bool:
             best = fastest(name, {one: partial(run, 0.7) for one, run in choices.items()})
             runs[f"{name} in a loop ({best})"] = partial(choices[best], _SECONDS)
         figures = in_turns(runs, _ROUNDS)
-    loops = [name for name in figures if name not in _OURS]
+    loops = [name for name in figures if name != _OURS]
     faster = max(loops, key=lambda name: median(figures[name]).rate)
     met = True
-    for model, how in _OURS.items():
-        for name in loops:
-            target = 0.9 if (model, name) == ("sentiment", faster) else None
-            met &= judge(f"sentiment {how}, against {name}", figures[model], figures[name], target)
+    for name in loops:
+        target = 0.9 if name == faster else None
+        met &= judge(f"sentiment, against {name}", figures[_OURS], figures[name], target)
     return met
 
 
 def _our_runs(ours: Ours) -> dict[str, Callable[[], Figure]]:
-    for model in _OURS:
-        ours.sentiment(model).load(1)  # The first pass at each size compiles kernels.
-    return {model: partial(ours.sentiment(model).load, _SECONDS) for model in _OURS}
+    ours.sentiment().load(1)  # The first pass at each size compiles kernels.
+    return {_OURS: partial(ours.sentiment().load, _SECONDS)}
 
 
 def _enter(
