@@ -17,7 +17,7 @@ setup: $(INSTALLED)
 	@$(QUICKSTART) setup
 
 test: setup
-	$(BIN)/pytest -n 2 --dist loadfile
+	$(BIN)/pytest -n 4 --dist loadfile --no-loadscope-reorder
 
 unit: $(INSTALLED)
 	$(BIN)/pytest -m "not integration"

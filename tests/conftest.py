@@ -16,6 +16,16 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+# Files that take minutes. One that started last would leave the other workers waiting.
+_LONGEST = ("test_installation.py", "test_guides.py", "test_lifecycle.py", "test_on_a_droplet.py")
+
+
+def pytest_collection_modifyitems(items):
+    """The longest files first, then the other slow ones. A file's own order stays."""
+    slow = {item.path for item in items if item.get_closest_marker("integration")}
+    items.sort(key=lambda item: (item.path not in slow, item.path.name not in _LONGEST))
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport():
     """CI has everything that a test can need, so a skip there hides a broken set-up."""
