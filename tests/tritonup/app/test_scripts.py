@@ -1,5 +1,6 @@
 """Scripts as people write them, on the real PyTriton."""
 
+import gc
 import secrets
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -83,8 +84,8 @@ def test_a_script_that_asks_to_be_public_is_private_and_ready_only_when_whole(si
         assert listening == {("127.0.0.1", n) for n in (*ports.ports_from(site.port), own_port)}
         urls = ports.urls(site.port)
         assert 'success{model="scale"' in requests.get(urls["metricsUrl"], timeout=30).text
-        unload = requests.post(f"{site.client.url}/v2/repository/models/scale/unload", timeout=30)
-        assert unload.status_code == 403
+        unload = f"{site.client.url}/v2/repository/models/scale/unload"
+        assert requests.post(unload, timeout=30).status_code == 403
         with (
             tritonclient.grpc.InferenceServerClient(urls["grpcUrl"]) as grpc,
             pytest.raises(InferenceServerException, match="restricted"),
@@ -101,7 +102,13 @@ def test_a_script_that_asks_to_be_public_is_private_and_ready_only_when_whole(si
         assert site.server.healthy(site.port)
         assert (site.folder / "data/factor.txt").read_text() == "2"
 
-        in_flight = pool.submit(ask, site.client, "slow", 200)
+        def slow_call():
+            with HttpClient(site.client.url) as client:
+                return ask(client, "slow", 200)
+
+        site.client.close()  # Triton would wait 30 seconds for its idle connection.
+        gc.collect()  # Only this closes one that an error response refers to.
+        in_flight = pool.submit(slow_call)
         wait_for((site.server.folder / "work/busy").exists)
         site.server.stop()
         assert in_flight.result() == 201

@@ -1,7 +1,6 @@
-"""The example on a droplet and on the user's own host."""
+"""The example on a droplet. The `ssh` target runs the same code."""
 
 import json
-import socket
 
 import pytest
 import requests
@@ -9,17 +8,17 @@ import requests
 from provisioning import layout
 from tests.infra.app.support import (
     BROKEN,
-    GOOD_IN_V1,
     GOOD_IN_V2,
     add_example,
     positive,
     registry,
     run_client,
 )
-from tests.infra.ssh_site import Site
+from tests.support.load import ask
 from tests.support.triton import free_ports, write_scale_model
 from tests.tritonup.app.support import KEY
 from tests.tritonup_cli.ops.support import as_json, running
+from tritonup.client import connect
 
 pytestmark = pytest.mark.integration
 
@@ -83,6 +82,7 @@ def test_an_app_on_a_droplet_is_behind_the_gateway_and_under_the_guard(rig, tmp_
                 assert run_client(project, address)[0] == "good: negative 0.02, positive 0.98"
         assert requests_seen_by_the_guard() == before + 2
         assert as_json(project, "status", "--interval", "0.1")["health"] == "ready"
+        project.up("do-gpu", "--expect-no-changes")
 
         (folder / "classifier.py").write_text(BROKEN)
         failed = project.up("do-gpu", check=False)
@@ -99,23 +99,12 @@ def test_an_app_on_a_droplet_is_behind_the_gateway_and_under_the_guard(rig, tmp_
     ).stdout
     assert "The registry refuses" in on_the_host
     assert KEY not in on_the_host + project.log + project.export("do-gpu")
+
+    write_scale_model(project.models)
+    project.configure("do-gpu", app=None, models=["scale"])
+    assert "`app` is set or removed" in project.up("do-gpu").output
+    assert project.outputs("do-gpu")["models"] == ["scale"]
+    with connect(outputs) as client:
+        assert ask(client, "scale") == 2
     project.destroy("do-gpu")
     assert rig.digitalocean.leftovers() == []
-
-
-def test_an_own_host_goes_from_an_app_to_a_repository(rig):
-    host = rig.host(flavour="preinstalled")
-    site = Site(rig, host, app="app/server_v1.py", models=["scale"])
-    ask_to_be_public(add_example(site.project) / "server_v1.py")
-    write_scale_model(site.project.models)
-    site.up()
-    assert site.outputs["engines"] == {"predictor_a": "PyTriton 0.7.0"}
-    assert positive(site.outputs) == GOOD_IN_V1
-    for port in (8015, 8016, 8080, *layout.TRITON_PORTS):  # No cloud firewall stands before it.
-        with pytest.raises(OSError, match=r"refused|timed out"):
-            socket.create_connection((host.address, port), timeout=2)
-    site.project.up("ssh", "--expect-no-changes")
-
-    site.configure(app=None)
-    assert "`app` is set or removed" in site.up()
-    assert (site.outputs["models"], site.scaled()) == (["scale"], 2)
