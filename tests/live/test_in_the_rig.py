@@ -21,6 +21,13 @@ from tests.support.triton import wait_for
 PYTEST = [sys.executable, "-m", "pytest", "-p", "no:cacheprovider", "tests/live/test_smoke.py"]
 
 
+@pytest.fixture(autouse=True)
+def a_pytest_of_its_own(monkeypatch):
+    """The smoke test refuses to run on a worker, and this run's options are not for it."""
+    for name in ("PYTEST_XDIST_WORKER", "PYTEST_ADDOPTS"):
+        monkeypatch.delenv(name, raising=False)
+
+
 def collected(*options, **env):
     command = [*PYTEST, "--collect-only", "-q", *options]
     done = subprocess.run(
@@ -55,6 +62,7 @@ def test_a_cloud_gets_what_the_last_one_left_and_nothing_while_that_may_bill(mon
 
 
 @pytest.mark.integration
+@pytest.mark.exhaustive
 def test_it_passes_on_the_stand_in_clouds(tmp_path):
     if reason := unavailable():
         pytest.skip(reason)
