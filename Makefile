@@ -1,10 +1,13 @@
 BIN := .venv/bin
 PYTHON ?= $(if $(wildcard $(BIN)/pip),$(BIN)/python,python3)
+PYTEST := $(BIN)/pytest -n 4 --dist loadfile --no-loadscope-reorder
 INSTALLED := .venv/.installed
 QUICKSTART := $(BIN)/python -m tritonup_cli.quickstart
+# Compiling every module takes longer than installing it. Python keeps those that it imports, if it may.
+LAZY := $(if $(PYTHONDONTWRITEBYTECODE),,--no-compile)
 IS_NEW = $(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "error: tritonup needs Python 3.11 or newer. Name one: make up PYTHON=python3.12")'
 
-.PHONY: up down setup test unit lint docs lock triton-runs-here
+.PHONY: up down setup test test-all unit lint docs lock triton-runs-here
 .NOTPARALLEL:
 
 up: triton-runs-here $(INSTALLED)
@@ -17,7 +20,10 @@ setup: $(INSTALLED)
 	@$(QUICKSTART) setup
 
 test: setup
-	$(BIN)/pytest -n 4 --dist loadfile --no-loadscope-reorder
+	$(PYTEST) -m "not exhaustive"
+
+test-all: setup
+	$(PYTEST)
 
 unit: $(INSTALLED)
 	$(BIN)/pytest -m "not integration"
@@ -43,5 +49,5 @@ $(INSTALLED): pyproject.toml requirements.lock
 	@$(IS_NEW)
 	@echo "Installing tritonup into .venv; the first time takes a minute or two"
 	@test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	@$(BIN)/python -m pip install --quiet --requirement requirements.lock --editable .
+	@$(BIN)/python -m pip install --quiet $(LAZY) --requirement requirements.lock --editable .
 	@touch $@

@@ -113,7 +113,7 @@ def test_the_readme_and_the_pages_for_the_local_stack_work_in_a_fresh_clone(
     assert login.read_text() == own
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.parametrize("source", ["wheel", pytest.param("git", marks=pytest.mark.exhaustive)])
 def test_an_installed_tritonup_serves_from_a_new_project(tmp_path, env, shell, clone, source):
     package = f"git+file://{clone}"
     if source == "wheel":

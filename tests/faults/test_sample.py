@@ -11,6 +11,7 @@ pytestmark = pytest.mark.integration
 
 SEED = int(os.environ.get("TRITONUP_FAULT_SEED", 1))
 SAMPLE = matrix.sample(SEED, reap=1, first=1, update=3)
+UPDATES = [one for one in SAMPLE if one.scenario == "update"]
 
 
 @pytest.mark.parametrize("cell", [one for one in SAMPLE if one.scenario != "update"], ids=str)
@@ -25,7 +26,11 @@ def deployment(rig):
     one_cell.remove(shared, "destroy")
 
 
-@pytest.mark.parametrize("cell", [one for one in SAMPLE if one.scenario == "update"], ids=str)
+@pytest.mark.parametrize(
+    "cell",
+    [UPDATES[0], *(pytest.param(one, marks=pytest.mark.exhaustive) for one in UPDATES[1:])],
+    ids=str,
+)
 def test_a_fault_in_an_update_leaves_a_release_serving_and_is_recovered_from(deployment, cell):
     try:
         one_cell.run(deployment, cell)

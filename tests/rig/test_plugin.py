@@ -6,7 +6,7 @@ import pytest
 
 from tests.rig.projects import new_project
 
-pytestmark = pytest.mark.integration
+pytestmark = [pytest.mark.integration, pytest.mark.exhaustive]
 
 PROGRAM = """
 import os, pulumi, pulumi_digitalocean as do

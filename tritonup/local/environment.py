@@ -65,6 +65,8 @@ def ensure_environment(
         limits.write_text("\n".join(constraints) + "\n", encoding="utf-8")
         pip = [sys.executable, "-m", "pip", "--python", str(folder / "bin/python"), "install"]
         command = [*pip, "--no-input", "-r", str(wanted), "-c", str(limits)]
+        if not sys.dont_write_bytecode:  # Little of it is ever imported, and so compiled.
+            command.append("--no-compile")
         try:
             run(command, doing=doing, timeout=3600)
         except DeployError as error:
