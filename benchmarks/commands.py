@@ -20,7 +20,8 @@ from tritonup.tune.tuner import Trial, Tuner
 
 _BULK_SECONDS = 60
 _SPACE = Space(batch_sizes=(1, 2, 4, 8, 16, 32), delays_us=(0, 5000), instances=(1, 2))
-_GOAL = Goal(p95_ms=100, most_clients=64)
+# A fixed limit would leave a slow machine one client, and so nothing to tune.
+_LIMIT_IN_LONE_REQUESTS = 10
 
 
 def bulk(ours: Ours) -> bool:
@@ -60,9 +61,11 @@ def tune(ours: Ours) -> bool:
         workload = choose_workload(client, "unbatched", folder=Path(), file=_texts(ours, 1024))
     config = subject_config(ours.outputs, workload, "unbatched_classifier")
     load = partial(measure, transport_for(ours.outputs, workload), seconds=1.5)
+    goal = Goal(p95_ms=_LIMIT_IN_LONE_REQUESTS * load(1).latency.p50, most_clients=64)
+    note(f"the limit on p95 is {goal.p95_ms:.0f} ms")
     files = LocalFiles(ours.server)
     with ours.control() as control, borrowed(config.name, control, files, note) as serve:
-        tuner = Tuner(config, _GOAL, serve=serve, measure=load, report=note)
+        tuner = Tuner(config, goal, serve=serve, measure=load, report=note)
         tuner.search(_SPACE)
         trials, picked = len(tuner.trials), max(tuner.trials.values(), key=tuner.score)
         tuner.trials.clear()
