@@ -47,6 +47,9 @@ def _rented(stack: GuardedStack, deployment_id: str | None) -> _Answer:
         "`pulumi up` or `pulumi destroy` removes it."
         for stray in strays
     ]
+    if not deployment_id and not stack.holds(server.identity):
+        outcome = f"see that {server.identity.deployment_id} is the id of your deployment"
+        content["problems"].append(stack.doubt(server, outcome))
     return content, lines + content["problems"]
 
 

@@ -49,6 +49,11 @@ def extend(
 
     # Only the newest: an older server is the stray of an interrupted `up`.
     servers = clouds.survey_one(guarded, deployment).servers
+    if servers and not deployment and not guarded.holds(servers[-1].identity):
+        raise GuardError(
+            f"{guarded.doubt(servers[-1], 'its limits stay')} Mend the state, or if it is yours, "
+            f"add `--deployment {servers[-1].identity.deployment_id}`."
+        )
     now = time.time()
     seen = servers[-1].observe(now) if servers else None
     if seen is None or seen.status == "Deleting":

@@ -78,9 +78,9 @@ class GuardedStack:
         return self.is_named_in(identity) and held is not None
 
     def own(self, servers: Sequence[Server]) -> list[Server]:
-        """This stack's among `servers`, to show or extend: without a state, it goes by name.
+        """This stack's among `servers`, to show: without a state, it goes by name.
 
-        A teammate's stack may have the same name, so a deletion asks `holds` instead.
+        A teammate's stack may have the same name, so whatever changes a server asks `holds` too.
         """
         named = [server for server in servers if self.is_named_in(server.identity)]
         if self.state is not None:
@@ -93,12 +93,12 @@ class GuardedStack:
             )
         return named
 
-    def doubt(self, server: Server) -> str:
+    def doubt(self, server: Server, outcome: str = "it stays") -> str:
         """Why a server that has this stack's name may be somebody else's."""
         why = "the state cannot be read" if self.state is None else "is not in its state"
         return (
             f"The {server.name}, started at {words.moment(server.started)}, has the name of the "
-            f"stack `{self.name}`, but {why}. It may be somebody else's, so it stays."
+            f"stack `{self.name}`, but {why}. It may be somebody else's, so {outcome}."
         )
 
     @cached_property

@@ -130,9 +130,19 @@ def test_a_stack_that_was_only_initialised_has_no_server(project):
     assert as_json(project, "cost", "--stack", "fresh") == {"state": "no server"}
 
 
+def test_extend_leaves_alone_and_cost_doubts_a_server_that_is_known_only_by_name(api, project):
+    _, theirs = deploy(api, project=project.name, budget_usd=14)
+    refusal = project.tritonup("extend", "--stack", "do-gpu", "--add-usd", "5", check=False)
+    assert (refusal.code, {request.method for request in api.requests}) == (1, {"GET"})
+    assert f"add `--deployment {theirs.identity.deployment_id}`" in refusal.stderr
+    shown = as_json(project, "cost", "--stack", "do-gpu")
+    assert shown["budgetUsd"] == 14
+    assert "It may be somebody else's" in shown["problems"][0]
+
+
 def test_extend_moves_the_limits_that_cost_shows_and_reap_obeys(api, project):
-    droplet_id, _ = deploy(api, project=project.name, age=10 * HOUR, budget_usd=7, ttl=9 * HOUR)
-    stack = ("--stack", "do-gpu")
+    droplet_id, made = deploy(api, project=project.name, age=10 * HOUR, budget_usd=7, ttl=9 * HOUR)
+    stack = ("--stack", "do-gpu", "--deployment", made.identity.deployment_id)
     assert project.tritonup("extend", *stack, "--by", "2", check=False).code == 2
     half = project.tritonup("extend", *stack, "--by", "3h", check=False)
     assert half.code == 1
@@ -143,6 +153,7 @@ def test_extend_moves_the_limits_that_cost_shows_and_reap_obeys(api, project):
     assert shown["spentUsd"] == pytest.approx(7.6, abs=0.1)
     assert 2 * HOUR - 400 < shown["secondsLeft"] <= 2 * HOUR
     assert (shown["budgetUsd"], shown["cause"], shown["inferences"]) == (12, "ttl", None)
+    assert shown["problems"] == []
     assert states(as_json(project, "reap")) == {droplet_id: ("within limits", "ttl")}
 
 

@@ -263,6 +263,6 @@ def test_cost_counts_invocations_and_the_lambda_obeys_extend(cloud, project):
     shown = as_json(project, "cost", "--stack", "sagemaker")
     assert shown["inferences"] == 4000
     assert shown["usdPerThousandInferences"] == pytest.approx(0.5, abs=0.02)
-    project.tritonup("extend", "--stack", "sagemaker", "--ttl", "5h")
+    project.tritonup("extend", "--stack", "sagemaker", "--deployment", it.id, "--ttl", "5h")
     assert it.tick(5 * HOUR - 1) == WITHIN
     assert it.tick(5 * HOUR) == ("gone", "ttl")
