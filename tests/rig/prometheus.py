@@ -1,7 +1,6 @@
 """Debian's Prometheus, unpacked into the rig's cache and run as a plain process."""
 
 import re
-import shutil
 import subprocess
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,24 +9,16 @@ import psutil
 import requests
 
 from tests.rig import roots
-from tests.rig.cache import cached, in_root
 from tests.support.triton import wait_for
 
 
 def programs() -> Path:
     """A folder with `prometheus` and `promtool`."""
-    below = roots.base()
     script = """
         cd /tmp && apt-get download -qq prometheus && dpkg -x prometheus_*.deb unpacked
         cp unpacked/usr/bin/prometheus unpacked/usr/bin/promtool /mnt/
     """
-
-    def build(folder):
-        (folder / "scratch").mkdir()
-        in_root(below, folder / "scratch", script, share=folder)
-        shutil.rmtree(folder / "scratch")
-
-    return cached("prometheus", [*below, script], build)
+    return roots.output_of("prometheus", roots.base(), script)
 
 
 class Prometheus:

@@ -64,22 +64,26 @@ def _system() -> list[Path]:
     return [*below, cached("system", [*below, script], lambda to: in_root(below, to, script))]
 
 
-def packages() -> Path:
-    """A folder with `installable/`, all that a bare host may ask apt for, and the registry."""
-    below = _system()
-    script = f"""
-        mkdir -p /mnt/installable/partial
-        {INSTALL} --download-only -o Dir::Cache::archives=/mnt/installable {INSTALLABLE}
-        cd /tmp && apt-get download -qq docker-registry && dpkg -x docker-registry_*.deb registry
-        cp registry/usr/bin/docker-registry /mnt/
-    """
+def output_of(name: str, below: list[Path], script: str) -> Path:
+    """A folder with what `script` puts in /mnt. Its changes to the root are thrown away."""
 
     def build(folder):
         (folder / "scratch").mkdir()
         in_root(below, folder / "scratch", script, share=folder)
         shutil.rmtree(folder / "scratch")
 
-    return cached("packages", [*below, script], build)
+    return cached(name, [*below, script], build)
+
+
+def packages() -> Path:
+    """A folder with `installable/`, all that a bare host may ask apt for, and the registry."""
+    script = f"""
+        mkdir -p /mnt/installable/partial
+        {INSTALL} --download-only -o Dir::Cache::archives=/mnt/installable {INSTALLABLE}
+        cd /tmp && apt-get download -qq docker-registry && dpkg -x docker-registry_*.deb registry
+        cp registry/usr/bin/docker-registry /mnt/
+    """
+    return output_of("packages", _system(), script)
 
 
 def bare() -> list[Path]:

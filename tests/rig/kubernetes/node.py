@@ -4,7 +4,7 @@ import shutil
 from pathlib import Path
 
 from tests.rig import roots
-from tests.rig.cache import FILES, RigError, cached, in_root, put_template
+from tests.rig.cache import FILES, RigError, cached, put_template
 from tritonup import conda
 
 PACKAGES = ("kubernetes-server=1.34", "kubernetes-node", "kubernetes-client", "etcd", "seaweedfs")
@@ -35,18 +35,11 @@ def programs() -> Path:
 
 
 def _network_plugins() -> Path:
-    below = roots.base()
     script = """
         cd /tmp && apt-get download -qq containernetworking-plugins && dpkg -x container*.deb all
         cd all && cp --parents usr/lib/cni/host-local usr/lib/cni/loopback usr/lib/cni/ptp /mnt
     """
-
-    def build(folder):
-        (folder / "scratch").mkdir()
-        in_root(below, folder / "scratch", script, share=folder)
-        shutil.rmtree(folder / "scratch")
-
-    return cached("cni", [*below, script], build)
+    return roots.output_of("cni", roots.base(), script)
 
 
 def layers() -> list[Path]:
