@@ -7,6 +7,8 @@ what a newer server adds, and differ from one of its releases to the next.
 import json
 import os
 import ssl
+import tempfile
+import threading
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -35,6 +37,7 @@ _ADVICE = {
     401: " Sign in to the cluster again; `kubectl get pods` must work.",
     403: " docs/kubernetes.md says what the namespace must allow.",
 }
+_loading = threading.Lock()  # The client shares its temporary files between threads.
 
 
 class ApiError(DeployError):
@@ -62,9 +65,14 @@ class Cluster:
             contexts, current = _contexts(paths)
             self.context = _choose(contexts, context or current)
             files = os.pathsep.join(map(str, paths))
-            config.load_kube_config(files, self.context, self._login, persist_config=False)
+            # The client keeps keys in files until a clean exit, and Pulumi kills its providers.
+            with _loading, tempfile.TemporaryDirectory(prefix="tritonup-") as scratch:
+                options = {"persist_config": False, "temp_file_path": scratch}
+                config.load_kube_config(files, self.context, self._login, **options)
+                self._tls = _tls_of(self._login)
         except config.ConfigException as error:
-            raise SettingsError(f"The kubeconfig needs mending: {error}") from None
+            cause = str(error).partition("/{")[0]  # What follows is a whole entry, with its keys.
+            raise SettingsError(f"The kubeconfig needs mending: {cause}") from None
         except (yaml.YAMLError, OSError, ValueError, LookupError, TypeError, AttributeError):
             # Not the error's own text, which can quote a token.
             raise SettingsError(
@@ -73,6 +81,9 @@ class Cluster:
         self.namespace: str = namespace or contexts[self.context].get("namespace") or "default"
         self.server: str = self._login.host.rstrip("/")
         self._pool = client.ApiClient(self._login).rest_client.pool_manager
+        self._pool.connection_pool_kw.update(
+            ssl_context=self._tls, ca_certs=None, cert_file=None, key_file=None
+        )
 
     def url(self, path: str, **query: object) -> str:
         """`path` is within the namespace, such as `pods/NAME/log`, unless it starts with `/`."""
@@ -89,14 +100,8 @@ class Cluster:
     def connection(self) -> Json:
         """The options with which aiohttp reaches the server."""
         login = self._login
-        trust = ssl.create_default_context(cafile=login.ssl_ca_cert)
-        trust.verify_flags &= ~ssl.VERIFY_X509_STRICT  # As kubectl: older CAs lack extensions.
-        if not login.verify_ssl:
-            trust.check_hostname, trust.verify_mode = False, ssl.CERT_NONE
-        if login.cert_file:
-            trust.load_cert_chain(login.cert_file, login.key_file)
         proxy = login.proxy if isinstance(self._pool, urllib3.ProxyManager) else None
-        return {"ssl": trust, "server_hostname": login.tls_server_name, "proxy": proxy}
+        return {"ssl": self._tls, "server_hostname": login.tls_server_name, "proxy": proxy}
 
     def call(
         self, method: str, path: str, body: Mapping[str, Any] | None = None, **query: object
@@ -149,11 +154,23 @@ class Cluster:
 
 def refusal(status: int, reason: str) -> ApiError:
     said = f"The cluster answers {status}: {reason.rstrip('.')}."
+    if "system:anonymous" in reason:  # The client goes on without a login if its plugin fails.
+        status = 401
     return ApiError(said + _ADVICE.get(status, ""), status)
 
 
 def name_of(item: Json) -> str:
     return str(item["metadata"]["name"])
+
+
+def _tls_of(login: Any) -> ssl.SSLContext:
+    tls = ssl.create_default_context(cafile=login.ssl_ca_cert)
+    tls.verify_flags &= ~ssl.VERIFY_X509_STRICT  # As kubectl: older CAs lack extensions.
+    if not login.verify_ssl:
+        tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE
+    if login.cert_file:
+        tls.load_cert_chain(login.cert_file, login.key_file)
+    return tls
 
 
 def _kubeconfig_paths() -> list[Path]:

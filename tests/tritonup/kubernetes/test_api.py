@@ -1,9 +1,17 @@
+import base64
+import json
+import socket
+import ssl
 import subprocess
 import sys
+import tempfile
 
 import pytest
+import urllib3
 import yaml
 
+from tests.rig.certificates import APT, certificates
+from tests.rig.web import Reply, Server
 from tritonup.errors import SettingsError, TritonupError
 from tritonup.kubernetes import api, site
 
@@ -26,6 +34,105 @@ def kubeconfig(tmp_path, monkeypatch):
         return tmp_path / names[0]
 
     return write
+
+
+@pytest.fixture
+def sign_in(tmp_path, monkeypatch):
+    """Gives the `Cluster` of a user, at a server whose CA is as plain as older clusters' are."""
+    folder = certificates()
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(folder / "server.pem")
+    tls.load_verify_locations(folder / "ca.crt")
+    tls.verify_mode = ssl.CERT_OPTIONAL
+
+    def answer(request):
+        if request.connection.getpeercert() or "Authorization" in request.headers:
+            return Reply(200, {"token": request.headers["Authorization"]})
+        return Reply(403, {"message": 'forbidden: User "system:anonymous" cannot get resource'})
+
+    bound = socket.create_server(("127.0.0.1", 0))
+    server = Server(bound, answer, tls)
+    usual = {
+        "server": f"https://127.0.0.1:{server.server_address[1]}",
+        "tls-server-name": APT,
+        "certificate-authority-data": encoded("ca.crt"),
+    }
+
+    def sign(user, cluster=None):
+        parts = {"cluster": usual | (cluster or {}), "user": user}
+        parts["context"] = {"cluster": "one", "user": "one"}
+        config = {f"{part}s": [{"name": "one", part: value}] for part, value in parts.items()}
+        (tmp_path / "config").write_text(yaml.safe_dump(config))
+        return api.Cluster("one")
+
+    monkeypatch.setenv("KUBECONFIG", str(tmp_path / "config"))
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    yield sign
+    server.close()
+
+
+def encoded(name):
+    return base64.b64encode((certificates() / name).read_bytes()).decode()
+
+
+def plugin(script):
+    command = {"command": "sh", "args": ["-c", script]}
+    return {"exec": {"apiVersion": "client.authentication.k8s.io/v1beta1", **command}}
+
+
+def test_a_kubeconfigs_key_signs_in_and_is_left_in_no_file(sign_in, tmp_path, monkeypatch):
+    (scratch := tmp_path / "scratch").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(scratch))
+    user = dict.fromkeys(("client-certificate-data", "client-key-data"), encoded("server.pem"))
+    clusters = [sign_in(user), sign_in(user)]
+    assert list(scratch.iterdir()) == []
+    assert [cluster.get("") for cluster in clusters] == [{"token": None}] * 2
+
+
+def test_an_older_clusters_ca_is_trusted_where_python_is_strict(sign_in, monkeypatch):
+    def as_on_python_3_13(**options):
+        return urllib3.util.create_urllib3_context(verify_flags=ssl.VERIFY_X509_STRICT, **options)
+
+    monkeypatch.setattr(urllib3.connection, "create_urllib3_context", as_on_python_3_13)
+    assert sign_in({"token": "t"}).get("") == {"token": "Bearer t"}
+
+
+@pytest.mark.filterwarnings("ignore::urllib3.exceptions.InsecureRequestWarning")
+def test_a_server_with_another_name_is_refused_unless_the_kubeconfig_allows_it(
+    sign_in, monkeypatch
+):
+    monkeypatch.setattr(api, "_RETRIES", urllib3.Retry(0))
+    other = {"tls-server-name": "other.test"}
+    with pytest.raises(api.ApiError, match="fails the kubeconfig's TLS check"):
+        sign_in({"token": "t"}, other).get("")
+    assert sign_in({"token": "t"}, other | {"insecure-skip-tls-verify": True}).get("")
+
+
+def test_a_plugins_token_is_renewed_once_it_has_expired(sign_in, tmp_path):
+    def offer(token):
+        status = {"token": token, "expirationTimestamp": "2020-01-01T00:00:00Z"}
+        version = plugin("")["exec"]["apiVersion"]
+        credential = {"apiVersion": version, "kind": "ExecCredential", "status": status}
+        (tmp_path / "credential").write_text(json.dumps(credential))
+
+    offer("first")
+    cluster = sign_in(plugin("cat credential"))
+    offer("second")
+    assert cluster.get("") == {"token": "Bearer second"}
+
+
+def test_a_plugin_that_fails_is_not_taken_for_a_lack_of_rights(sign_in, caplog):
+    cluster = sign_in(plugin("echo the session has expired >&2; exit 255"))
+    with pytest.raises(api.ApiError, match="Sign in to the cluster again"):
+        site.require_namespace(cluster)
+    assert "the session has expired" in caplog.text
+
+
+def test_a_user_that_lacks_a_value_is_refused_without_the_others(sign_in):
+    user = {"client-certificate-data": None, "client-key-data": "hunter22"}
+    with pytest.raises(SettingsError, match="client-certificate-data") as refusal:
+        sign_in(user)
+    assert "hunter22" not in str(refusal.value)
 
 
 def test_of_several_kubeconfigs_the_first_chooses_the_context_as_for_kubectl(kubeconfig):
