@@ -16,8 +16,9 @@ _WORD = r"[A-Za-z0-9]([A-Za-z0-9._-]{0,61}[A-Za-z0-9])?"
 _KEY = rf"({_OBJECT}/)?{_WORD}"
 _NUMBER = r"(?=[0-9.]*[1-9])[0-9]{1,6}(\.[0-9]{1,3})?"
 _BYTES = (rf"{_NUMBER}[MGT]i?", "a size with a unit, such as 512Mi or 16Gi")
+_HOST = r"[A-Za-z0-9]([A-Za-z0-9-]{0,61}[A-Za-z0-9])?"
 _URL = (
-    r"https?://([A-Za-z0-9._-]{1,253}|\[[0-9A-Fa-f:]+\])(:[0-9]{1,5})?/?",
+    rf"https?://(({_HOST}\.){{0,9}}{_HOST}\.?|\[[0-9A-Fa-f:]+\])(:[0-9]{{1,5}})?/?",
     "the storage's address without a login or a bucket, such as https://nyc3.digitaloceanspaces.com",
 )
 _FORMS = {
@@ -33,7 +34,7 @@ _FORMS = {
     "shared_memory": _BYTES,
     "scale_metric": (r"[A-Za-z_][A-Za-z0-9_:.-]{0,200}", "`cpu` or a metric's name"),
     "bucket": (r"[a-z0-9][a-z0-9.-]{1,61}[a-z0-9]", "a bucket's name alone, such as my-models"),
-    "region": (r"[A-Za-z0-9_-]{1,40}", "a region, such as us-east-1"),
+    "region": (rf"(?=[A-Za-z]){_HOST}", "a region, such as us-east-1"),
     "storage_url": _URL,
     "storage_url_in_cluster": _URL,
     "storage_key_id": (r"[!-~]{1,256}", "an access key's id, with no space in it"),
@@ -178,7 +179,11 @@ class KubernetesSettings(ServerSettings):
         labels = structured(value)
         if not isinstance(labels, dict):
             return value
-        return [f"{k}={str(v).lower() if isinstance(v, bool) else v}" for k, v in labels.items()]
+        # YAML reads these three as no text.
+        words = {"True": "true", "False": "false", "None": ""}
+        return [
+            f"{k}={v if isinstance(v, str) else words.get(str(v), v)}" for k, v in labels.items()
+        ]
 
     @field_validator(*_LIST_FORMS)
     @classmethod
@@ -195,6 +200,9 @@ class KubernetesSettings(ServerSettings):
             raise ValueError("`maxReplicas` must be at least `replicas`, which is the minimum")
         if self.scale_metric != "cpu" and self.scale_target is None:
             raise ValueError("`scaleMetric` needs a `scaleTarget`, the mean for a pod to aim at")
+        # Read as a percentage, a share such as 0.7 would keep the most pods running.
+        if self.scale_metric == "cpu" and not 1 < (self.scale_target or 70) < 10**6:
+            raise ValueError("`scaleTarget` is in percent of the `cpu` request, such as 70")
         if bool(self.storage_key_id) != bool(self.storage_secret):
             raise ValueError(
                 "`storageKeyId` and `storageSecret` go together. Set the second with "

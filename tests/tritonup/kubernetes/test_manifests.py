@@ -41,6 +41,9 @@ def pod(release, **given):
         ({"storageKeyId": "KEY"}, "go together"),
         ({"storageUrl": "minio:9000"}, "such as https://"),
         ({"storageUrl": "https://me:hunter22@minio"}, "without a login"),
+        ({"storageUrl": "http://my_minio:9000"}, "such as https://"),
+        ({"region": "US_EAST_1"}, "such as us-east-1"),
+        ({"scaleTarget": "0.7"}, "in percent"),
         ({"memory": "16"}, "a size with a unit"),
         ({"memory": "16GB"}, "such as 512Mi"),
         ({"sharedMemory": "512m"}, "a size with a unit"),
@@ -64,10 +67,12 @@ def test_the_keys_of_pulumis_own_provider_are_left_to_it():
     assert own_values({"kubernetes:context": "a", "kubernetes:namespace": "b"}, "mine") == {}
 
 
-@pytest.mark.parametrize("labels", ["pool=gpu, a.b/c=true", '{"pool": "gpu", "a.b/c": true}'])
+@pytest.mark.parametrize(
+    "labels", ["pool=gpu, a.b/c=true, role=", '{"pool": "gpu", "a.b/c": true, "role": null}']
+)
 def test_labels_and_taints_are_read_as_kubectl_shows_them(release, labels):
     spec = pod(release, nodeSelector=labels, tolerations="team=ml:NoExecute,spot")
-    assert spec["nodeSelector"] == {"pool": "gpu", "a.b/c": "true"}
+    assert spec["nodeSelector"] == {"pool": "gpu", "a.b/c": "true", "role": ""}
     assert spec["tolerations"] == [
         {"key": "nvidia.com/gpu", "operator": "Exists", "effect": "NoSchedule"},
         {"key": "team", "operator": "Equal", "value": "ml", "effect": "NoExecute"},
