@@ -26,7 +26,7 @@ from tritonup.rollout.changes import (
 from tritonup.settings.local import LocalSettings
 
 _RESTARTS_ON = {
-    "healthy": "it is down, or does not serve the release as that was written",
+    "healthy": "it or a model is down, or it does not serve the release as that was written",
     "runtime": "its backends change",
     "requirements": "the models' requirements change",
     "port": "`port` changes",

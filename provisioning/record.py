@@ -56,12 +56,15 @@ class Status:
     """The keys of the stored models that are as they were written."""
     sound: frozenset[str]
     """The checks of `status.sh` that passed."""
+    lost_a_model: bool = False
 
     @property
     def fault(self) -> str:
         """Why Triton must restart even to serve the proven release; nothing if it need not."""
         if self.edited:
             return f"files of {', '.join(self.edited)} were edited on the host"
+        if self.lost_a_model:
+            return "a model's process has died"
         if not self.proven or "running" not in self.sound:
             return "it is down, or a model is not ready"
         if not {"folder", "unit"} <= self.sound:
@@ -98,6 +101,7 @@ def parse_status(listing: Listing) -> Status:
         run=listing.first("InvocationID"),
         intact=frozenset(json.loads(listing.first("audit") or "[]")),
         sound=frozenset(listing.all("sound")),
+        lost_a_model=bool(listing.first("dead")),
     )
 
 

@@ -14,7 +14,7 @@ from provisioning.record import Record
 from provisioning.remote import Remote, failure
 from provisioning.variables import env_file
 from provisioning.versions import Files, sealed, version_of
-from tritonup import backends
+from tritonup import backends, model_processes
 from tritonup.app import launcher
 from tritonup.app.log import app_failure, too_slow
 from tritonup.app.release import NAME
@@ -58,6 +58,9 @@ def service_files(
         "gpu-options.sh": gpu_options(gpu),
         "env": env_file(env),
     }
+    if not command:
+        files["revive.py"] = templates.render("revive.py")
+        files["model_processes.py"] = Path(model_processes.__file__).read_text(encoding="utf-8")
     with tempfile.TemporaryDirectory(prefix="tritonup-") as scratch:
         for name in portable:
             backends.install(name, Path(scratch, "backends"))

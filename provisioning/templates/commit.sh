@@ -18,4 +18,4 @@ if [ -e proven ] && [ "$(content proven)" != "$(content proven.new)" ]; then ln 
 mv -f proven.new proven
 sync .
 systemctl stop @{UNDO_UNIT} 2> /dev/null || true
-rm -f @{UNSETTLED}
+rm -f @{UNSETTLED} @{REVIVALS}

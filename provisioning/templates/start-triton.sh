@@ -14,6 +14,8 @@ for name in @{portable}; do
 done
 
 docker rm --force @{CONTAINER} &> /dev/null || true
+# It ends with this run of the service. An app has none.
+if [ -e "$here/revive.py" ]; then python3 -B -E -S -X utf8 "$here/revive.py" & fi
 # The container reads its variables from a file, since `docker inspect` shows those passed here.
 exec docker run --rm --name @{CONTAINER} --user 0 --security-opt no-new-privileges \
     --network tritonup --publish 127.0.0.1:@{HTTP_PORT}:8000 \

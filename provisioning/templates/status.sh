@@ -31,3 +31,4 @@ if runs @{TRITON_UNIT} &&
     curl --disable --noproxy '*' --fail --fail-early --silent --max-time 10 "${urls[@]}" > /dev/null; then
     echo sound=running
 fi
+[ -z "$(ls -A @{DEAD_MODELS} 2> /dev/null)" ] || echo dead=models

@@ -16,6 +16,7 @@ from tritonup.repository import build_release
 from tritonup.settings.host import EVERYWHERE, HostSettings
 
 CLAIM = tenancy.Claim("owner", "token", "project/stack")
+KILL_MODELS = f"docker exec {layout.CONTAINER} sh -c 'kill -9 $(cat /proc/1/task/*/children)'"
 
 
 def access_to(host):

@@ -16,7 +16,7 @@ from provisioning import gateway, image, layout
 from provisioning.connection import connect
 from provisioning.progress import Progress
 from provisioning.weights import fetch_weights
-from tests.provisioning.served_host import ServedHost
+from tests.provisioning.served_host import KILL_MODELS, ServedHost
 from tests.support.load import steady_load, write_pipeline
 from tests.support.triton import wait_for, write_scale_model
 from tritonup.errors import DeployError
@@ -224,6 +224,25 @@ def test_other_drift_is_mended_while_triton_runs_on(site):
     assert len(site.status().blemishes) == 3
     site.deploy()
     assert (site.status().blemishes, site.container(), site.ask("scale")) == ([], container, 7)
+
+
+def test_the_host_restarts_for_a_dead_model_but_not_under_a_deployment_nor_as_use(site):
+    container, seen = site.container(), len(site.log())
+    with connect(site.access) as remote, site.client() as client:
+        remote.take_over()
+        site.sh(KILL_MODELS)
+        wait_for(lambda: "scale has died. Triton restarts when the update" in site.log())
+        assert (client.ready("scale"), site.container()) == (False, container)
+        assert site.answer("scale") is None
+        assert site.status().fault == "a model's process has died"
+        touched = site.host.path(layout.ACTIVITY_FILE).stat().st_mtime
+    with site.client() as client:
+        wait_for(lambda: client.ready("scale"))
+    counters = site.sh(f"curl -s {layout.METRICS_URL} | grep ^nv_inference_request_[sf]")
+    assert {line.split()[-1] for line in counters.splitlines()} == {"0"}
+    assert site.host.path(layout.ACTIVITY_FILE).stat().st_mtime == touched
+    assert (site.ask("scale"), site.status().fault) == (7, "")
+    assert "Exit timeout expired" not in site.log()[seen:]
 
 
 def test_hub_weights_download_ahead_of_a_restart_and_a_refusal_prevents_it(site, tmp_path):

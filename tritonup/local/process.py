@@ -8,7 +8,7 @@ import ipaddress
 import os
 import subprocess
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -16,9 +16,11 @@ import psutil
 
 from tritonup.app.inside.orders import VARIABLE
 from tritonup.errors import DeployError
+from tritonup.model_processes import waits_for_the_dead
 
 _MARK = "TRITONUP_SERVER_ID"
 _KILL_SECONDS = 30
+_LOG_END_BYTES = 1 << 14
 
 
 def spawn(
@@ -91,14 +93,14 @@ def dead_children(pid: int) -> set[int]:
         return set()
 
 
-def stop(server_id: str, *, grace: float) -> None:
+def stop(server_id: str, *, grace: float, log: Path | None = None) -> None:
     """Give Triton `grace` seconds to finish its requests, then kill whatever is left."""
     # Listed first, because a child that cleared its environment is known only by its parent.
     family = processes(server_id)
     if grace and (triton := leader(server_id)):
         with suppress(psutil.Error):
             triton.terminate()
-        _wait([triton], grace)
+        _wait([triton], grace, until=lambda: _waits_for_the_dead(triton.pid, log))
     deadline = time.monotonic() + _KILL_SECONDS
     while family := set(filter(_alive, family)) | processes(server_id):
         if time.monotonic() > deadline:
@@ -110,9 +112,19 @@ def stop(server_id: str, *, grace: float) -> None:
         _wait(family, 1)
 
 
-def _wait(family: Iterable[psutil.Process], seconds: float) -> None:
+def _waits_for_the_dead(triton: int, log: Path | None) -> bool:
+    if log:
+        with suppress(OSError), log.open("rb") as file:
+            file.seek(max(0, log.stat().st_size - _LOG_END_BYTES))
+            return waits_for_the_dead(triton, file.read().decode(errors="replace"))
+    return False
+
+
+def _wait(
+    family: Iterable[psutil.Process], seconds: float, until: Callable[[], bool] = lambda: False
+) -> None:
     deadline = time.monotonic() + seconds
-    while any(map(_alive, family)) and time.monotonic() < deadline:
+    while any(map(_alive, family)) and time.monotonic() < deadline and not until():
         time.sleep(0.05)
 
 

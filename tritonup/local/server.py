@@ -4,12 +4,13 @@ import json
 import re
 import shutil
 from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from tritonup import model_processes
 from tritonup.client import HttpClient
 from tritonup.errors import DeployError
 from tritonup.local import ports, process
@@ -137,14 +138,22 @@ class LocalServer:
                 self._shelf.intact(entry.key)
                 and client.ready(None if proven.runtime.is_for_app else name)
                 for name, entry in proven.manifest.items()
-            )
+            ) and not self.dead_models(port)
+
+    def dead_models(self, port: int) -> list[str]:
+        """Those that have lost a process, which Triton goes on calling ready."""
+        proven, triton = self._proven(), process.leader(self.id)
+        if proven and triton and not proven.runtime.is_for_app:
+            with suppress(OSError):
+                return model_processes.dead_models(triton.pid, port, proven.manifest)
+        return []
 
     def stop(self, *, drain: bool = True) -> None:
         """End the server and its children."""
         own = f"{memory_prefix(self.id)}*"
         scratch = list(Path("/tmp").glob(own))  # Only an app has one.
         regions = process.python_regions(self.id) if scratch else set()
-        process.stop(self.id, grace=DRAIN_SECONDS + 5 if drain else 0)
+        process.stop(self.id, grace=DRAIN_SECONDS + 5 if drain else 0, log=self.log)
         # A killed Triton leaves its shared memory allocated.
         for region in (*Path("/dev/shm").glob(own), *regions):
             region.unlink(missing_ok=True)

@@ -1,6 +1,7 @@
 """Fill in a report from Triton's own ports, direct or behind the gateway."""
 
 import time
+from collections.abc import Collection
 from dataclasses import replace
 from urllib.parse import quote
 
@@ -14,6 +15,7 @@ from tritonup.ops.server import Reader
 
 # The watchdog runs every 15 seconds, and one run may take 90.
 _STALE_SECONDS = 180
+_DIED = "has died"  # In the gateway's answer for a model that has lost a process.
 
 
 def read_counters(reader: Reader) -> Reading | None:
@@ -39,12 +41,26 @@ def observe(reader: Reader, report: Report, before: Reading | None) -> Reading |
         report.window_seconds = round(now.time - before.time, 2) if before else None
     else:
         report.notes.append(f"There are no figures: {reader.server.metrics_url} gives an error.")
-    report.models = [_described(reader, model) for model in report.models]
-    ready = all(model.ready for model in report.models)
-    report.health = Health.READY if ready else Health.DEGRADED
-    if not ready:
+    answers = {model.name: reader.get(f"{_url(reader, model)}/ready") for model in report.models}
+    report.models = [_described(reader, model, answers[model.name].ok) for model in report.models]
+    dead = [name for name, one in answers.items() if _DIED in one.text]
+    unready = [model.name for model in report.models if not model.ready]
+    report.health = Health.DEGRADED if unready else Health.READY
+    if set(unready) - set(dead):
         report.notes.append("`tritonup logs` says why a model is not ready; `pulumi up` loads it.")
+    note_dead(report, dead, "The host restarts Triton by itself, and `pulumi up` does so at once.")
     return now
+
+
+def note_dead(report: Report, names: Collection[str], advice: str) -> None:
+    """Have the report say that these models have lost a process, if there are any."""
+    if names:
+        report.health = Health.DEGRADED
+        report.models = [replace(m, ready=False) if m.name in names else m for m in report.models]
+        report.notes.append(
+            f"A process behind {', '.join(names)} has died, from a crash or for lack of memory. "
+            f"See `tritonup logs`. {advice}"
+        )
 
 
 def with_traffic(model: Model, now: Reading, before: Reading | None) -> Model:
@@ -80,12 +96,15 @@ def guard_spend(reader: Reader, report: Report) -> Spend | None:
     )
 
 
-def _described(reader: Reader, model: Model) -> Model:
-    url = f"{reader.server.http_url}/v2/models/{quote(model.name, safe='')}"
-    if not reader.get(f"{url}/ready").ok:
+def _url(reader: Reader, model: Model) -> str:
+    return f"{reader.server.http_url}/v2/models/{quote(model.name, safe='')}"
+
+
+def _described(reader: Reader, model: Model, ready: bool) -> Model:
+    if not ready:
         return replace(model, ready=False)
     try:
-        versions = tuple(map(str, reader.get(url).json()["versions"]))
+        versions = tuple(map(str, reader.get(_url(reader, model)).json()["versions"]))
     except (ValueError, LookupError, TypeError):
         return replace(model, ready=False)
     return replace(model, ready=True, versions=versions)

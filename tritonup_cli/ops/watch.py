@@ -3,7 +3,9 @@
 import time
 from collections.abc import Callable, Generator
 from contextlib import ExitStack, suppress
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
+from urllib.parse import urlsplit
 
 from tritonup.errors import TritonupError, UnreachableError
 from tritonup.guard import droplets
@@ -92,6 +94,9 @@ class _Watcher:
         self._before = triton_status.observe(self._reader, report, self._before)
         if report.target == "digitalocean":
             report.spend = triton_status.guard_spend(self._reader, report)
+        elif report.target == "local":
+            dead = _dead_locally(self._deployment)
+            triton_status.note_dead(report, dead, "`pulumi up` restarts Triton.")
 
     def _ask_cluster(self, report: Report) -> None:
         from tritonup.kubernetes.status import Observer  # aiohttp is slow to import.
@@ -130,6 +135,13 @@ class _Watcher:
     def _disconnect(self) -> None:
         self._held.close()
         self._reader = self._observer = None
+
+
+def _dead_locally(deployment: Deployment) -> list[str]:
+    from tritonup.local.server import LocalServer  # gRPC is slow to import.
+
+    server = LocalServer(Path(deployment.require("logFile")).parent.name)
+    return server.dead_models(urlsplit(deployment.require("httpUrl")).port or 80)
 
 
 def _unfinished(deployment: Deployment) -> tuple[Spend | None, str]:

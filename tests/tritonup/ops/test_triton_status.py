@@ -53,6 +53,16 @@ def test_one_model_that_is_not_ready_degrades_the_deployment():
     ]
 
 
+def test_a_model_that_the_gateway_calls_dead_is_named_with_the_next_step():
+    answers = dict.fromkeys(("live", "/metrics", "/v2/models/a", "/v2/models/a/ready"), (200, ""))
+    answers["/v2/models/b/ready"] = (503, '{"error":"A process of the model has died."}')
+    report = new_report()
+    triton_status.observe(Answers(answers), report, None)
+    assert (report.health, [one.ready for one in report.models]) == ("degraded", [True, False])
+    (note,) = report.notes
+    assert "behind b has died" in note and "`pulumi up`" in note
+
+
 def test_a_metrics_port_that_gives_an_error_is_named_and_the_models_still_show():
     paths = ("live", *(f"/v2/models/{name}{end}" for name in "ab" for end in ("", "/ready")))
     report = new_report()

@@ -35,6 +35,16 @@ def project(tmp_path_factory):
         made.destroy("local")
 
 
+def triton(project):
+    folder = str(Path(project.served["logFile"]).parent)
+    (found,) = (
+        process
+        for process in psutil.process_iter(["name", "cwd"])
+        if process.info == {"name": "tritonserver", "cwd": folder}
+    )
+    return found
+
+
 def test_on_a_terminal_watch_redraws_one_table_and_ctrl_c_ends_it(project):
     ours, theirs = pty.openpty()
     process = subprocess.Popen(
@@ -63,6 +73,16 @@ def test_on_a_terminal_watch_redraws_one_table_and_ctrl_c_ends_it(project):
     assert re.search(rb"scale +1, 3 ", shown), shown
 
 
+def test_status_shows_a_model_whose_process_has_died_and_up_mends_it(project):
+    next(one for one in triton(project).children() if "/echo/" in one.cmdline()[1]).kill()
+    report = as_json(project, "status", "--interval", 0.1, code=1)
+    assert report["health"] == "degraded"
+    assert [model["ready"] for model in report["models"]] == [False, True]
+    assert re.search("behind echo has died.*`pulumi up`", report["notes"][0])
+    project.up("local")
+    assert echo(project.served, "back")["same"].item() == b"back"
+
+
 def test_logs_hide_a_secret_that_was_rotated_but_still_runs_and_its_successor(project):
     project.set_secret("local", "env.HF_TOKEN", "hf_the_next_one")
     echo(project.served, "say \x1b[2J and hf_the_next_one")
@@ -85,15 +105,9 @@ def test_doctor_does_not_count_the_stacks_own_server_as_a_taken_port(project):
 
 
 def test_watch_goes_on_when_the_server_dies(project):
-    folder = str(Path(project.served["logFile"]).parent)
-    (triton,) = (
-        process
-        for process in psutil.process_iter(["name", "cwd"])
-        if process.info == {"name": "tritonserver", "cwd": folder}
-    )
     with running(project, "status", "--watch", "--json", "--interval", 0.2) as watch:
         watch.shows("\n")
-        triton.kill()
+        triton(project).kill()
         watch.shows('"health": "down"', times=2)
         first = json.loads(watch.output.splitlines()[0])
     assert (first["health"], first["spend"]) == ("ready", None)
