@@ -12,7 +12,7 @@ from infra.dynamic import Props, Provider, changed, plain_errors, report
 from tritonup.app.release import rebuild
 from tritonup.errors import RepositoryError, SettingsError, TritonupError
 from tritonup.kubernetes import packing, site
-from tritonup.kubernetes.api import Cluster
+from tritonup.kubernetes.api import ApiError, Cluster
 from tritonup.kubernetes.rollout import Rollout, milestone
 from tritonup.kubernetes.storage import Storage
 
@@ -54,14 +54,16 @@ class SiteProvider(Provider):
 
     @plain_errors
     def read(self, id_: str, props: Props) -> dynamic.ReadResult:
-        """Raises only in another cluster, where a refresh would take everything for deleted."""
+        """Raises only where Pulumi would take everything for deleted, or another's for its own."""
         try:
-            cluster = site.Site.of(props).cluster
-            site.landmarks(cluster)
+            place = site.Site.of(props)
+            site.landmarks(place.cluster)
         except TritonupError:
             return dynamic.ReadResult(id_, props)
         if not _may_forget():
-            site.require_same(cluster, props["landmarks"])
+            site.require_same(place.cluster, props["landmarks"])
+        with suppress(ApiError):
+            place.require_own()
         return dynamic.ReadResult(id_, props)
 
     def diff(self, _id: str, _olds: Props, _news: Props) -> dynamic.DiffResult:
@@ -147,7 +149,8 @@ class TrialProvider(Provider):
         return dynamic.CreateResult("trial", _rehearse(props))
 
     def diff(self, _id: str, _olds: Props, _news: Props) -> dynamic.DiffResult:
-        return dynamic.DiffResult(changes=bool(changed(_olds, _news, ("template", "autoscaled"))))
+        keys = ("template", "sparePod", "autoscaled")
+        return dynamic.DiffResult(changes=bool(changed(_olds, _news, keys)))
 
     @plain_errors
     def update(self, _id: str, _olds: Props, _news: Props) -> dynamic.UpdateResult:
@@ -217,6 +220,8 @@ def _rehearse(props: Props) -> Props:
     rollout.rehearse(json.loads(props["template"]), spare_pod=props["sparePod"])
     if props["autoscaled"]:
         rollout.hand_over_replicas()
+    else:
+        rollout.take_back_replicas()
     return props
 
 
@@ -224,9 +229,10 @@ def _confirm(props: Props, proved_before: Props | None) -> Props:
     rollout, least = _rollout(props), int(props["least"])
     previous = proved_before and json.loads(proved_before["manifest"])["spec"]["template"]
     engines = rollout.confirm(json.loads(props["manifest"]), least, previous)
+    # Nothing may fail once the previous release's archive is gone.
+    reached = milestone(rollout.site.deployment(), least)
     try:
         _storage(props).prune(keep=props["digest"])
     except TritonupError as error:
         report(f"{error} They stay until the next update.")
-    reached = milestone(rollout.site.deployment(), least)
     return props | {"engines": json.dumps(engines, sort_keys=True), "milestone": reached}

@@ -13,7 +13,7 @@ from tritonup.app.release import NAME as APP
 from tritonup.images import image_for
 from tritonup.kubernetes.api import Json
 from tritonup.kubernetes.container.serve import UNKNOWN_TO_ALL
-from tritonup.kubernetes.site import OWNER, ROLE, SERVER
+from tritonup.kubernetes.site import OWNER, ROLE, SERVER, TRIAL
 from tritonup.repository import Release
 from tritonup.settings.kubernetes import KubernetesSettings
 
@@ -28,6 +28,7 @@ GPU = "nvidia.com/gpu"
 PORTS = ("http", "grpc", "metrics")
 
 _WORK, _SCRIPTS = "/work", "/opt/tritonup"
+_MODELS = f"{_WORK}/release/models"
 # A pod gets its signal while nodes still send it new connections, so it waits for them to learn.
 _LEAVING_SECONDS = 5
 _CLOSED = "model-repository,shared-memory,trace,logging"
@@ -143,6 +144,19 @@ def pod_template(settings: KubernetesSettings, release: Release, sources: Source
     return {"metadata": {"labels": own, "annotations": annotations}, "spec": spec}
 
 
+def trial_pod(name: str, template: Json, lifetime: int) -> Json:
+    """With the servers' labels, by which a cluster's policies admit pods and let them call out."""
+    own = {
+        "restartPolicy": "Never",
+        # It frees the GPU even if `pulumi up` is killed.
+        "activeDeadlineSeconds": lifetime,
+        # Nothing sets this, so no Service sends it a request, whichever labels it selects.
+        "readinessGates": [{"conditionType": "tritonup/takes-traffic"}],
+    }
+    metadata = {"name": name, "labels": template["metadata"]["labels"] | {ROLE: TRIAL}}
+    return {"metadata": metadata, "spec": template["spec"] | own}
+
+
 def revision_of(pod_or_template: Json) -> str | None:
     annotations: dict[str, str] = pod_or_template["metadata"].get("annotations", {})
     return annotations.get(REVISION)
@@ -182,7 +196,7 @@ def _pod(settings: KubernetesSettings, release: Release, sources: Sources) -> Js
     user = settings.run_as_user
     spec = {
         "initContainers": [_stated(fetch), install],
-        "containers": [_stated(main | _serving(settings))],
+        "containers": [_stated(main | _serving(settings, release))],
         "volumes": [
             {"name": "work", "emptyDir": {}},
             {"name": "scripts", "configMap": {"name": sources.scripts}},
@@ -209,14 +223,13 @@ def _pod(settings: KubernetesSettings, release: Release, sources: Sources) -> Js
 
 
 def _command(settings: KubernetesSettings, release: Release) -> list[str]:
-    models = f"{_WORK}/release/models"
     if release.app:
         where: Json = {"address": "0.0.0.0", "port": settings.port}
         python, hide = f"{_WORK}/python/bin/python3", settings.secret_env_names()
-        return launcher.command(python, f"{models}/{APP}", **where, hide=hide)
+        return launcher.command(python, f"{_MODELS}/{APP}", **where, hide=hide)
     return [
         "/opt/tritonserver/bin/tritonserver",
-        f"--model-repository={models}",
+        f"--model-repository={_MODELS}",
         f"--backend-directory={_WORK}/backends",
         *(f"--{name}-port={settings.port + n}" for n, name in enumerate(PORTS)),
         f"--exit-timeout-secs={settings.drain_timeout.total_seconds():.0f}",
@@ -227,13 +240,19 @@ def _command(settings: KubernetesSettings, release: Release) -> list[str]:
     ]
 
 
-def _serving(settings: KubernetesSettings) -> Json:
+def _serving(settings: KubernetesSettings, release: Release) -> Json:
     def probe(path: str, *, every: int, failures: int) -> Json:
         asked = {"path": f"/v2/health/{path}", "port": "http"}
         limits = {"periodSeconds": every, "timeoutSeconds": 10, "failureThreshold": failures}
         return {"httpGet": asked, **limits}
 
     starting = probe("ready", every=1, failures=int(settings.load_timeout.total_seconds()))
+    # Slow to judge: a restart loads every model again, and a busy server answers late.
+    living = probe("live", every=10, failures=6)
+    if not release.app:  # An app's models run in its script, whose end is the container's.
+        del living["httpGet"]
+        command = ["python3", "-S", f"{_SCRIPTS}/alive.py", str(settings.port), _MODELS]
+        living |= {"exec": {"command": command}, "timeoutSeconds": 30}
     return {
         "ports": [
             {"name": name, "containerPort": settings.port + n, "protocol": "TCP"}
@@ -242,8 +261,8 @@ def _serving(settings: KubernetesSettings) -> Json:
         # Triton heeds no signal while it loads, and has no request to finish.
         "startupProbe": starting | {"terminationGracePeriodSeconds": 1},
         "readinessProbe": probe("ready", every=5, failures=3),
-        # Slow to judge: a restart loads every model again, and a busy server answers late.
-        "livenessProbe": probe("live", every=10, failures=6),
+        # Triton would wait out the whole drain for a model that is dead.
+        "livenessProbe": living | {"terminationGracePeriodSeconds": _LEAVING_SECONDS + 10},
         "lifecycle": {"preStop": {"exec": {"command": ["sleep", str(_LEAVING_SECONDS)]}}},
     }
 

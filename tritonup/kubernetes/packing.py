@@ -1,11 +1,11 @@
-"""What a pod gets: the archive of a release, and the scripts that start it."""
+"""What a pod gets: the archive of a release, and the scripts that start and watch it."""
 
 import json
 import tempfile
 from dataclasses import replace
 from pathlib import Path
 
-from tritonup import backends
+from tritonup import backends, model_processes
 from tritonup.app import launcher
 from tritonup.app.release import NAME as APP
 from tritonup.archive import Archive
@@ -18,8 +18,8 @@ _CONTAINER = Path(__file__).with_name("container")
 
 def scripts() -> dict[str, str]:
     """By file name. As text, since line ends differ between checkouts."""
-    names = ("fetch.py", "install.py", "serve.py")
-    return {name: (_CONTAINER / name).read_text("utf-8") for name in names}
+    own = (_CONTAINER / name for name in ("fetch.py", "install.py", "serve.py", "alive.py"))
+    return {path.name: path.read_text("utf-8") for path in (*own, Path(model_processes.__file__))}
 
 
 def pack(release: Release, *, gpu: bool) -> Archive:

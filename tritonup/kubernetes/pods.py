@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from tritonup.kubernetes.api import Json
 from tritonup.kubernetes.manifests import FETCH, INSTALL, TRITON
+from tritonup.kubernetes.site import ROLE, TRIAL
 
 _DOING = {
     FETCH: "downloads the release",
@@ -18,9 +19,12 @@ _FAILED_TO = {
     TRITON: "did not start to serve",
 }
 _ON_ITS_WAY = ("PodInitializing", "ContainerCreating", "CrashLoopBackOff")
-_FOR_GOOD = re.compile(r"not found|denied|unauthorized|forbidden|InvalidImageName|manifest", re.I)
+_FOR_GOOD = re.compile(
+    "not found|denied|unauthorized|forbidden|InvalidImageName|manifest unknown|no matching", re.I
+)
 _SCHEDULERS_ASIDES = re.compile(" (no new claims|preemption:)")
 _PASSING_SECONDS = 120
+_PULL_SECONDS = 600  # The status keeps a failed pull until another has ended, and images are 10 GB.
 
 
 @dataclass(frozen=True)
@@ -62,7 +66,8 @@ def portable_backends(pod: Json) -> list[str]:
 def state_of(pod: Json) -> State:
     if is_ending(pod):
         return State("ends")
-    if serves(pod):
+    on_trial = pod["metadata"].get("labels", {}).get(ROLE) == TRIAL
+    if _condition(pod, "ContainersReady" if on_trial else "Ready").get("status") == "True":
         return State("is ready", ready=True)
     status = pod.get("status", {})
     if status.get("phase") == "Failed" and status.get("reason"):
@@ -83,9 +88,12 @@ def _state_in(container: Json) -> State:
     waiting = now.get("waiting", {})
     if (reason := waiting.get("reason", _ON_ITS_WAY[0])) not in _ON_ITS_WAY:
         said = f"{reason}: {waiting.get('message', '')}".rstrip(". ")
-        advice = ". Check `image` and `imagePullSecrets`" if "Image" in reason else ""
-        patience = 0 if advice and _FOR_GOOD.search(said) else _PASSING_SECONDS
-        return State(f"cannot start. {said}{advice}", patience=patience)
+        if "Image" not in reason:
+            return State(f"cannot start. {said}", patience=_PASSING_SECONDS)
+        patience = 0 if _FOR_GOOD.search(said) else _PULL_SECONDS
+        return State(
+            f"cannot start. {said}. Check `image` and `imagePullSecrets`", patience=patience
+        )
     if end := now.get("terminated") or container.get("lastState", {}).get("terminated"):
         if end.get("reason") == "OOMKilled":
             return State("ran out of memory. Raise `memory`, or use a larger node", patience=0)

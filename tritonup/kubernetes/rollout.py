@@ -15,8 +15,8 @@ from tritonup.images import engines_of
 from tritonup.kubernetes import pods
 from tritonup.kubernetes.api import ApiError, Json, name_of
 from tritonup.kubernetes.forward import forwarded
-from tritonup.kubernetes.manifests import MANAGER, TRITON, revision_of
-from tritonup.kubernetes.site import OWNER, ROLE, Site
+from tritonup.kubernetes.manifests import MANAGER, TRITON, revision_of, trial_pod
+from tritonup.kubernetes.site import OWNER, ROLE, TRIAL, Site
 from tritonup.ops.scrub import Scrubber
 from tritonup.progress import Report
 from tritonup.proof import Answer, prove
@@ -76,15 +76,12 @@ class Rollout:
         cluster, name = self.site.cluster, f"{self.site.name}-trial"
         self._end_trial(name)
         live, running = self.site.deployment(), self.site.pods()
-        lifetime = int(self.schedule_seconds + self.load_seconds) + 600
-        trial = {
-            "metadata": {"name": name, "labels": {OWNER: self.site.id, ROLE: "trial"}},
-            # The deadline frees the GPU even if this process is killed.
-            "spec": template["spec"]
-            | {"restartPolicy": "Never", "activeDeadlineSeconds": lifetime},
-        }
-        if not running:  # A policy's refusal comes at once this way, and with nothing to undo.
+        trial = trial_pod(name, template, int(self.schedule_seconds + self.load_seconds) + 600)
+        try:  # A policy's refusal comes at once this way, and with nothing to undo.
             cluster.call("POST", "pods", trial, dryRun="All")
+        except ApiError as error:
+            if not (running and "exceeded quota" in str(error)):  # An old pod may make room.
+                raise
         unchanged = live and revision_of(live["spec"]["template"]) == revision_of(template)
         if unchanged or not spare_pod or not any(map(pods.serves, running)):
             return
@@ -102,17 +99,16 @@ class Rollout:
     def hand_over_replicas(self) -> None:
         """Hold the number of pods, which falls to 1 when its only owner stops stating it."""
         if live := self.site.deployment():
-            body = {
-                "apiVersion": "apps/v1",
-                "kind": "Deployment",
-                "metadata": {"name": self.site.name},
-                "spec": {"replicas": live["spec"]["replicas"]},
-            }
             try:
-                self._apply(body, f"{MANAGER}-handover")
+                self._hold_replicas(live["spec"]["replicas"])
             except ApiError as error:
                 if error.status != 409:  # The autoscaler has it already.
                     raise
+
+    def take_back_replicas(self) -> None:
+        """Pulumi deletes an autoscaler last, and until then it would overrule the stated number."""
+        for scaler in self.site.cluster.list("horizontalpodautoscalers", {OWNER: self.site.id}):
+            self.site.cluster.delete(f"horizontalpodautoscalers/{name_of(scaler)}")
 
     def confirm(self, manifest: Json, least: int, previous: Json | None) -> dict[str, str]:
         """Wait until `least` pods or more serve, and prove each. Else go back to `previous`.
@@ -131,6 +127,8 @@ class Rollout:
             return proofs[name_of(ready[0])] if done else None
 
         try:
+            if (live := self.site.deployment()) and not live["spec"]["replicas"]:
+                self._hold_replicas(least, force="true")  # An autoscaler leaves 0 as it is.
             self._retry_failed_pods(revision)
             return self._until(look).engines(self.release)
         except DeployError as error:
@@ -150,6 +148,14 @@ class Rollout:
         except DeployError as error:
             return f"Going back to the last release has not finished either. {error}"
         return "The last release that was proved serves again."
+
+    def _hold_replicas(self, number: int, **query: str) -> None:
+        named = {
+            "apiVersion": "apps/v1",
+            "kind": "Deployment",
+            "metadata": {"name": self.site.name},
+        }
+        self._apply(named | {"spec": {"replicas": number}}, f"{MANAGER}-handover", **query)
 
     def _apply(self, body: Json, manager: str, **query: str) -> None:
         path = f"deployments/{self.site.name}"
@@ -200,7 +206,7 @@ class Rollout:
 
     def _end_trial(self, name: str) -> None:
         """And wait, since the next pod needs its GPU."""
-        cluster, own = self.site.cluster, {OWNER: self.site.id, ROLE: "trial"}
+        cluster, own = self.site.cluster, {OWNER: self.site.id, ROLE: TRIAL}
         deadline = time.monotonic() + _ENDING_SECONDS
         with suppress(ApiError):
             if cluster.list("pods", own):
@@ -214,6 +220,8 @@ class Rollout:
         if self._said.get(name) != state.words and state.patience != 0:
             self._said[name] = state.words
             self.report(str(self._hidden(f"{name} {state.words}")))
+        if state.patience is None:
+            self._since.pop((name, "fault"), None)
         if state.ready:
             self._since.pop((name, "placed"), None)
         elif state.unplaced:

@@ -14,7 +14,7 @@ from tritonup.settings.kubernetes import LONGEST_NAME
 
 OWNER = "tritonup/deployment"
 ROLE = "app.kubernetes.io/component"
-SERVER = "server"
+SERVER, TRIAL = "server", "trial"
 # What makes pods comes before them.
 _KINDS = (
     *("horizontalpodautoscalers", "deployments", "replicasets", "pods"),
@@ -52,8 +52,18 @@ class Site:
             if (found := self.cluster.get(f"{kind}/{self.name}")) and not self._owns(found):
                 raise SettingsError(
                     f"The namespace `{self.cluster.namespace}` has a {found['kind']} "
-                    f"`{self.name}` that is not this stack's. Run `pulumi config set name OTHER`."
+                    f"`{self.name}` that is not this stack's. Delete it if it is not needed. A new "
+                    "stack can take another name: `pulumi config set name OTHER`."
                 )
+
+    def require_own(self) -> None:
+        """Pulumi knows an object by its name alone, whoever has made it since."""
+        if (found := self.cluster.get(f"deployments/{self.name}")) and not self._owns(found):
+            raise SettingsError(
+                f"The Deployment `{self.name}` at {self.cluster.server} is not this stack's, and "
+                "`destroy` would delete it. To give up this stack and touch no cluster, run "
+                "`KUBECONFIG=/dev/null PULUMI_K8S_DELETE_UNREACHABLE=true pulumi destroy`."
+            )
 
     def sweep(self, report: Report) -> None:
         """Delete what Pulumi does not know of, and wait until the pods have freed their GPUs."""

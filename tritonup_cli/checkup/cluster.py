@@ -15,7 +15,7 @@ from tritonup_cli.checkup import Checkup, Doubt
 from tritonup_cli.guard.stacks import GuardedStack
 from tritonup_cli.stack import Stack
 
-_EDIT = ("get", "list", "create", "patch", "delete")
+_EDIT = ("get", "list", "watch", "create", "patch", "delete")  # Pulumi watches what it deletes.
 # By API group. A port is forwarded over a WebSocket, which newer servers also count as `create`.
 _NEEDED: dict[str, dict[str, tuple[str, ...]]] = {
     "": {

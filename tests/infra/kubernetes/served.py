@@ -1,13 +1,19 @@
 """A project that is deployed to the rig's cluster, and the ways in which tests look at it."""
 
 import json
+import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
+from unittest.mock import patch
 
 from tests.support.triton import write_scale_model
 from tritonup.kubernetes import pods
+from tritonup.kubernetes.api import Cluster
+from tritonup.kubernetes.rollout import Rollout
+from tritonup.kubernetes.site import OWNER, Site
+from tritonup.repository import build_release
 
 STACK, NAME = "kubernetes", "moody"
 TOKEN = "hf_only_for_this_test"
@@ -69,11 +75,26 @@ class Served:
         """The Service's, which only the cluster can reach."""
         return self.cluster.get("service", NAME)["spec"]["clusterIP"]
 
+    def rehearse(self, template, *, spare_pod):
+        """The step of `up` that comes before the Deployment changes, without Pulumi's start-up."""
+        labels = self.deployment()["metadata"]["labels"]
+        with patch.dict(os.environ, KUBECONFIG=str(self.cluster.kubeconfig), no_proxy="*"):
+            site = Site(Cluster(), NAME, labels[OWNER])
+        rollout = Rollout(site, build_release(self.project.models), 2, 60, print)
+        rollout.rehearse(template, spare_pod=spare_pod)
+
+    def kill_a_models_process(self):
+        """Returns the name of its pod."""
+        name = min(self.ready())
+        script = "kill -9 $(grep -l triton_python_b /proc/[0-9]*/comm | cut -d / -f 3)"
+        self.cluster.kubectl("exec", name, "--", "sh", "-c", script)
+        return name
+
     @contextmanager
-    def under_load(self):
+    def under_load(self, address=None):
         """A client in the cluster. Afterwards, the list has each of its answers and failures."""
         host, answers = self.cluster.host, []
-        command = f"python3 - http://{self.address}:8000 /run/stop"
+        command = f"python3 - http://{address or self.address}:8000 /run/stop"
         with ThreadPoolExecutor(1) as pool:
             script = (HERE / "service_client.py").read_text()
             client = pool.submit(host.run, command, input=script, timeout=900)

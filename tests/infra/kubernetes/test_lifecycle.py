@@ -11,13 +11,15 @@ import tritonclient.grpc as triton_grpc
 import yaml
 from tritonclient.utils import InferenceServerException
 
-from tests.infra.kubernetes.served import NAME, STACK, TOKEN, Served
+from tests.infra.kubernetes.served import HERE, NAME, STACK, TOKEN, Served
 from tests.infra.test_ssh import write_onnx_model
+from tests.rig.cache import RigError
 from tests.rig.kubernetes.cluster import BUCKET, GPUS
 from tests.support.environment import CHECKOUT
 from tests.support.triton import free_ports, wait_for
 from tests.tritonup_cli.ops.support import as_json, refusal, running
 from tritonup import conda
+from tritonup.errors import DeployError
 
 pytestmark = pytest.mark.integration
 
@@ -27,6 +29,7 @@ def served(rig):
     if not conda.client():
         pytest.skip("the cluster comes from conda-forge: install micromamba")
     rig.cluster.start()
+    rig.cluster.kubectl("apply", "--filename", HERE / "label_policy.yaml")
     rig.cluster.storage().put_object(Bucket=BUCKET, Key="tritonup/not-ours", Body=b"")
     return Served(rig)
 
@@ -146,25 +149,25 @@ def test_the_other_commands_work_or_say_why_not(served):
     assert len(served.cluster.get("pods", "--selector", selector)) == 2
 
 
-def test_up_changes_nothing_even_once_kubectl_selects_another_context(served, tmp_path):
+def test_up_makes_only_what_was_lost_even_once_kubectl_selects_another_context(served, tmp_path):
     elsewhere = {"name": "other", "context": {"cluster": "other", "user": "rig"}}
     first = tmp_path / "first.yaml"
     first.write_text(yaml.safe_dump({"current-context": "other", "contexts": [elsewhere]}))
     both = {"KUBECONFIG": f"{first}:{served.cluster.kubeconfig}"}
-    output = served.project.up(STACK, env=both).output
-    assert re.search(r"Resources:\s+\d+ unchanged\s+Duration", output), output
-
-
-def test_a_preview_notices_a_lost_archive_and_a_change_by_hand(served):
-    s3, [key] = served.cluster.storage(), set(served.cluster.stored()) - {"tritonup/not-ours"}
-    content = s3.get_object(Bucket=BUCKET, Key=key)["Body"].read()
-    s3.delete_object(Bucket=BUCKET, Key=key)
+    before = served.cluster.leftovers()
+    [key] = set(served.cluster.stored()) - {"tritonup/not-ours"}
+    served.cluster.storage().delete_object(Bucket=BUCKET, Key=key)
     served.cluster.kubectl("delete", "pdb", NAME)
+    output = served.project.up(STACK, env=both).output
+    assert re.search(r"Resources:\s+\+ 1 created\s+~ 1 updated\s+2 changes", output), output
+    assert served.cluster.leftovers() == before
+
+
+@pytest.mark.exhaustive
+def test_the_preview_of_a_new_release_replaces_nothing(served):
+    served.write(3)
     preview = served.project.pulumi("preview").stdout
-    assert re.search(r"~ .*Archive .* update", preview), preview
-    assert re.search(r"\+ .*PodDisruptionBudget .* create", preview), preview
-    assert "replace" not in preview
-    s3.put_object(Bucket=BUCKET, Key=key, Body=content)
+    assert re.search(r"~ .*:Deployment .* update", preview) and "replace" not in preview, preview
 
 
 def test_a_release_that_loads_but_cannot_answer_never_gets_a_request(served):
@@ -172,29 +175,72 @@ def test_a_release_that_loads_but_cannot_answer_never_gets_a_request(served):
     outputs = served.project.outputs(STACK)
     served.write("mute")
     served.set_offset(100)
-    with served.under_load() as answers:
+    # A Service of the user's own, whose selector also fits the pod that tries the release.
+    selector = f"--selector=app.kubernetes.io/instance={NAME}"
+    served.cluster.kubectl("expose", "deployment", NAME, "--name=own", "--port=8000", selector)
+    address = served.cluster.get("service", "own")["spec"]["clusterIP"]
+    wait_for(
+        lambda: not served.cluster.host.run(f"curl -m 1 {address}:8000", check=False).returncode
+    )
+    with served.under_load(address) as answers:
         said = served.failed_up()
+    served.cluster.kubectl("delete", "service", "own")
     assert "could not convert string to float: 'mute'" in said and "old pods" in said
     assert set(answers) == {"2.0"}
     assert (set(served.pods()), served.deployment()["metadata"]["generation"]) == (old, generation)
     assert served.project.outputs(STACK) == outputs
 
 
-def test_a_pod_of_the_old_release_can_still_be_replaced_after_more_failed_updates(served):
-    (served.write(3) / "requirements.txt").write_text("numpy>=2\n")
-    served.configure(gpus=GPUS, scheduleTimeout="2s")
-    assert re.search("Insufficient nvidia.com/gpu. Add a node.*`keepCapacity`", served.failed_up())
-    served.configure(gpus=None, scheduleTimeout=None)
+def test_a_pod_that_has_no_room_or_is_refused_stops_an_update_before_an_old_one_ends(served):
+    template = served.deployment()["spec"]["template"]
+    template["metadata"]["annotations"]["tritonup/revision"] = "next"
+    for amounts in template["spec"]["containers"][0]["resources"].values():
+        amounts["nvidia.com/gpu"] = GPUS
+    with pytest.raises(DeployError, match=r"Insufficient nvidia.com/gpu.\nAdd a .*`keepCapacity`"):
+        served.rehearse(template, spare_pod=True)
+    # Without a spare pod a full quota is no obstacle, since an old pod goes first.
+    served.cluster.kubectl("create", "quota", "full", "--hard=pods=2")
+    wait_for(lambda: served.cluster.get("quota", "full")["status"].get("used"))
+    served.rehearse(template, spare_pod=False)
+    template["spec"]["serviceAccountName"] = "mistyped"
+    with pytest.raises(DeployError, match='"mistyped" not found'):
+        served.rehearse(template, spare_pod=False)
+    served.cluster.kubectl("delete", "quota", "full")
+
+
+@pytest.mark.exhaustive
+def test_a_pod_whose_model_has_died_is_restarted(served):
+    name = served.kill_a_models_process()
+    with served.under_load() as answers:
+        wait_for(lambda: served.pods()[name]["status"]["containerStatuses"][0]["restartCount"], 240)
+        wait_for(lambda: name in served.ready())
+    assert any("500" in answer for answer in answers)
+    with served.under_load() as answers:
+        as_json(served.project, "status")
+    assert set(answers) == {"2.0"}
+
+
+def test_the_liveness_probe_fails_only_in_a_pod_whose_model_has_died(served):
+    [main] = served.deployment()["spec"]["template"]["spec"]["containers"]
+    probe = ("--", *main["livenessProbe"]["exec"]["command"])
+    name = served.kill_a_models_process()
+    served.cluster.kubectl("exec", max(served.ready()), *probe)
+    with pytest.raises(RigError, match="these models has died: scale"):
+        served.cluster.kubectl("exec", name, *probe)
+
+
+def test_a_pod_of_the_old_release_can_still_be_replaced_after_another_failed_update(served):
+    requirements = served.write(3) / "requirements.txt"
+    requirements.write_text("numpy>=2\n")
     assert "The image's own numpy==1." in served.failed_up()
+    requirements.unlink()
     lost = min(served.ready())
     served.cluster.kubectl("delete", "pod", lost, "--wait=false")
     wait_for(lambda: len(served.ready() - {lost}) == 2)
 
 
 def test_an_update_loses_no_request_and_hands_the_replicas_to_the_autoscaler(served):
-    (served.write(3) / "requirements.txt").write_text("numpy\nsix\n")
     served.configure(maxReplicas=3)
-    served.set_offset(100)
     with served.under_load() as answers:
         served.up()
         wait_for(lambda: len(served.cluster.get("pods")) == 2)
@@ -223,24 +269,39 @@ def test_what_was_deleted_comes_back_here_on_a_cpu_with_a_portable_backend(serve
     served.cluster.kubectl("delete", "deployment", NAME)
     assert as_json(served.project, "status", code=1)["health"] == "gone"
     write_onnx_model(served.project.models / "negate")
+    (served.project.models / "negate/requirements.txt").write_text("numpy\nsix\n")
     served.configure(models=["negate"], gpus=0, replicas=1, maxReplicas=None)
     served.let_the_pods_only_read()
     served.up()
     assert served.infer("negate", "2") == {"y": [-2.0]}
     assert served.project.outputs(STACK)["engines"] == {"negate": "ONNX Runtime (portable)"}
     assert "nvidia.com/gpu" not in json.dumps(served.deployment()["spec"])
-    assert served.cluster.get("hpa") == []
+    # The autoscaler's minimum was 2.
+    assert (served.cluster.get("hpa"), served.deployment()["spec"]["replicas"]) == ([], 1)
+    served.cluster.kubectl("exec", min(served.ready()), "--", "/work/python/bin/python3", "-msix")
 
 
-def test_an_app_takes_the_place_of_the_models(served):
+def test_an_app_takes_the_place_of_models_that_were_scaled_to_nothing_by_hand(served):
+    served.cluster.kubectl("scale", "deployment", NAME, "--replicas=0")
     shutil.copytree(CHECKOUT / "examples/pytriton", served.project.path / "app")
-    served.configure(app="app/server_v1.py")
+    served.configure(app="app/server_v1.py", maxReplicas=2)
     served.up()
     assert served.project.outputs(STACK)["models"] == ["predictor_a"]
     [[negative, positive]] = served.infer("predictor_a", "good")["probs"]
     assert positive > negative
     call = f"curl -s -o /dev/null -w '%{{http_code}}' -d '{{}}' {served.address}:8000"
     assert served.cluster.host.run(f"{call}/v2/repository/index").stdout == "403"
+
+
+@pytest.mark.exhaustive
+def test_destroy_spares_a_deployment_that_has_only_the_name(served):
+    own = served.deployment()["metadata"]["labels"]["tritonup/deployment"]
+    label = ("label", "--overwrite", "deployment", NAME)
+    served.cluster.kubectl(*label, "tritonup/deployment=theirs")
+    result = served.project.destroy(STACK, check=False)
+    assert result.code and "is not this stack's" in result.output, result.output
+    assert served.ready()
+    served.cluster.kubectl(*label, f"tritonup/deployment={own}")
 
 
 def test_destroy_needs_no_models_and_leaves_only_what_was_not_ours(served):

@@ -1,5 +1,6 @@
 """The stack's hold on its cluster, against servers on loopback that know next to nothing."""
 
+import re
 import socket
 import sys
 
@@ -18,10 +19,12 @@ def point_at(tmp_path, monkeypatch):
     """Have the context `default` lead to a new server, whose namespace has this uid."""
     servers = []
 
-    def point(uid):
+    def point(uid, theirs=False):
         def answer(request):
             if request.path == "/api/v1/namespaces/default":
                 return Reply(200, {"metadata": {"uid": uid}})
+            if request.path.endswith("/deployments/models") and theirs:
+                return Reply(200, {"kind": "Deployment", "metadata": {}})
             if request.path.endswith("/services/taken"):
                 return Reply(200, {"kind": "Service", "metadata": {}})
             return Reply(200, {"items": []}) if "labelSelector" in request.path else Reply(404)
@@ -72,6 +75,19 @@ def test_a_cluster_that_is_gone_can_be_given_up(deployed, point_at, monkeypatch,
     monkeypatch.setenv("PULUMI_K8S_DELETE_UNREACHABLE", "true")
     SiteProvider().delete("id", SiteProvider().read("id", deployed).outs)
     assert "Nothing was deleted in the cluster" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("cluster", "forget"), [("first", "false"), ("second", "true")])
+def test_a_deployment_that_has_since_taken_the_name_is_not_destroyed(
+    deployed, point_at, monkeypatch, cluster, forget
+):
+    point_at(cluster, theirs=True)
+    monkeypatch.setenv("PULUMI_K8S_DELETE_UNREACHABLE", forget)
+    with pytest.raises(SettingsError, match="`destroy` would delete it") as refusal:
+        SiteProvider().read("id", deployed)
+    for name, value in re.findall(r"([A-Z0-9_]+)=(\S+)", str(refusal.value)):
+        monkeypatch.setenv(name, value)
+    SiteProvider().delete("id", SiteProvider().read("id", deployed).outs)
 
 
 @pytest.mark.parametrize("change", [{"serviceName": "other"}, {"namespace": "other"}])

@@ -6,6 +6,10 @@ from tritonup.kubernetes.pods import state_of
 
 DONE = {"state": {"terminated": {"exitCode": 0}}}
 WAITING = {"state": {"waiting": {"reason": "PodInitializing"}}}
+SLOW_REGISTRY = (
+    'failed to resolve reference "nvcr.io/nvidia/tritonserver:25.11-py3": failed to do request: '
+    'Head "https://nvcr.io/v2/nvidia/tritonserver/manifests/25.11-py3": dial tcp: i/o timeout'
+)
 
 
 def pod(fetch=DONE, install=DONE, triton=WAITING, **status):
@@ -23,7 +27,8 @@ def waiting(reason, message):
     ("given", "words", "gives_up_at_once"),
     [
         (pod(waiting("ErrImagePull", "nvcr.io/x: not found")), "imagePullSecrets", True),
-        (pod(waiting("ErrImagePull", "i/o timeout")), "i/o timeout", False),
+        (pod(waiting("ErrImagePull", "reading x: manifest unknown")), "Check `image`", True),
+        (pod(waiting("ErrImagePull", SLOW_REGISTRY)), "i/o timeout", False),
         (
             pod(triton={"state": {"terminated": {"exitCode": 137, "reason": "OOMKilled"}}}),
             "`memory`",

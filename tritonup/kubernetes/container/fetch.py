@@ -115,9 +115,9 @@ def attempt(url: str, region: str, digest: str, folder: Path) -> None:
     except urllib.error.HTTPError as error:
         if error.code >= 500 or error.code in (408, 429):
             raise
-        advice = "The pods' key or role must be allowed to read it, and `region` must be right."
-        if error.code == 404:
-            advice = "`pulumi up` uploads it again."
+        advice = "If it is missing, `pulumi up` uploads it again."
+        if error.code != 404:  # S3 answers 403 for a missing key, to those who may not list.
+            advice += " The pods' key or role must be allowed to read it, and `region` be right."
         raise Refused(f"{error.url} answers {error.code} {error.reason}. {advice}") from None
     if found != digest:
         raise Refused(f"The hash of {url} is {found}, so it is not this release. {MEND}")
