@@ -12,7 +12,7 @@ import tritonclient.grpc as grpc_client
 import tritonclient.http as http_client
 from tritonclient.utils import InferenceServerException
 
-from provisioning import layout
+from provisioning import layout, templates
 from tests.infra.ssh_site import ROOT, Site
 from tests.support.triton import write_scale_model
 from tritonup.client import connect
@@ -208,3 +208,16 @@ def test_the_hosts_other_users_cannot_call_triton_but_can_read_its_metrics(serve
 
     assert reached("root") == [True] * 4
     assert reached("ubuntu") == reached("www-data") == [False, False, True, False]
+
+
+def test_a_switch_ends_only_once_no_worker_takes_connections_with_the_old_key(served):
+    version = served.sh(f"basename $(readlink {layout.RUN}/gateway)")
+    workers = f"""
+        for member in $(grep -ls {layout.GATEWAY_UNIT} /proc/[0-9]*/cgroup); do
+            grep -alsz '^nginx: worker process *$' ${{member%cgroup}}cmdline || true
+        done
+    """
+    old = set(served.sh(workers).split())
+    switch = templates.script("switch-gateway.sh", version=version)
+    new = set(served.sh(f"exclusively() {{ :; }}\n{switch}{workers}").split())
+    assert old and new and not old & new
