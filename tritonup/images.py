@@ -9,7 +9,7 @@ from tritonup.errors import RepositoryError, suggest
 from tritonup.repository import Release
 
 _NVIDIA_TAG = re.compile(r"tritonserver:(\d\d)\.(\d\d)\b")
-_OWN_ENGINES = {"python": "Triton's Python backend", "ensemble": "Triton's ensemble scheduler"}
+OWN_ENGINES = {"python": "Triton's Python backend", "ensemble": "Triton's ensemble scheduler"}
 _GB = 10**9
 # CUDA's major version: (the first Triton release built on it, the oldest driver that runs it).
 _CUDA = {13: ((25, 8), 580), 12: ((23, 1), 525), 11: ((20, 6), 450)}
@@ -56,7 +56,7 @@ def image_for(backends: Iterable[str], *, gpu: bool = True) -> Image:
 
 def engines_of(release: Release, portable: Iterable[str]) -> dict[str, str]:
     """What serves each model, in words, where the backends `portable` fill in."""
-    known = _OWN_ENGINES | {name: PORTABLE[name].engine for name in portable}
+    known = OWN_ENGINES | {name: PORTABLE[name].engine for name in portable}
     return {
         model.name: known.get(model.backend, f"The image's own {model.backend} backend")
         for model in release.models

@@ -12,6 +12,7 @@ from tritonup import backends
 from tritonup.cache import cached_folder
 from tritonup.commands import run
 from tritonup.errors import DeployError
+from tritonup.images import OWN_ENGINES
 from tritonup.local.environment import ensure_environment, plan_environment
 from tritonup.local.interpreter import find_interpreter
 from tritonup.local.support import require_support
@@ -19,7 +20,6 @@ from tritonup.local.wheel import ensure_triton
 from tritonup.progress import Report
 from tritonup.repository import Release
 
-_OWN_ENGINES = {"python": "Triton's Python backend", "ensemble": "Triton's ensemble scheduler"}
 # Models get these from the caller, and never its cloud keys or Pulumi's passphrase.
 _INHERITED = ("HOME", "USER", "LOGNAME", "LANG", "TZ", "TMPDIR", "XDG_CACHE_HOME")
 _INHERITED_PREFIXES = ("LC_", "HF_", "CUDA_", "NVIDIA_", "OMP_", "MKL_", "OPENBLAS_", "SSL_CERT_")
@@ -65,7 +65,7 @@ class Runtime:
 def engines(release: Release) -> dict[str, str]:
     """What serves each model here. Raises `DeployError` for a release that cannot run here."""
     require_support()
-    known = _OWN_ENGINES | {name: backend.engine for name, backend in backends.PORTABLE.items()}
+    known = OWN_ENGINES | {name: backend.engine for name, backend in backends.PORTABLE.items()}
     for model in release.models:
         if model.backend not in known:
             raise DeployError(
