@@ -116,7 +116,7 @@ def _is_model(engine: Engine, headers: list[Header]) -> bool:
         fix = "Name the model's own file."
     elif not first.architecture or not any(header.tensors for header in headers):
         cause, fix = "The GGUF file holds no model's weights.", "Name the model's own file."
-    elif not first.get("tokenizer.ggml.tokens") and "tokenizer" not in engine.values:
+    elif not first.tokens and "tokenizer" not in engine.values:
         cause, fix = "The GGUF file has no vocabulary.", "Set `tokenizer` to the original model."
     else:
         return True

@@ -13,6 +13,7 @@ from tests.support.project import Project
 from tests.support.triton import free_ports
 from tests.tritonup.backends.support.calls import generate
 from tests.tritonup.backends.support.environment import python_for, run_script
+from tests.tritonup.backends.support.gguf_vocabularies import CASES
 from tests.tritonup.check.support.build import write
 from tritonup.local.runtime import requirements
 from tritonup.repository import build_release
@@ -121,6 +122,13 @@ def test_hf_config_path_stretches_the_context_once_and_not_twice(answers, archit
     assert_same(answers[architecture]["config"], answers[architecture]["original"])
 
 
+@pytest.mark.parametrize("kind", CASES)
+def test_each_kind_of_vocabulary_gives_the_tokens_that_llama_cpp_does(answers, kind):
+    vocabulary, text, tokens = CASES[kind]
+    ids = [vocabulary["tokens"].index(token) for token in tokens.split()]
+    assert answers["tokenized"][kind] == {"ids": ids, "text": text}
+
+
 def test_a_split_gemma_on_the_hub_is_served_and_no_other_weights_are_downloaded(stack, answers):
     assert_same(ask(stack, "from_hub"), answers["gemma3"]["original"])
     weights = [name for name in stack.downloaded if name.endswith((".gguf", ".safetensors"))]
@@ -133,6 +141,9 @@ def test_a_split_gemma_on_the_hub_is_served_and_no_other_weights_are_downloaded(
         ("lacking", "lacks blk.1.ffn_up.weight"),
         ("spare", "blk.0.attn_q_norm.weight has no use"),
         ("misfit", "attn_q.weight has the shape [64, 64], not [32, 64]"),
+        ("layers", "its block_count is 2,147,483,647"),
+        ("heads", "does not give its attention.head_count"),
+        ("vocabulary", "has no vocabulary"),
     ],
 )
 def test_weights_that_do_not_suit_their_config_are_refused_and_not_made_up(answers, fault, says):

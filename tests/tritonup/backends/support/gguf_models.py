@@ -9,6 +9,7 @@ import transformers
 
 sys.path.insert(0, str(Path(__file__).parents[4]))
 from tests.support import gguf_writer
+from tests.tritonup.backends.support.gguf_vocabularies import CASES
 from tritonup.backends.served.vllm import loader
 from tritonup.backends.served.vllm.gguf_model import GgufModel
 from tritonup.backends.served.vllm.scheduler import Chunk
@@ -123,18 +124,32 @@ def refusals():
         "lacking": (values, {k: v for k, v in tensors.items() if k != "blk.1.ffn_up.weight"}),
         "spare": (values, tensors | {"blk.0.attn_q_norm.weight": tensors["output_norm.weight"]}),
         "misfit": (values | {"{}.attention.key_length": 8}, tensors),
+        "layers": (values | {"{}.block_count": 2**31 - 1}, tensors),
+        "heads": (values | {"{}.attention.head_count": [4, 4]}, tensors),
+        "vocabulary": (values | {"tokenizer.ggml.tokens": 7}, tensors),
     }
     for name, content in faults.items():
         try:
             path = gguf_writer.write(FOLDER / "faulty.gguf", "qwen2", *content)
             model = GgufModel([path])
-            model.load(model.config(), torch.float32)
+            model.tokenizer() if name == "vocabulary" else model.load(model.config(), torch.float32)
         except ValueError as error:
             yield name, str(error)
+
+
+def tokenized():
+    for name, (vocabulary, text, _) in CASES.items():
+        values = {f"tokenizer.ggml.{key}": value for key, value in vocabulary.items()}
+        tensors = {"token_embd.weight": torch.ones(1, 8).numpy()}
+        path = gguf_writer.write(FOLDER / f"{name}.gguf", "llama", values, tensors)
+        tokenizer = GgufModel([path]).tokenizer()
+        bare = tokenizer.encode(text, add_special_tokens=False)
+        yield name, {"ids": tokenizer.encode(text), "text": tokenizer.decode(bare)}
 
 
 FOLDER, SNAPSHOT, PROMPTS = Path(sys.argv[1]), Path(sys.argv[2]), json.load(sys.stdin)
 TOKENIZER = transformers.AutoTokenizer.from_pretrained(SNAPSHOT)
 torch.manual_seed(0)
 answers = {name: compare(name) for name in TINY}
-json.dump(answers | {"smollm": smollm(), "refusals": dict(refusals())}, sys.stdout)
+answers |= {"smollm": smollm(), "refusals": dict(refusals()), "tokenized": dict(tokenized())}
+json.dump(answers, sys.stdout)

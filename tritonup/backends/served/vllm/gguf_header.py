@@ -96,6 +96,11 @@ class Header:
         return bool(self.values.get("tokenizer.ggml.add_bos_token", usual))
 
     @property
+    def tokens(self) -> list[Any]:
+        """The vocabulary, if it has one."""
+        return tokens if isinstance(tokens := self.get("tokenizer.ggml.tokens"), list) else []
+
+    @property
     def head_size(self) -> int:
         heads = self.count("{}.attention.head_count")
         width = self.count("{}.embedding_length") // heads if heads else 0
@@ -113,12 +118,9 @@ class Header:
 
     def token(self, role: str) -> str | None:
         """The text of a special token, such as `eos`."""
-        tokens, index = (
-            self.get("tokenizer.ggml.tokens"),
-            self.get(f"tokenizer.ggml.{role}_token_id"),
-        )
-        known = isinstance(tokens, list) and type(index) is int and 0 <= index < len(tokens)
-        return str(tokens[index]) if known else None
+        index = self.get(f"tokenizer.ggml.{role}_token_id")
+        known = type(index) is int and 0 <= index < len(self.tokens)
+        return str(self.tokens[index]) if known else None
 
 
 def why_not_portable(headers: Sequence[Header]) -> str | None:

@@ -12,6 +12,7 @@ import numpy as np
 import torch
 import transformers
 
+from . import gguf_tokenizer
 from .gguf_header import BadFile, Header, Tensor, read_file, why_not_portable
 
 _EMBEDDING, _OUTPUT, _ROPE_FACTORS = "token_embd.weight", "output.weight", "rope_freqs.weight"
@@ -21,8 +22,8 @@ _SIZES = {
     "num_hidden_layers": "block_count",
     "num_attention_heads": "attention.head_count",
     "max_position_embeddings": "context_length",
-    "rms_norm_eps": "attention.layer_norm_rms_epsilon",
 }
+_EPSILON = "attention.layer_norm_rms_epsilon"
 # A file names one end token. llama.cpp knows the others by their text, so files rely on that.
 _ENDS = {"<|eot_id|>", "<|eom_id|>", "<|end_of_text|>", "<|im_end|>", "<|endoftext|>"}
 _ENDS |= {"<end_of_turn>", "<eos>"}
@@ -57,18 +58,18 @@ class GgufModel:
         return config
 
     def tokenizer(self) -> Any:
-        from tokenizers import pre_tokenizers
-
-        if not self._header.get("tokenizer.ggml.tokens"):
-            raise ValueError(f"{self._path.name} has no vocabulary. Set `tokenizer` in model.json.")
-        tokenizer = transformers.PreTrainedTokenizerFast.from_pretrained(
-            self._path.parent, gguf_file=self._path.name
-        )
-        tokenizer.add_bos_token = self._header.adds_bos
-        if self._header.text("tokenizer.ggml.pre") == "smollm":  # transformers lacks this rule.
-            inner = tokenizer.backend_tokenizer
-            digits = pre_tokenizers.Digits(individual_digits=True)
-            inner.pre_tokenizer = pre_tokenizers.Sequence([digits, inner.pre_tokenizer])
+        header, name, kind = self._header, self._path.name, transformers.PreTrainedTokenizerFast
+        advice = "Set `tokenizer` in model.json to the original model."
+        if not header.tokens:
+            raise ValueError(f"{name} has no vocabulary. {advice}")
+        try:
+            if gguf_tokenizer.knows(header):
+                built = gguf_tokenizer.build(header)
+                return kind(tokenizer_object=built, eos_token=header.token("eos"))
+            tokenizer = kind.from_pretrained(self._path.parent, gguf_file=name)
+            tokenizer.add_bos_token = header.adds_bos
+        except Exception as error:  # `tokenizers` raises nothing narrower.
+            raise ValueError(f"{name}: Its vocabulary is unusable: {error!r}. {advice}") from None
         return tokenizer
 
     def load(self, config: Any, dtype: Any) -> Any:
@@ -87,11 +88,17 @@ class GgufModel:
 
     def _own_config(self) -> Any:
         header = self._header
-        values = {name: header.get(f"{{}}.{key}") for name, key in _SIZES.items()}
-        if absent := [_SIZES[name] for name, value in values.items() if not value]:
+        values: dict[str, Any] = {name: header.count(f"{{}}.{key}") for name, key in _SIZES.items()}
+        values["rms_norm_eps"] = header.get(f"{{}}.{_EPSILON}")
+        if absent := [_SIZES.get(name, _EPSILON) for name, value in values.items() if not value]:
             raise ValueError(
                 f"{self._path.name} does not give its {absent[0]}. Set `hf_config_path` in "
                 "model.json to the original model."
+            )
+        if (layers := values["num_hidden_layers"]) > len(self._tensors):  # Each would be built.
+            raise ValueError(
+                f"{self._path.name} is damaged: its block_count is {layers:,}, and it has "
+                f"{len(self._tensors)} tensors. Copy or download it again."
             )
         heads, kind = values["num_attention_heads"], header.architecture
         values["num_key_value_heads"] = header.count("{}.attention.head_count_kv") or heads
@@ -105,8 +112,7 @@ class GgufModel:
                 "sliding_attention": {"rope_type": "default", "rope_theta": local},
             }
             # No file says so, but the 27B model, of 62 layers, scales its queries differently.
-            large = values["num_hidden_layers"] == 62
-            scalar = values["hidden_size"] // heads if large else header.head_size
+            scalar = values["hidden_size"] // heads if layers == 62 else header.head_size
             values["query_pre_attn_scalar"] = scalar
         unset = dict.fromkeys(("bos_token_id", "eos_token_id", "pad_token_id"))
         return transformers.AutoConfig.for_model(kind, **values, **unset)
@@ -149,9 +155,7 @@ class GgufModel:
     def _end_tokens(self, config: Any) -> list[int]:
         header, given = self._header, config.eos_token_id
         ends = [header.get(f"tokenizer.ggml.{role}_token_id") for role in ("eos", "eot", "eom")]
-        ends += [
-            i for i, text in enumerate(header.get("tokenizer.ggml.tokens", ())) if text in _ENDS
-        ]
+        ends += [number for number, text in enumerate(header.tokens) if text in _ENDS]
         ends += given if isinstance(given, list) else [given]
         return sorted({token for token in ends if token is not None})
 
