@@ -19,6 +19,7 @@ from tritonup.tune.subject import subject_config
 from tritonup.tune.tuner import Trial, Tuner
 
 _BULK_SECONDS = 60
+_TUNE_SECONDS = 3  # The command's default.
 _SPACE = Space(batch_sizes=(1, 2, 4, 8, 16, 32), delays_us=(0, 5000), instances=(1, 2))
 # A fixed limit would leave a slow machine one client, and so nothing to tune.
 _LIMIT_IN_LONE_REQUESTS = 10
@@ -60,15 +61,16 @@ def tune(ours: Ours) -> bool:
     with connect(ours.outputs) as client:
         workload = choose_workload(client, "unbatched", folder=Path(), file=_texts(ours, 1024))
     config = subject_config(ours.outputs, workload, "unbatched_classifier")
-    load = partial(measure, transport_for(ours.outputs, workload), seconds=1.5)
+    load = partial(measure, transport_for(ours.outputs, workload), seconds=_TUNE_SECONDS)
     goal = Goal(p95_ms=_LIMIT_IN_LONE_REQUESTS * load(1).latency.p50, most_clients=64)
     note(f"the limit on p95 is {goal.p95_ms:.0f} ms")
     files = LocalFiles(ours.server)
     with ours.control() as control, borrowed(config.name, control, files, note) as serve:
         tuner = Tuner(config, goal, serve=serve, measure=load, report=note)
         tuner.search(_SPACE)
-        trials, picked = len(tuner.trials), max(tuner.trials.values(), key=tuner.score)
-        tuner.trials.clear()
+        trials, picked = len(tuner.trials) + len(tuner.repeats), tuner.leader()
+        serve(config)
+        tuner = Tuner(config, goal, serve=serve, measure=load, report=note)
         best = max(map(tuner.trial, _SPACE.grid()), key=tuner.score)
 
         def again(trial: Trial) -> Figure:
@@ -76,7 +78,7 @@ def tune(ours: Ours) -> bool:
             return Figure(found.rate, found.latency.p95)
 
         choices = {"tune": picked, "grid": best}
-        figures = in_turns({name: partial(again, trial) for name, trial in choices.items()}, 3)
+        figures = in_turns({name: partial(again, trial) for name, trial in choices.items()}, 7)
     size = len(_SPACE.grid())
     title = f"tune ({picked.knobs}; {trials} trials), against a grid ({best.knobs}; {size} trials)"
     return judge(title, figures["tune"], figures["grid"], 0.95) and trials <= size / 3

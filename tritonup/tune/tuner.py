@@ -54,14 +54,17 @@ class Tuner:
         self._serve, self._measure, self._report = serve, measure, report
         self._own = self._serving = Knobs.of(config)
         self.trials: dict[Knobs, Trial] = {}
+        """The first trial of each choice."""
+        self.repeats: list[Trial] = []
+        self._scores: dict[Knobs, float] = {}
 
     def run(self, space: Space) -> Outcome:
         before = self.search(space)
-        winner = max(self.trials.values(), key=self.score)
+        winner = self.leader()
         after = None
         if winner.load and self._goal.met_by(winner.load) and self._beats(winner, before):
             before, after = self._confirm(before, winner)
-        return Outcome(list(self.trials.values()), before, after)
+        return Outcome([*self.trials.values(), *self.repeats], before, after)
 
     def search(self, space: Space) -> Trial:
         """Fill `trials`, and return that of the model's own settings."""
@@ -69,13 +72,29 @@ class Tuner:
         before = self.trial(self._own)
         if not before.load:
             raise InferenceError(f"The model fails under load as it is. {before.error}")
-        search(space, self._own, lambda knobs: self.score(self.trial(knobs)))
+        asked: set[Knobs] = set()
+
+        def score(knobs: Knobs) -> float:
+            trial = self.trial(knobs)
+            if knobs in asked and trial.load:
+                trial = self.measured(knobs, trial.load.concurrency, "Again, ")
+                self.repeats.append(trial)
+            asked.add(knobs)
+            return self.score(trial)
+
+        self._scores = search(space, self._own, score)
         return before
+
+    def leader(self) -> Trial:
+        """The best so far. Once the search has ended, its repeats count too."""
+        return max(
+            self.trials.values(), key=lambda one: self._scores.get(one.knobs, self.score(one))
+        )
 
     def trial(self, knobs: Knobs) -> Trial:
         """Try these settings, unless that has been done."""
         if knobs not in self.trials:
-            leader = max(self.trials.values(), key=self.score, default=None)
+            leader = self.leader() if self.trials else None
             clients = leader.load.concurrency if leader and leader.load else _FIRST_CLIENTS
             self.trials[knobs] = self.measured(knobs, clients)
         return self.trials[knobs]

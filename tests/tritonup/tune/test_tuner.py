@@ -1,6 +1,8 @@
 """The search, on a server whose queueing is worked out and not run."""
 
 import itertools
+import random
+import statistics
 from dataclasses import replace
 
 import pytest
@@ -12,9 +14,15 @@ from tritonup.progress import silent
 from tritonup.tune import TuneError
 from tritonup.tune.capacity import Goal, capacity
 from tritonup.tune.knobs import Knobs, Space, turned
+from tritonup.tune.search import search
 from tritonup.tune.tuner import Tuner
 
 PLAIN = ModelConfig(name="m", max_batch_size=64, instance_group=[{"count": 1}])
+SERVERS = list(itertools.product((2, 10, 40), (0.1, 1, 5), (1, 2, 4)))
+SPACES = {
+    "default": Space.around(PLAIN, 100),
+    "small": Space((1, 2, 4, 8, 16, 32), (0, 5000), (1, 2)),
+}
 
 
 class Server:
@@ -44,17 +52,55 @@ class Server:
         return self.tuner(p95).run(Space.around(self.config, p95))
 
 
-@pytest.mark.parametrize(
-    ("fixed", "each", "cores"), list(itertools.product((2, 10, 40), (0.1, 1, 5), (1, 2, 4)))
-)
-def test_the_search_comes_within_5_percent_of_the_grid_in_a_third_of_its_trials(fixed, each, cores):
-    server = Server(fixed, each, cores)
-    outcome, grid = server.tune(), Space.around(PLAIN, 100).grid()
-    exhaustive = server.tuner()
-    best = max(exhaustive.score(exhaustive.trial(knobs)) for knobs in grid)
-    assert outcome.after.load.rate >= 0.95 * best
+class Noisy(Server):
+    """Each load's rate and latency are off by a tenth, as on a shared machine."""
+
+    def __init__(self, *shape):
+        super().__init__(*shape)
+        self.random = random.Random(str(shape))
+
+    def measure(self, clients):
+        load = super().measure(clients)
+        speed, tail = (self.random.lognormvariate(0, 0.1) for _ in range(2))
+        latency = Percentiles(*[load.latency.p95 * tail / speed] * 3)
+        return replace(load, requests_per_second=load.rate * speed, latency=latency)
+
+
+def true_scores(shape, space):
+    tuner = Server(*shape).tuner()
+    return {knobs: tuner.score(tuner.trial(knobs)) for knobs in space.grid()}
+
+
+@pytest.mark.parametrize("space", SPACES.values(), ids=SPACES)
+@pytest.mark.parametrize("shape", SERVERS, ids=str)
+def test_the_search_comes_within_5_percent_of_the_grid_in_a_third_of_its_trials(shape, space):
+    outcome = Server(*shape).tuner().run(space)
+    assert outcome.after.load.rate >= 0.95 * max(true_scores(shape, space).values())
     assert outcome.after.load.latency.p95 <= 100
-    assert len(outcome.trials) <= len(grid) / 3
+    assert len(outcome.trials) <= len(space.grid()) / 3
+
+
+@pytest.mark.parametrize("space", SPACES.values(), ids=SPACES)
+def test_noisy_trials_cost_the_search_under_5_percent_on_average(space):
+    def share(shape):
+        tuner, scores = Noisy(*shape).tuner(), true_scores(shape, space)
+        tuner.search(space)
+        return scores[tuner.leader().knobs] / max(scores.values())
+
+    assert statistics.mean(map(share, SERVERS)) >= 0.95
+
+
+def test_a_lucky_trial_does_not_hide_settings_that_are_better():
+    lucky, better, tried = Knobs(16, 1000, 1), Knobs(16, 1000, 2), []
+
+    def score(knobs):
+        tried.append(knobs)
+        if knobs == lucky:
+            return 120 if tried.count(lucky) == 1 else 90
+        return 110 if knobs == better else 50
+
+    scores = search(SPACES["default"], Knobs.of(PLAIN), score)
+    assert max(scores, key=scores.get) == better
 
 
 @pytest.mark.parametrize("start", [1, 16, 256])
