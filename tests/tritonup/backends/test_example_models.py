@@ -35,6 +35,7 @@ GREEDY = {"temperature": 0, "ignore_eos": True}
 TINY_CASES = [("a", 150), ("one two " * 60, 30), ("tick tock " * 90, 9), (FRANCE, 3), ("b c", 40)]
 ASKED = {
     "exact": [(FRANCE, 12), ("Count: " + "one two three " * 40, 8), ("Hi", 4)],
+    "stretched": TINY_CASES,
     "windowed": TINY_CASES,
     "gpt2": TINY_CASES,
     "sentiment": [
@@ -51,6 +52,7 @@ ASKED = {
 # In float32, where neither batching nor the kernel changes which token is likeliest.
 ENGINES = {
     "exact": {"model": SMOLLM, "dtype": "float32", "max_model_len": 256},
+    "stretched": {"model": "weights", "tokenizer": SMOLLM},
     "windowed": {"model": "weights", "tokenizer": SMOLLM, "max_num_batched_tokens": 64},
     # Too small a cache for all at once, so sequences are set aside and read again.
     "gpt2": {"model": "weights", "tokenizer": SMOLLM, "kv_cache_memory_bytes": 300_000},

@@ -25,8 +25,6 @@ def load(settings: Settings, gpu: int | None) -> tuple[PackedNetwork, Language, 
     tokenizer = checkpoint.tokenizer()
     model = checkpoint.model(config, _dtype(settings, config, device))
     model = model.to(device).eval().requires_grad_(False)
-    if device.type == "cpu":
-        _repack(model)
     network = PackedNetwork(model)
 
     ends = model.generation_config.eos_token_id
@@ -73,16 +71,3 @@ def _cache_bytes(settings: Settings, device: Any) -> int:
     share = torch.cuda.mem_get_info(device)[1] * settings.gpu_memory_utilization
     # Half, because shelves keep spare rows and a step needs room of its own.
     return max(0, int(share - torch.cuda.memory_allocated(device)) // 2)
-
-
-def _repack(model: Any) -> None:
-    """Hand the linear layers to oneDNN, in its own layout: far faster than the default on x86."""
-    if torch.backends.cpu.get_cpu_capability() not in ("AVX2", "AVX512"):
-        return
-    multiply = torch.ops.mkldnn._linear_pointwise.default
-    for layer in model.modules():
-        if type(layer) is torch.nn.Linear:
-            packed = torch.ops.mkldnn._reorder_linear_weight(layer.weight, 32)
-            del layer.weight
-            layer.weight = packed
-            layer.forward = lambda x, w=packed, b=layer.bias: multiply(x, w, b, "none", [], "")
