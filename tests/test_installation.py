@@ -32,7 +32,8 @@ def env(tmp_path):
         "PULUMI_HOME": str(tmp_path / "pulumi-home"),
         "XDG_STATE_HOME": str(tmp_path / "state"),
     }
-    for inherited in ("VIRTUAL_ENV", "MAKEFLAGS", "MAKELEVEL", "PYTHONDONTWRITEBYTECODE"):
+    of_the_suite = ("MAKEFLAGS", "MAKELEVEL", "OMP_NUM_THREADS", "PYTHONDONTWRITEBYTECODE")
+    for inherited in ("VIRTUAL_ENV", *of_the_suite):
         env.pop(inherited, None)
     return env
 

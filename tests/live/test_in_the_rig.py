@@ -100,6 +100,7 @@ def renting(api, tmp_path):
 
 
 @pytest.mark.integration
+@pytest.mark.exhaustive
 def test_ctrl_c_leaves_nothing_however_often_it_is_pressed(digitalocean, tmp_path):
     with renting(digitalocean, tmp_path) as (run, log, _):
         os.killpg(run.pid, signal.SIGINT)
@@ -112,6 +113,7 @@ def test_ctrl_c_leaves_nothing_however_often_it_is_pressed(digitalocean, tmp_pat
 
 
 @pytest.mark.integration
+@pytest.mark.exhaustive
 def test_a_destroy_that_fails_stops_the_bill_keeps_the_state_and_says_how_to_finish(
     digitalocean, tmp_path
 ):

@@ -155,6 +155,7 @@ def test_a_bundle_for_another_python_fails_the_create_with_the_setting_to_change
         deployer.client().infer("scale", X)
 
 
+@pytest.mark.exhaustive
 def test_sentiment_works_on_an_image_without_torch(cloud):
     deployer = Deployer(cloud, EXAMPLES, models="sentiment")
     deployer.up()
