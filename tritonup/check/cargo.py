@@ -1,15 +1,19 @@
 """What a release would carry by mistake: secrets, and pointers in place of weights."""
 
 import re
+from collections.abc import Iterator
 from itertools import islice
+from pathlib import Path
 
 from tritonup.check.model_files import Contents
 from tritonup.check.report import Report
-from tritonup.repository.findings import Severity
+from tritonup.repository.files import Listing
+from tritonup.repository.findings import Finding, warning
 from tritonup.repository.text import line_at
 
 _SMALL = 32 << 10
 _MOST_OPENED = 2000
+_MOST_SAID = 100
 _SECRET_NAMES = re.compile(
     r"\.env(\.(?!example$|sample$|template$|dist$).*)?|.+\.env|\.envrc|\.netrc|\.pypirc"
     r"|\.git-credentials|credentials|id_(rsa|dsa|ecdsa|ed25519)|.+\.(p12|pfx|ppk)"
@@ -19,28 +23,42 @@ _PRIVATE_KEY = re.compile(
     r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY( BLOCK)?-----(\s|\\[nr])*(Proc-Type|[A-Za-z0-9+/]{4})"
 )
 _POINTER = "version https://git-lfs.github.com/spec/"
-_KEEP_OUT = (
-    "Move it out of the model's folder, and pass secrets with "
-    "`pulumi config set --secret --path env.NAME`."
-)
+_PASS_SECRETS = "and pass secrets with `pulumi config set --secret --path env.NAME`."
+_FETCH = "Fetch the real file with `git lfs pull`."
 
 
 def check_cargo(report: Report, contents: Contents) -> None:
-    files = report.source.listing.files
+    source = report.source
+    for path, found in _suspects(
+        source.folder, source.listing, "Move it out of the model's folder"
+    ):
+        pointer = found.fix == _FETCH
+        if not (pointer and path in contents.files):
+            severity = "error" if pointer and path in contents.weights else found.severity
+            report.in_file(severity, path, found.cause, found.fix, found.line)
+
+
+def check_app_cargo(folder: Path, listing: Listing) -> list[Finding]:
+    """Warnings alone, since only the script knows which files it reads."""
+    suspects = _suspects(folder, listing, "Name it in `appExclude`")
+    return [found for _, found in islice(suspects, _MOST_SAID)]
+
+
+def _suspects(folder: Path, listing: Listing, keep_out: str) -> Iterator[tuple[str, Finding]]:
+    files, fix = listing.files, f"{keep_out}, {_PASS_SECRETS}"
     named = {path for path in files if _SECRET_NAMES.fullmatch(path.rpartition("/")[2])}
     for path in sorted(named):
         cause = "By its name it holds secrets, and the release would carry it to the server."
-        report.in_file("warning", path, cause, _KEEP_OUT)
+        yield path, warning(folder / path, cause, fix)
     small = (p for p, status in files.items() if 0 < status.st_size <= _SMALL and p not in named)
     for path in islice(sorted(small, key=lambda path: path.count("/")), _MOST_OPENED):
         try:
-            text = report.path(path).read_bytes().decode("latin-1")
+            text = (folder / path).read_bytes().decode("latin-1")
         except OSError:
             continue  # It was readable when it was listed; cutting the release will say.
         if key := _PRIVATE_KEY.search(text):
             cause = "It holds a private key, and the release would carry it to the server."
-            report.in_file("warning", path, cause, _KEEP_OUT, line_at(text, key.start()))
-        elif text.startswith(_POINTER) and path not in contents.files:
+            yield path, warning(folder / path, cause, fix, line_at(text, key.start()))
+        elif text.startswith(_POINTER):
             cause = "It is a Git LFS pointer, not the file itself."
-            severity: Severity = "error" if path in contents.weights else "warning"
-            report.in_file(severity, path, cause, "Fetch the real file with `git lfs pull`.")
+            yield path, warning(folder / path, cause, _FETCH)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from tritonup.app.check import check_app
 from tritonup.app.source import AppSpec, read_app
+from tritonup.check.cargo import check_app_cargo
 from tritonup.check.fit import check_fit
 from tritonup.check.gguf import check_gguf_on_any_target
 from tritonup.check.identity import check_name_on_any_target
@@ -62,7 +63,9 @@ def check_script(
     spec: AppSpec, settings: Settings | None = None, *, stack_file: Path | None = None
 ) -> Outcome:
     """Check a PyTriton script, and with `settings` its fit to the target."""
-    findings = check_app(read_app(spec), settings.env if settings else None)
+    source = read_app(spec)
+    findings = check_app(source, settings.env if settings else None)
+    findings = [*findings, *check_app_cargo(spec.folder, source.listing)]
     if settings:
         target = describe_target(settings, ())
         # An app brings its own Triton, so the image's backends do not matter.

@@ -8,6 +8,8 @@ from tritonup.errors import DeployError
 from tritonup.settings import parse_settings
 
 START = "import os\nfrom pytriton.triton import Triton\n"
+PEM = "-----BEGIN PRIVATE KEY-----\\nMIIE"
+LFS = "version https://git-lfs.github.com/spec/v1\n"
 
 
 def findings(script, **more):
@@ -33,6 +35,8 @@ def test_the_examples_are_clean(name):
         ({"s.py": START + "import serving.x"}, ("warning", "s.py", 3), "outside the folder"),
         ({"s.py": START + "os.environ['WANDB_API_KEY']"}, ("warning", "s.py", 3), "`env` lacks"),
         ({"s.py": START + "p.add_argument('-m', required=True)"}, ("warning", "s.py", 3), "`-m`"),
+        ({"s.py": START, "gcp.json": f'{{\n"k": "{PEM}"}}'}, ("warning", "gcp.json", 2), "private"),
+        ({"s.py": START, "w.pt": LFS}, ("warning", "w.pt", None), "Git LFS pointer"),
         ({"s.py": START, "requirements.txt": "\nnumpy>=2"}, ("error", "requirements.txt", 2), "1."),
         (
             {"s.py": START, "requirements.txt": "nvidia-pytriton==0.5.8"},
