@@ -12,8 +12,8 @@ from tritonup.repository.findings import error
 MOST_BYTES = 20 * 10**9
 _NEVER = (
     *("*.env", "Pulumi.yaml", "Pulumi.yml", "Pulumi.*.yaml", "Pulumi.*.yml", "Pulumi.*.json"),
-    *("*.tfstate", "*.tfstate.backup", "kubeconfig", "id_rsa", "id_ecdsa", "id_ed25519"),
-    *("*.log", "nohup.out", "node_modules"),
+    *("*.tfstate", "*.tfstate.backup", "*kubeconfig", "*kubeconfig.yaml", "*kubeconfig.yml"),
+    *("id_rsa", "id_ecdsa", "id_ed25519", "*.log", "nohup.out", "node_modules"),
 )
 _IS_NEVER = re.compile("|".join(map(fnmatch.translate, _NEVER)))
 # A folder with one of these is an environment, a Pulumi backend, or the logs of W&B's runs.

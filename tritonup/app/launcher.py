@@ -10,6 +10,7 @@ FOLDER = ".tritonup"
 INSTALL = Path(__file__).parent / "inside/install.sh"
 
 _PACKAGE = Path(__file__).parents[1]
+_SHARED = (_PACKAGE / "model_processes.py", _PACKAGE / "ops/scrub.py")
 _ENTRIES = {
     "__main__.py": "import pathlib, sys\nfrom tritonup.app.inside.supervisor import main\n"
     "sys.exit(main(pathlib.Path(__file__).resolve().parent))\n",
@@ -19,15 +20,19 @@ _ENTRIES = {
 
 
 def launcher_files(
-    script: str, args: Sequence[str], requirements: Sequence[str]
+    script: str, args: Sequence[str], requirements: Sequence[str], empty: Sequence[str] = ()
 ) -> list[ModelFile]:
-    """They are part of the release, so that going back to one starts it as it started before."""
+    """They are part of the release, so that going back to one starts it as it started before.
+
+    `empty` has the app's folders without a shipped file, such as `logs`: only files travel.
+    """
     contents = {name: text.encode() for name, text in _ENTRIES.items()}
-    for path in (*sorted(_PACKAGE.glob("app/inside/*.py")), _PACKAGE / "ops/scrub.py"):
+    for path in (*sorted(_PACKAGE.glob("app/inside/*.py")), *_SHARED):
         contents[f"tritonup/{path.relative_to(_PACKAGE).as_posix()}"] = _portable(path)
     contents["install.sh"] = _portable(INSTALL)
     contents["requirements.txt"] = "".join(f"{line}\n" for line in requirements).encode()
-    contents["app.json"] = json.dumps({"script": script, "args": list(args)}).encode()
+    app = {"script": script, "args": list(args), "empty": list(empty)}
+    contents["app.json"] = json.dumps(app).encode()
     return [ModelFile.of_bytes(f"{FOLDER}/{name}", content) for name, content in contents.items()]
 
 

@@ -62,7 +62,9 @@ def build_app(spec: AppSpec) -> Release:
         ModelFile(path, hashes[path], stat.st_size, bool(stat.st_mode & 0o100), spec.folder / path)
         for path, stat in source.listing.files.items()
     ]
-    files += launcher_files(source.script, spec.args, source.requirements)
+    filled = {path.rpartition("/")[0] for path in (*source.listing.files, *source.listing.folders)}
+    empty = [folder for folder in source.listing.folders if folder not in filled]
+    files += launcher_files(source.script, spec.args, source.requirements, empty)
     model = Model(NAME, spec.folder, ModelConfig(), "python", (), tuple(files), source.requirements)
     identity = hashlib.sha256(f"{NAME} {model.digest}".encode()).hexdigest()[:16]
     return Release(identity, (model,), (NAME,), app=spec.script)

@@ -115,25 +115,26 @@ def _start_app(
         return DeployError(f"{what}\n{app_failure(log.read_text('utf-8', 'replace'))}")
 
     started = reported = time.monotonic()
-    with HttpClient(ports.urls(launch.port)["httpUrl"], timeout=5) as client:
-        while app.poll() is None:
+    while app.poll() is None:
+        # A script that fails stops its Triton, which would wait 30 seconds for an open connection.
+        with HttpClient(ports.urls(launch.port)["httpUrl"], timeout=5) as client:
             ready, now = client.ready(), time.monotonic()
-            # The launcher moves Python's own sockets to loopback, and cannot move a library's.
-            if (ready or now - reported > _REPORT_SECONDS) and (
-                public := process.public_ports(server_id)
-            ):
-                raise DeployError(
-                    f"The app listens on {' and '.join(public)}, where others can reach it. "
-                    f"Have it use {ports.ADDRESS}, or deploy it to a host, in a container."
-                )
-            if ready:
-                return
-            if now - started > launch.load_seconds:
-                raise failure(too_slow(launch.load_seconds))
-            if now - reported > _REPORT_SECONDS:
-                report(f"The app is still starting after {now - started:.0f} s")
-                reported = now
-            time.sleep(0.2)
+        # The launcher moves Python's own sockets to loopback, and cannot move a library's.
+        if (ready or now - reported > _REPORT_SECONDS) and (
+            public := process.public_ports(server_id)
+        ):
+            raise DeployError(
+                f"The app listens on {' and '.join(public)}, where others can reach it. "
+                f"Have it use {ports.ADDRESS}, or deploy it to a host, in a container."
+            )
+        if ready:
+            return
+        if now - started > launch.load_seconds:
+            raise failure(too_slow(launch.load_seconds))
+        if now - reported > _REPORT_SECONDS:
+            report(f"The app is still starting after {now - started:.0f} s")
+            reported = now
+        time.sleep(0.2)
     raise failure("The app did not start:")
 
 

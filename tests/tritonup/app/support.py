@@ -21,7 +21,8 @@ def write(folder, files):
 
 def copy_scripts(folder):
     shutil.copytree(SCRIPTS, folder, dirs_exist_ok=True)
-    return write(folder, {"data/factor.txt": "2", "requirements.txt": REQUIREMENTS})
+    files = {"data/factor.txt": "2", "logs/old/first.log": "", "requirements.txt": REQUIREMENTS}
+    return write(folder, files)
 
 
 def ask(client, model="scale", x=1):

@@ -34,6 +34,7 @@ def test_secrets_environments_and_state_stay_behind(tmp_path):
         *("Pulumi.yaml", "stacks/Pulumi.do-gpu.yaml", ".pulumi/stacks/a.json", ".tritonup/secret"),
         *("state/.pulumi/meta.yaml", "state/notes", "py/pyvenv.cfg", "py/lib/a.py", "id_ed25519"),
         *("conda/conda-meta/history", "conda/bin/python", "lib/__pycache__/util.pyc", "up.log"),
+        *("k8s-nyc1-kubeconfig.yaml", "prod.kubeconfig"),
     )
     write(tmp_path, dict.fromkeys(shipped, "") | dict.fromkeys(left, "hunter2"))
     (tmp_path / "settings.txt").symlink_to(".env")

@@ -114,7 +114,7 @@ def test_a_script_that_asks_to_be_public_is_private_and_ready_only_when_whole(si
         assert in_flight.result() == 201
 
 
-def test_a_script_that_ends_after_run_goes_on_serving_until_its_triton_dies(site):
+def test_a_script_that_ends_after_run_goes_on_serving_until_its_models_process_dies(site):
     write(site.folder, {"sample_request.json": '{"inputs": {"x": [2]}, "outputs": {"y": [6]}}'})
     assert site.deploy("notebook.py") == ["scale"]
     wait_for(lambda: "Warm: [3.]" in site.server.log.read_text())
@@ -123,8 +123,10 @@ def test_a_script_that_ends_after_run_goes_on_serving_until_its_triton_dies(site
     regions = process.python_regions(site.server.id)
     assert regions
     [triton] = [p for p in process.processes(site.server.id) if p.name() == "tritonserver"]
-    triton.kill()
+    wait_for(lambda: len(triton.children()) == 1)  # The gate's own have ended.
+    triton.children()[0].kill()
     wait_for(lambda: not process.leader(site.server.id))
+    assert "calls a model has died.\n" in site.server.log.read_text()
     assert not site.server.healthy(site.port)
     site.server.stop(drain=False)
     assert not any(region.exists() for region in regions)
@@ -145,7 +147,7 @@ def test_a_script_that_does_not_get_to_serve_says_why(site):
         "ends.py": "print('Done')",
         "hangs.py": "import time\nprint('Downloading')\ntime.sleep(600)",
         "twice.py": "from parts import bind\nfrom pytriton.triton import Triton\n"
-        "triton = Triton()\nbind(triton, 'scale', abs)\nbind(triton, 'scale', abs)",
+        "with Triton() as triton:\n bind(triton, 'scale', abs)\n bind(triton, 'scale', abs)",
     }
     write(site.folder, scripts)
     refusal = site.refusal("raises.py")
@@ -156,4 +158,6 @@ def test_a_script_that_does_not_get_to_serve_says_why(site):
     assert "No weights here\n  tritonup: exits.py exited with status 1" in site.refusal("exits.py")
     assert "status 0 before it served. It must call `triton.bind" in site.refusal("ends.py")
     assert "raise `loadTimeout`.\n  Downloading" in site.refusal("hangs.py", seconds=3)
-    assert "`scale` is bound twice" in site.refusal("twice.py")
+    refusal = site.refusal("twice.py")
+    assert "`scale` is bound twice" in refusal
+    assert "Exit timeout expired" not in refusal  # As when Triton waits for the deployer's link.

@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import IO
 
 from tritonup.app.inside.orders import DRAIN_SECONDS, GATE, VARIABLE, Orders, say
+from tritonup.model_processes import processes_of
 from tritonup.ops.scrub import Scrubber
 
 _LINKED_FROM = 16 << 20
@@ -41,6 +42,8 @@ def main(launcher: Path) -> int:
         folder = (options.work or Path(scratch, "app")).resolve()
         shutil.rmtree(folder, ignore_errors=True)
         _copy(launcher.parent, folder)
+        for empty in app["empty"]:
+            (folder / empty).mkdir(parents=True, exist_ok=True)
         shutil.move(folder / launcher.name, Path(scratch, "hooks"))
         orders = Orders(options.address, options.port, str(folder), scratch)
         return _supervise(orders, app["script"], app["args"], scrubber)
@@ -90,6 +93,7 @@ def _supervise(orders: Orders, script: str, args: list[str], scrubber: Scrubber)
     def triton_ended() -> bool:
         return not Path("/proc", orders.pid_file.read_text()).exists()
 
+    threading.Thread(target=_watch_models, args=(orders,), daemon=True).start()
     _wait(lambda: ended() or bool(asked_to_stop) or (orders.pid_file.exists() and triton_ended()))
     served = orders.pid_file.exists()
     if asked_to_stop and served:
@@ -109,6 +113,19 @@ def _supervise(orders: Orders, script: str, args: list[str], scrubber: Scrubber)
         return 0
     say(_epitaph(script, child.returncode if by_itself else None, served))
     return child.returncode if child.returncode and child.returncode > 0 else 1
+
+
+def _watch_models(orders: Orders) -> None:
+    """Triton would go on calling a model ready whose process has died, and fail each request."""
+    _wait(orders.pid_file.exists)
+    triton, before = int(orders.pid_file.read_text()), frozenset[int]()
+    # Seen twice, since the process of a model that unloads is also dead for an instant.
+    while not before & (ended := processes_of(triton).ended):
+        before = ended
+        time.sleep(1)
+    say("The process through which Triton calls a model has died.")
+    with suppress(ProcessLookupError):
+        os.kill(triton, signal.SIGKILL)
 
 
 def _epitaph(script: str, status: int | None, served: bool) -> str:

@@ -28,6 +28,7 @@ def main():
     print("The key is", os.environ["WANDB_API_KEY"])
     factor = float(Path(options.factor_file).read_text())
     Path("data/factor.txt").write_text("spoilt")
+    Path("logs/old/today.log").touch()
 
     page = http.server.HTTPServer(("", options.port + 5), http.server.BaseHTTPRequestHandler)
     threading.Thread(target=page.serve_forever, daemon=True).start()
