@@ -11,6 +11,7 @@ import stamina
 from tritonup.bulk.options import BulkError
 from tritonup.bulk.task import Output, Payload, Task
 from tritonup.bulk.workers import Gate
+from tritonup.client import HttpClient
 from tritonup.client.errors import RefusedError, TooSlowError
 from tritonup.errors import InferenceError, UnreachableError
 
@@ -20,11 +21,14 @@ _NOT_ALLOWED = (401, 403)
 _BUSY = (408, 429)
 _CRASHES_TO_BLAME_A_ROW = 2
 _MOST_BLAMED_IN_A_ROW = 5
+# Instances take turns, so this many requests meet a dead one among as many.
+_PROBES_AFTER_A_DEATH = 8
+_PROCESS_DIED = re.compile(r"Stub process .* is not healthy")
 # Triton says these with a status of 400 or 500, or inside a stream.
 _MODEL_AWAY = re.compile(
     r"Request for unknown model|has no available versions|is not at ready state"
     r"|Server (is )?not ready|Server is stopping|Exceeds maximum queue size"
-    r"|Stub process .* is not healthy"  # A Python model's process has died.
+    rf"|{_PROCESS_DIED.pattern}"
 )
 
 
@@ -53,6 +57,7 @@ class Sender:
         """Whether the run ends because the server stayed away."""
         self._fatal = ""
         self._crashes = self._blamed = 0
+        self._process_died = False
 
     def answers(self, rows: Sequence[Payload]) -> list[Output | Failure]:
         """Raises `BulkError` when the server stays away."""
@@ -136,13 +141,19 @@ class Sender:
         if self.known_good is None:
             return False
         try:
-            self._task.probe(self.known_good)
+            # A Python model that has lost one instance goes on answering from the others.
+            for _ in range(_PROBES_AFTER_A_DEATH if self._process_died else 1):
+                self._task.probe(self.known_good)
         except InferenceError as error:
             if _will_pass(error) or _is_fatal(error):
                 raise
             raise UnreachableError(
                 f"The model fails on a row that it has answered. {error}"
             ) from None
+        # Other clients take turns too, but a host's gateway knows for certain.
+        client, model = self._task.client, self._task.model
+        if self._process_died and isinstance(client, HttpClient) and not client.ready(model):
+            raise UnreachableError(f"`{model}` has lost a process, and is not ready again yet.")
         self.trouble = ""
         return True
 
@@ -176,6 +187,7 @@ class Sender:
     def _worth_waiting(self, error: BaseException) -> bool:
         if _will_pass(error):
             self.trouble = str(error)
+            self._process_died |= _PROCESS_DIED.search(str(error)) is not None
         return _will_pass(error)
 
     def _require_running(self) -> None:

@@ -143,6 +143,24 @@ def test_a_model_whose_process_is_dead_is_not_asked_about_each_row():
     assert {len(request["text"]) for request in client.requests} == {8}
 
 
+@pytest.mark.parametrize("instances", [2, 3, 4])
+def test_living_instances_neither_hide_the_row_that_kills_one_nor_get_another_blamed(instances):
+    turns, dead, refusals = itertools.cycle(range(instances)), set(), itertools.count(1)
+
+    def before(rows):
+        instance = next(turns)
+        if b"row 101" in rows:
+            dead.add(instance)
+        if instance in dead:
+            if next(refusals) % 3 == 0:
+                dead.clear()  # The host has restarted Triton.
+            raise RefusedError("Stub process 'm_0' is not healthy.", 500)
+
+    results = texts(infer_rows(Mirror(before=before), "m", ROWS, Options(concurrency=1)))
+    assert "went down twice" in results.pop(101)
+    assert results == ROWS[:101] + ROWS[102:]
+
+
 def test_throttling_that_lets_only_the_probes_through_blames_no_row():
     client = crashing(["row 101"], RefusedError("throttled", 429))
     with pytest.raises(BulkError, match=r"Gave up on the server.*throttled$"):

@@ -1,5 +1,5 @@
 """Upper-cases texts. `poison` fails its whole dynamic batch, `crash` kills the Triton that
-started this process, and `wait PATH` stalls for a file."""
+started this process, `die` this process alone, and `wait PATH` stalls for a file."""
 
 import os
 import signal
@@ -21,6 +21,8 @@ class TritonPythonModel:
             raise ValueError("poisoned")
         if "crash" in texts:
             os.kill(os.getppid(), signal.SIGKILL)
+            os._exit(1)
+        if "die" in texts:
             os._exit(1)
         if "invalid" in texts:
             return pb.InferenceResponse(error=pb.TritonError("no good", pb.TritonError.INVALID_ARG))
