@@ -28,6 +28,6 @@ iptables --wait --list-rules 2> /dev/null | grep -E -- '-o tritonup0 .*-j (DROP|
 ! getent passwd @{GATEWAY_USER} > /dev/null || userdel --force @{GATEWAY_USER}
 rm -f /etc/needrestart/conf.d/tritonup.conf
 shopt -s dotglob
-rm -rf --one-file-system /run/tritonup-gateway @{RUN} @{ROOT}/*
+rm -rf --one-file-system /run/tritonup-gateway @{DEAD_MODELS} @{RUN} @{ROOT}/*
 # It stays if you made it a mount point or a link.
 rmdir @{ROOT} 2> /dev/null || true
