@@ -16,6 +16,7 @@ class TritonPythonModel:
 
     def execute(self, requests):
         [x] = (pb.get_input_tensor_by_name(request, "x").as_numpy() for request in requests)
-        time.sleep(0.05)  # So that a pod that is ended has a request in flight.
+        # So that a pod that is ended has a request in flight, and a Service finds a mute one.
+        time.sleep(2 if self.factor == "mute" else 0.05)
         y = x * float(self.factor) + float(os.environ["OFFSET"])
         return [pb.InferenceResponse([pb.Tensor("y", y)])]

@@ -240,7 +240,9 @@ def test_a_pod_of_the_old_release_can_still_be_replaced_after_another_failed_upd
 
 
 def test_an_update_loses_no_request_and_hands_the_replicas_to_the_autoscaler(served):
+    served.write(3)
     served.configure(maxReplicas=3)
+    served.set_offset(100)
     with served.under_load() as answers:
         served.up()
         wait_for(lambda: len(served.cluster.get("pods")) == 2)
