@@ -66,16 +66,20 @@ class Gate:
         wait_for(self._reached.exists)
 
 
-def test_twenty_updates_under_load_fail_no_request_and_never_mix_an_ensemble(site):
+@pytest.mark.parametrize("updates", [4, pytest.param(20, marks=pytest.mark.exhaustive)])
+def test_updates_under_load_fail_no_request_and_never_mix_an_ensemble(site, updates):
+    factors = FACTORS[-updates - 1 :]
+    write_pipeline(site.models, *factors[0])
+    site.deploy()
     container = site.container()
     with steady_load(site.client, "pipeline", clients=2) as traffic:
-        for before, after in pairwise(FACTORS):
+        for before, after in pairwise(factors):
             write_pipeline(site.models, *after)
             loaded = {name.rpartition("-")[2] for name in site.loaded_by(site.deploy)}
             assert loaded == {n for i, n in enumerate(("first", "second")) if before[i] != after[i]}
             assert (site.ask("pipeline"), site.ask("first")) == (prod(after), after[0])
     assert traffic.failures == []
-    assert set(traffic.answers) == set(map(prod, FACTORS))
+    assert set(traffic.answers) == set(map(prod, factors))
     assert site.container() == container
     assert site.sh(f"ls {layout.MODELS}/live").split() == [
         "bystander",

@@ -66,9 +66,11 @@ def gate(folder, path, where):
     code.write_text(code.read_text().replace(where, wait + where))
 
 
-def test_twenty_updates_under_load_fail_no_request_and_never_mix_an_ensemble(site):
+@pytest.mark.parametrize("updates", [4, pytest.param(20, marks=pytest.mark.exhaustive)])
+def test_updates_under_load_fail_no_request_and_never_mix_an_ensemble(site, updates):
     # Mostly one member changes. Where both do, half a swap would give a product that is not here.
-    factors = [(2, 3), *[(5, 7), (11, 7), (11, 13), (17, 13), (17, 7), (5, 7), (2, 3)] * 3][:21]
+    cycle = [(2, 3), (5, 7), (11, 7), (11, 13), (17, 13), (17, 7), (5, 7)]
+    factors = (cycle * 3)[: updates + 1]
     write_pipeline(site.models, *factors[0])
     write_scale_model(site.models, "bystander")
     site.deploy()
