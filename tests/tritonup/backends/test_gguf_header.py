@@ -96,3 +96,9 @@ def test_what_cannot_be_a_header_is_refused_without_reading_on(start, says):
     pieces = [start]
     with pytest.raises(BadFile, match=says):
         gguf_header.read(lambda _: pieces.pop())
+
+
+@pytest.mark.parametrize(("scaling", "refused"), [("yarn", False), ("longrope", True)])
+def test_a_rope_scaling_that_the_engine_lacks_is_named_before_a_load(path, scaling, refused):
+    write(path, "llama", {"{}.rope.scaling.type": scaling}, {"a": np.ones(8, np.float32)})
+    assert (scaling in (why_not_portable([gguf_header.read_file(path)]) or "")) == refused

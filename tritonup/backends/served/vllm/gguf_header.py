@@ -133,6 +133,8 @@ def why_not_portable(headers: Sequence[Header]) -> str | None:
         )
     if first.count("{}.expert_count") > 1:
         return "It is a mixture of experts, which the portable engine does not read from GGUF."
+    if (scaling := first.text("{}.rope.scaling.type")) not in ("", "none", "linear", "yarn"):
+        return f"The portable engine does not read its RoPE scaling, `{scaling[:40]}`, from GGUF."
     for tensor in (tensor for header in headers for tensor in header.tensors):
         if tensor.kind not in BLOCKS:
             return f"The portable engine cannot unpack its weights, of GGML type {tensor.kind}."
