@@ -112,9 +112,8 @@ class Storage:
             code = error_code(error) if isinstance(error, ClientError) else ""
             if code in ("404", "NoSuchBucket"):
                 advice = "Create the bucket, or correct `bucket` and `storageUrl`."
-                if f"//{self.bucket}." in (
-                    self.url or ""
-                ):  # As a console shows a bucket's address.
+                # As a console shows a bucket's address.
+                if f"//{self.bucket}." in (self.url or ""):
                     advice += " The latter must not start with the bucket's name."
             elif code or "redential" in str(error) or "profile" in str(error):
                 advice = f"{self._signer} must be valid, and may need to list, write and delete."
