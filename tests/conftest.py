@@ -20,14 +20,24 @@ settings.load_profile("seeded")
 if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
     signal.signal(signal.SIGINT, signal.default_int_handler)
 
+# On a new machine each of these fills another cache, so that no worker waits for another's.
+_FIRST = (
+    *("test_installation.py", "kubernetes/test_lifecycle.py"),
+    *("backends/test_tensor_backends.py", "app/test_scripts.py"),
+)
 # Files that take minutes. One that started last would leave the other workers waiting.
-_LONGEST = ("test_installation.py", "test_guides.py", "test_lifecycle.py", "test_on_a_droplet.py")
+_LONGEST = ("test_guides.py", "test_lifecycle.py", "test_on_a_droplet.py", "test_ssh.py")
 
 
 def pytest_collection_modifyitems(items):
-    """The longest files first, then the other slow ones. A file's own order stays."""
+    """The longest files early, then the other slow ones. A file's own order stays."""
     slow = {item.path for item in items if item.get_closest_marker("integration")}
-    items.sort(key=lambda item: (item.path not in slow, item.path.name not in _LONGEST))
+
+    def rank(item):
+        path = item.path
+        return not any(map(path.match, _FIRST)), path not in slow, path.name not in _LONGEST
+
+    items.sort(key=rank)
 
 
 @pytest.hookimpl(wrapper=True)

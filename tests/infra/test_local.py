@@ -120,6 +120,7 @@ def test_a_server_lives_from_up_to_destroy(project):
     assert not list(Path("/dev/shm").glob(f"*{Path(outputs['logFile']).parent.name}*"))
 
 
+@pytest.mark.exhaustive
 def test_a_failed_update_says_why_and_leaves_only_what_served_before(project):
     write_scale_model(project.models, factor="oops")
     project.configure("local", prot=1)
@@ -169,6 +170,7 @@ def test_a_failed_update_says_why_and_leaves_only_what_served_before(project):
     assert "Traceback" not in project.log
 
 
+@pytest.mark.exhaustive
 def test_up_recovers_from_a_killed_pulumi_and_a_reboot_and_spares_strangers(project):
     code = write_scale_model(project.models) / "1/model.py"
     gate = project.workdir.parent / "gate"

@@ -1,9 +1,13 @@
 import base64
+import math
 import shutil
 import socket
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 
 import numpy as np
+import pytest
+import requests
 
 from tests.rig.web import Reply, Server
 from tests.tritonup.app.support import EXAMPLE, KEY, REQUIREMENTS
@@ -48,3 +52,21 @@ def run_client(project, url):
     lines.append("nvidia-pytriton==0.7.0")
     python = ensure_environment(find_interpreter(silent), lines, silent) / "bin/python"
     return project.run(python, "app/client.py", url).stdout.splitlines()
+
+
+def every_row_is_answered(outputs, weight, **login):
+    """Each row has its own number of "good", so an answer for another row would show."""
+
+    def call(number):
+        counts = [(number + row) % 5 - 2 for row in range(number % 3 + 1)]
+        rows = [["good " * count + "bad " * -count + "day"] for count in counts]
+        probs = client.infer("predictor_a", {"text": np.array(rows)})["probs"]
+        wanted = [1 / (1 + math.exp(-weight * count)) for count in counts]
+        assert probs.tolist() == [pytest.approx([1 - p, p], abs=1e-5) for p in wanted]
+
+    with connect(outputs) as client, ThreadPoolExecutor(12) as pool:
+        assert client.signature("predictor_a").max_batch_size == 4
+        list(pool.map(call, range(180)))
+    url = f"{outputs['httpUrl']}/v2/models/predictor_a/stats"
+    [stats] = requests.get(url, timeout=30, **login).json()["model_stats"]
+    assert stats["execution_count"] < stats["inference_stats"]["success"]["count"]

@@ -1,18 +1,15 @@
 """The example on `local`, from a repository to an app and back."""
 
-import math
 import sys
-from concurrent.futures import ThreadPoolExecutor
 
-import numpy as np
 import pytest
-import requests
 
 from tests.infra.app.support import (
     BROKEN,
     GOOD_IN_V1,
     GOOD_IN_V2,
     add_example,
+    every_row_is_answered,
     positive,
     registry,
     run_client,
@@ -27,6 +24,7 @@ from tritonup.local.server import LocalServer
 
 pytestmark = [
     pytest.mark.integration,
+    pytest.mark.exhaustive,
     pytest.mark.skipif(sys.platform != "linux", reason="NVIDIA's wheel needs Linux."),
 ]
 
@@ -40,24 +38,6 @@ def project(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_STATE_HOME", project.env["XDG_STATE_HOME"])
     for server in (tmp_path / "state/tritonup/local").glob("*"):
         LocalServer(server.name).stop(drain=False)
-
-
-def every_row_is_answered(outputs, weight):
-    """Each row has its own number of "good", so an answer for another row would show."""
-
-    def call(number):
-        counts = [(number + row) % 5 - 2 for row in range(number % 3 + 1)]
-        rows = [["good " * count + "bad " * -count + "day"] for count in counts]
-        probs = client.infer("predictor_a", {"text": np.array(rows)})["probs"]
-        wanted = [1 / (1 + math.exp(-weight * count)) for count in counts]
-        assert probs.tolist() == [pytest.approx([1 - p, p], abs=1e-5) for p in wanted]
-
-    with connect(outputs) as client, ThreadPoolExecutor(12) as pool:
-        assert client.signature("predictor_a").max_batch_size == 4
-        list(pool.map(call, range(180)))
-    url = f"{outputs['httpUrl']}/v2/models/predictor_a/stats"
-    [stats] = requests.get(url, timeout=30).json()["model_stats"]
-    assert stats["execution_count"] < stats["inference_stats"]["success"]["count"]
 
 
 def test_the_example_replaces_a_repository_is_updated_and_gives_way_again(project):

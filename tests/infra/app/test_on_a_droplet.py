@@ -10,6 +10,7 @@ from tests.infra.app.support import (
     BROKEN,
     GOOD_IN_V2,
     add_example,
+    every_row_is_answered,
     positive,
     registry,
     run_client,
@@ -60,6 +61,7 @@ def test_an_app_on_a_droplet_is_behind_the_gateway_and_under_the_guard(rig, tmp_
 
         (ca := tmp_path / "ca.pem").write_text(outputs["caCert"])
         key = {"Authorization": f"Bearer {outputs['apiKey']}"}
+        every_row_is_answered(outputs, weight=4, headers=key, verify=ca)
 
         def post(path, headers):
             full = f"{outputs['httpUrl']}/v2/{path}"

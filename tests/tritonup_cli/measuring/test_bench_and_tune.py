@@ -99,6 +99,7 @@ def test_tune_restores_the_server_when_it_is_told_to_end(project, outputs, insid
     assert not Path(outputs["logFile"]).with_name("unsettled").exists()
 
 
+@pytest.mark.exhaustive
 def test_after_tune_is_killed_the_next_up_restores_the_release(project, inside):
     own = inside.served_config("paced")
     with tuning_under_way(project, inside):

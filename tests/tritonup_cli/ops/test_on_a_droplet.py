@@ -132,6 +132,7 @@ def test_a_file_goes_through_the_gateway_while_it_restarts(site):
     assert [one["output"]["same"] for one in results] == [[row] for row in rows if row != "fail"]
 
 
+@pytest.mark.exhaustive
 def test_bench_and_tune_load_a_host_and_leave_it_as_it_was(site):
     (site.project.path / "rows.csv").write_text("id,words\n1,one\n2,two\n")
     load = ("echo", "--input", "rows.csv", "--column", "words", "--duration", "200ms")
