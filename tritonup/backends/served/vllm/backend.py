@@ -6,6 +6,7 @@ import secrets
 import threading
 import time
 import traceback
+from concurrent.futures import Future
 from pathlib import Path
 from typing import Any
 
@@ -46,20 +47,33 @@ class TritonPythonModel:
 
         from .loader import load
 
-        torch.set_num_threads(own_threads(config, torch.get_num_threads()))
         gpu = {
             "GPU": int(args["model_instance_device_id"]),
             "MODEL": int(parameter(config, "GPU_DEVICE_IDS").split(",")[0] or 0),
         }.get(args["model_instance_kind"])
-        network, self._language, limits = load(chosen, gpu)
-        self._scheduler = Scheduler(network, limits)
-        self._counters = _Counters(args, enabled=flag(config, "REPORT_CUSTOM_METRICS"))
-        self._failures = Failures(args)
         self._arrivals: queue.SimpleQueue[Exchange | None] = queue.SimpleQueue()
         self._open: list[Exchange] = []
         self._closing = False
-        self._thread = threading.Thread(target=self._serve, name="engine", daemon=True)
+        loaded: Future[None] = Future()
+
+        def engine() -> None:
+            # Were another thread to load, it would keep OpenMP workers of its own. With more
+            # workers than cores they all sleep between operations, which costs a third.
+            try:
+                torch.set_num_threads(own_threads(config, torch.get_num_threads()))
+                network, self._language, limits = load(chosen, gpu)
+                self._scheduler = Scheduler(network, limits)
+            except BaseException as error:
+                loaded.set_exception(error)
+            else:
+                loaded.set_result(None)
+                self._serve()
+
+        self._thread = threading.Thread(target=engine, name="engine", daemon=True)
         self._thread.start()
+        loaded.result()
+        self._counters = _Counters(args, enabled=flag(config, "REPORT_CUSTOM_METRICS"))
+        self._failures = Failures(args)
 
     def execute(self, requests: list[Any]) -> None:
         for request in requests:
