@@ -105,6 +105,8 @@ class Tuner:
             if knobs != self._serving:
                 self._serve(turned(self._config, knobs))
                 self._serving = knobs
+                # A new instance compiles and allocates at first, which would count as its p95.
+                self._measure(clients)
             load = capacity(self._measure, self._goal, clients)
         except (NoVerdictError, UnreachableError):
             raise

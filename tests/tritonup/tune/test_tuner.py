@@ -124,17 +124,32 @@ def test_a_config_that_is_best_already_is_kept():
 
 def test_one_lucky_trial_is_no_gain():
     class Lucky(Server):
-        luck = 2
+        luck = 2  # The first load only warms up.
 
         def measure(self, clients):
             load = Load(clients, 9, 100, Percentiles(*[99] * 3))
-            if self.knobs.instances == 2 and self.luck > 1:
-                load, self.luck = replace(load, requests_per_second=200), 1
+            if self.knobs.instances == 2 and self.luck:
+                load, self.luck = replace(load, requests_per_second=200), self.luck - 1
             return load
 
     outcome = Lucky().tune()
     assert max(trial.load.rate for trial in outcome.trials) == 200
     assert outcome.after is None
+
+
+def test_the_slow_first_seconds_after_a_load_do_not_count():
+    class Cold(Server):
+        cold = False
+
+        def serve(self, config):
+            super().serve(config)
+            self.cold = True
+
+        def measure(self, clients):
+            load, cold, self.cold = super().measure(clients), self.cold, False
+            return replace(load, latency=Percentiles(*[900] * 3)) if cold else load
+
+    assert Cold().tune().after == Server().tune().after
 
 
 def test_settings_that_fail_to_load_or_to_answer_are_passed_over():
