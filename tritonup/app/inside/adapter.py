@@ -19,7 +19,7 @@ _CLIENTS_USE = {"health", "metadata", "inference", "model-config"}
 def adapt(module: Any, orders: Orders, made: list[Any]) -> None:
     """`module` is `pytriton.triton`. Each `Triton` is added to `made`."""
     init, bind, serve = module.Triton.__init__, module.Triton.bind, module.TritonBase.serve
-    on_exit = module.Triton._on_tritonserver_exit
+    on_exit, stop = module.Triton._on_tritonserver_exit, module.Triton.stop
 
     @functools.wraps(init)
     def our_init(self: Any, *, config: Any = None, **options: Any) -> None:
@@ -51,6 +51,12 @@ def adapt(module: Any, orders: Orders, made: list[Any]) -> None:
             gate.script_serves = True
         serve(self, *args, **options)
 
+    @functools.wraps(stop)
+    def our_stop(self: Any, *args: Any, **options: Any) -> Any:
+        if gate := getattr(self, "_tritonup_gate", None):
+            gate.script_stops = True
+        return stop(self, *args, **options)
+
     def our_on_exit(self: Any, *args: Any) -> None:
         if not orders.pid_file.exists():  # PyTriton would wait two minutes for it.
             say("Triton ended while the script was starting.")
@@ -59,7 +65,7 @@ def adapt(module: Any, orders: Orders, made: list[Any]) -> None:
 
     module.Triton._on_tritonserver_exit = our_on_exit
     module.Triton.__init__, module.Triton.bind = our_init, our_bind
-    module.TritonBase.serve = our_serve
+    module.TritonBase.serve, module.Triton.stop = our_serve, our_stop
     module.Triton._shm_prefix = lambda _: f"{Path(orders.scratch).name}_{secrets.token_hex(4)}"
     # At the level DEBUG, PyTriton logs the whole environment.
     logging.getLogger("pytriton.server.triton_server").addFilter(

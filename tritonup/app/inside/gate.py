@@ -39,7 +39,7 @@ class Gate:
     """Watches one `Triton` of PyTriton's. `headers` open its model control."""
 
     def __init__(self, triton: Any, orders: Orders, headers: dict[str, str]) -> None:
-        self.script_serves = False
+        self.script_serves = self.script_stops = False
         self._triton, self._orders, self._headers = triton, orders, headers
         self._folder = triton._workspace.path / "gate" / GATE
         self._folder.mkdir(parents=True)
@@ -78,6 +78,8 @@ class Gate:
             if not self._triton.is_connected():
                 continue
             place = foresight.unfinished(serving=self.script_serves)
+            if self.script_stops:  # A script that fails inside `with` has no `bind` to come either.
+                return False
             if not place and (self.script_serves or self._models()):
                 return True
             if time.monotonic() - reported > _REPORT_SECONDS:
