@@ -119,6 +119,26 @@ SCRIPTS = {
             await pause(done)
         asyncio.run(main())
     """,
+    "waiting in gevent, as PyTriton's client does": """
+        import gevent
+        def pause(check):
+            gevent.spawn(check).get()
+        triton.bind()
+        pause(more)
+        triton.bind()
+        pause(done)
+    """,
+    "a polling greenlet": """
+        import gevent
+        def poll():
+            while not gevent.sleep(0.01) and not go.is_set():
+                triton.bind()
+        poller = gevent.spawn(poll)
+        gevent.sleep(0)
+        done()
+        go.set()
+        poller.get()
+    """,
     "a loading thread": """
         def load():
             started.set()

@@ -70,8 +70,8 @@ def test_a_script_that_asks_to_be_public_is_private_and_ready_only_when_whole(si
         assert (site.client.ready(), site.client.ready("slow")) == (False, False)
         while not (site.client.ready() or deploying.done()):  # With no pause, to catch a flicker.
             pass
-        assert (site.client.models(), site.client.ready()) == (["scale", "slow"], True)
-        assert deploying.result() == ["scale", "slow"]
+        assert (site.client.models(), site.client.ready()) == (["scale", "size", "slow"], True)
+        assert deploying.result() == ["scale", "size", "slow"]
 
         assert ask(site.client) == 2
         family = process.processes(site.server.id)
@@ -161,3 +161,10 @@ def test_a_script_that_does_not_get_to_serve_says_why(site):
     refusal = site.refusal("twice.py")
     assert "`scale` is bound twice" in refusal
     assert "Exit timeout expired" not in refusal  # As when Triton waits for the deployer's link.
+
+
+def test_a_script_that_fails_while_the_gate_opens_is_never_ready_and_ends_at_once(site):
+    refusal = site.refusal("late.py")
+    assert "ValueError: The warm-up failed" in refusal
+    assert "late.py exited with status 1 before it served" in refusal
+    assert "Exit timeout expired" not in refusal

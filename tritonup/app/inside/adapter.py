@@ -54,7 +54,7 @@ def adapt(module: Any, orders: Orders, made: list[Any]) -> None:
     @functools.wraps(stop)
     def our_stop(self: Any, *args: Any, **options: Any) -> Any:
         if gate := getattr(self, "_tritonup_gate", None):
-            gate.script_stops = True
+            gate.give_up()
         return stop(self, *args, **options)
 
     def our_on_exit(self: Any, *args: Any) -> None:

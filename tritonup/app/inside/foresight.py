@@ -8,10 +8,10 @@ ahead of any of its threads, directly or in a function of the app's own.
 import ast
 import gc
 import sys
-import threading
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from types import CoroutineType, FrameType
+from typing import Any
 
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 _LOOPS = (ast.For, ast.AsyncFor, ast.While)
@@ -30,14 +30,21 @@ class Foresight:
     def unfinished(self, *, serving: bool) -> str | None:
         """The place of a thread that may still bind. `serving` says that one is in `serve()`."""
         self._read_modules()
+        # Twice, since a generator that yields while its stack is read hides the frames around it.
+        # Finding the greenlets is slow, so the first look goes without.
+        return self._look(serving, []) or self._look(serving, _greenlets())
+
+    def _look(self, serving: bool, greenlets: list[Any]) -> str | None:
         paused = self._paused_coroutines()
-        # Another thread's `while` loop, such as one that watches a registry, never ends.
         stacks = [([frame], True) for frame in paused]
-        for thread, innermost in sys._current_frames().items():
-            frames = list(_outwards(innermost))
+        # Before and after the threads, since a greenlet may pause or resume in between.
+        tops = [one.gr_frame for one in greenlets]
+        tops += [*sys._current_frames().values(), *(one.gr_frame for one in greenlets)]
+        for frames in [list(_outwards(top)) for top in tops]:
             if not (serving and any(map(_is_serve, frames))):
                 own = [frame for frame in frames if frame.f_code.co_filename in self._trees]
-                stacks.append((own, thread != threading.main_thread().ident))
+                # Beside the main program, a `while` loop never ends: it may watch a registry.
+                stacks.append((own, all(one.f_code.co_name != "<module>" for one in frames)))
         for own, polls in stacks:
             entered = {frame.f_code.co_name for frame in (*own, *paused)} | _classes(own)
             entered |= {"serve"} - self._defined  # Such as that of a web server.
@@ -102,6 +109,13 @@ class Foresight:
                 uses.append((node.asname, {node.name}))
         while more := {name for name, used in uses if used & self._binders} - self._binders:
             self._binders |= more
+
+
+def _greenlets() -> list[Any]:
+    """While PyTriton's client waits for an answer in gevent, its caller is on no thread's stack."""
+    kind = getattr(sys.modules.get("greenlet"), "greenlet", None)
+    # Not `isinstance`, which asks proxies and lazy objects for their class.
+    return [one for one in gc.get_objects() if issubclass(type(one), kind)] if kind else []
 
 
 def _outwards(frame: FrameType | None) -> Iterator[FrameType]:

@@ -11,6 +11,7 @@ import sys
 import threading
 import time
 import urllib.request
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +27,7 @@ _MODEL = """import os, time
 class TritonPythonModel:
     def execute(self, requests): ...
     def finalize(self):
-        while not os.path.exists({released!r}):
+        while not any(map(os.path.exists, {released!r})):
             time.sleep(0.02)
 """
 _LATCH = f"{GATE}-latch"
@@ -39,10 +40,11 @@ class Gate:
     """Watches one `Triton` of PyTriton's. `headers` open its model control."""
 
     def __init__(self, triton: Any, orders: Orders, headers: dict[str, str]) -> None:
-        self.script_serves = self.script_stops = False
+        self.script_serves = False
         self._triton, self._orders, self._headers = triton, orders, headers
         self._folder = triton._workspace.path / "gate" / GATE
         self._folder.mkdir(parents=True)
+        self._stopping = triton._workspace.path / "stopping"
         (self._folder / "config.pbtxt").write_text(_CONFIG)
         config = triton._triton_server_config
         config["model-repository"] = [config["model-repository"], self._folder.parent]
@@ -50,6 +52,11 @@ class Gate:
             if library := sys.modules.get(f"tritonclient.{name}"):
                 self._let_through(library.InferenceServerClient)
         threading.Thread(target=self._watch, name="tritonup-gate", daemon=True).start()
+
+    def give_up(self) -> None:
+        """The script is stopping its Triton, which would wait 30 seconds for the latch."""
+        with suppress(FileNotFoundError):  # It has stopped before.
+            self._stopping.touch()
 
     def _let_through(self, client: Any) -> None:
         """PyTriton waits for a ready server before each load, as may the script's own warm-up."""
@@ -78,7 +85,7 @@ class Gate:
             if not self._triton.is_connected():
                 continue
             place = foresight.unfinished(serving=self.script_serves)
-            if self.script_stops:  # A script that fails inside `with` has no `bind` to come either.
+            if self._stopping.exists():  # A script that has failed has no `bind` to come either.
                 return False
             if not place and (self.script_serves or self._models()):
                 return True
@@ -95,10 +102,11 @@ class Gate:
                 raise RuntimeError(f"`{model['name']}` did not load. {model.get('reason', '')}")
         if not (models := self._models()):
             raise RuntimeError("The script serves no model. Call `triton.bind(...)` first.")
+        released = [str(self._orders.pid_file), str(self._stopping)]
         for name in (_LATCH, GATE):
             (version := self._folder.with_name(name) / "1").mkdir(parents=True)
             version.with_name("config.pbtxt").write_text(_CONFIG)
-            (version / "model.py").write_text(_MODEL.format(released=str(self._orders.pid_file)))
+            (version / "model.py").write_text(_MODEL.format(released=released))
             for verb in ("load", "unload"):
                 self._call(f"repository/models/{name}/{verb}", b"{}")
         draft = self._orders.pid_file.with_suffix(".new")

@@ -48,6 +48,7 @@ def main():
     no_limits = TritonSecurityConfig(restricted_endpoints=[])
     with Triton(config=config, security_config=no_limits) as triton:
         bind(triton, "scale", lambda x: x * factor)
+        bind(triton, "size", abs)  # While this one loads, the script waits in another greenlet.
         time.sleep(3)
         bind(triton, "slow", slowly)
         triton.serve()
