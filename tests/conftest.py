@@ -26,7 +26,13 @@ _FIRST = (
     *("backends/test_tensor_backends.py", "app/test_scripts.py"),
 )
 # Files that take minutes. One that started last would leave the other workers waiting.
-_LONGEST = ("test_guides.py", "test_lifecycle.py", "test_on_a_droplet.py", "test_ssh.py")
+_LONGEST = (
+    "test_guides.py",
+    "test_lifecycle.py",
+    "test_on_a_droplet.py",
+    "test_on_hosts.py",
+    "test_ssh.py",
+)
 
 
 def pytest_collection_modifyitems(items):

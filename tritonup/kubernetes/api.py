@@ -9,10 +9,11 @@ import os
 import ssl
 import tempfile
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future, wait
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 from urllib.parse import urlencode
 
 import urllib3
@@ -22,6 +23,7 @@ from tritonup.errors import DeployError, SettingsError, suggest
 from tritonup.kubernetes import require_extra
 
 Json = dict[str, Any]
+_T = TypeVar("_T")
 
 _GROUPS = {
     "deployments": "apis/apps/v1",
@@ -30,6 +32,7 @@ _GROUPS = {
     "poddisruptionbudgets": "apis/policy/v1",
 }
 _TIMEOUT = urllib3.Timeout(connect=10, read=60)
+_SIGN_IN_SECONDS = 180  # A plugin may wait for a person at a browser.
 _RETRIES = urllib3.Retry(
     2, backoff_factor=0.5, status_forcelist=(429, 500, 502, 503, 504), raise_on_status=False
 )
@@ -68,7 +71,9 @@ class Cluster:
             # The client keeps keys in files until a clean exit, and Pulumi kills its providers.
             with _loading, tempfile.TemporaryDirectory(prefix="tritonup-") as scratch:
                 options = {"persist_config": False, "temp_file_path": scratch}
-                config.load_kube_config(files, self.context, self._login, **options)
+                _sign_in(
+                    lambda: config.load_kube_config(files, self.context, self._login, **options)
+                )
                 self._tls = _tls_of(self._login)
         except config.ConfigException as error:
             cause = str(error).partition("/{")[0]  # What follows is a whole entry, with its keys.
@@ -95,7 +100,7 @@ class Cluster:
 
     def headers(self) -> dict[str, str]:
         """Renews a token that has expired."""
-        return {one["key"]: one["value"] for one in self._login.auth_settings().values()}
+        return {one["key"]: one["value"] for one in _sign_in(self._login.auth_settings).values()}
 
     def connection(self) -> Json:
         """The options with which aiohttp reaches the server."""
@@ -161,6 +166,22 @@ def refusal(status: int, reason: str) -> ApiError:
 
 def name_of(item: Json) -> str:
     return str(item["metadata"]["name"])
+
+
+def _sign_in(step: Callable[[], _T]) -> _T:
+    """The client would wait for ever for a kubeconfig's plugin, or for an OIDC server."""
+    outcome: Future[_T] = Future()
+
+    def attempt() -> None:
+        try:
+            outcome.set_result(step())
+        except Exception as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=attempt, daemon=True).start()  # A pool's would block the exit.
+    if wait([outcome], _SIGN_IN_SECONDS).not_done:
+        raise ApiError(f"The sign-in took over {_SIGN_IN_SECONDS} s.{_ADVICE[401]}", 401)
+    return outcome.result()
 
 
 def _tls_of(login: Any) -> ssl.SSLContext:

@@ -80,6 +80,14 @@ def plugin(script):
     return {"exec": {"apiVersion": "client.authentication.k8s.io/v1beta1", **command}}
 
 
+def offer(folder, token):
+    """Write a credential that has expired already."""
+    status = {"token": token, "expirationTimestamp": "2020-01-01T00:00:00Z"}
+    version = plugin("")["exec"]["apiVersion"]
+    credential = {"apiVersion": version, "kind": "ExecCredential", "status": status}
+    (folder / "credential").write_text(json.dumps(credential))
+
+
 def test_a_kubeconfigs_key_signs_in_and_is_left_in_no_file(sign_in, tmp_path, monkeypatch):
     (scratch := tmp_path / "scratch").mkdir()
     monkeypatch.setattr(tempfile, "tempdir", str(scratch))
@@ -109,15 +117,9 @@ def test_a_server_with_another_name_is_refused_unless_the_kubeconfig_allows_it(
 
 
 def test_a_plugins_token_is_renewed_once_it_has_expired(sign_in, tmp_path):
-    def offer(token):
-        status = {"token": token, "expirationTimestamp": "2020-01-01T00:00:00Z"}
-        version = plugin("")["exec"]["apiVersion"]
-        credential = {"apiVersion": version, "kind": "ExecCredential", "status": status}
-        (tmp_path / "credential").write_text(json.dumps(credential))
-
-    offer("first")
+    offer(tmp_path, "first")
     cluster = sign_in(plugin("cat credential"))
-    offer("second")
+    offer(tmp_path, "second")
     assert cluster.get("") == {"token": "Bearer second"}
 
 
@@ -126,6 +128,20 @@ def test_a_plugin_that_fails_is_not_taken_for_a_lack_of_rights(sign_in, caplog):
     with pytest.raises(api.ApiError, match="Sign in to the cluster again"):
         site.require_namespace(cluster)
     assert "the session has expired" in caplog.text
+
+
+def test_a_plugin_that_hangs_is_given_up_at_first_and_at_a_renewal(sign_in, tmp_path, monkeypatch):
+    offer(tmp_path, "first")
+    user = plugin("while test -e hang; do sleep 0.05; done; cat credential")
+    cluster = sign_in(user)
+    monkeypatch.setattr(api, "_SIGN_IN_SECONDS", 0.1)
+    (tmp_path / "hang").touch()
+    try:
+        for attempt in (lambda: cluster.get(""), lambda: sign_in(user)):
+            with pytest.raises(api.ApiError, match=r"took over 0.1 s. Sign in"):
+                attempt()
+    finally:
+        (tmp_path / "hang").unlink()
 
 
 def test_a_user_that_lacks_a_value_is_refused_without_the_others(sign_in):

@@ -1,4 +1,4 @@
-"""The example on a droplet. The `ssh` target runs the same code."""
+"""The example on a droplet and on an own host."""
 
 import json
 
@@ -8,6 +8,7 @@ import requests
 from provisioning import layout
 from tests.infra.app.support import (
     BROKEN,
+    GOOD_IN_V1,
     GOOD_IN_V2,
     add_example,
     every_row_is_answered,
@@ -15,8 +16,9 @@ from tests.infra.app.support import (
     registry,
     run_client,
 )
+from tests.infra.ssh_site import STACK, Site
 from tests.support.load import ask
-from tests.support.triton import free_ports, write_scale_model
+from tests.support.triton import free_ports, wait_for, write_scale_model
 from tests.tritonup.app.support import KEY
 from tests.tritonup_cli.ops.support import as_json, running
 from tritonup.client import connect
@@ -110,3 +112,36 @@ def test_an_app_on_a_droplet_is_behind_the_gateway_and_under_the_guard(rig, tmp_
         assert ask(client, "scale") == 2
     project.destroy("do-gpu")
     assert rig.digitalocean.leftovers() == []
+
+
+@pytest.mark.exhaustive
+def test_an_app_on_an_own_host_is_private_updates_goes_back_and_outlives_a_reboot(rig):
+    host = rig.host(flavour="preinstalled", user="ubuntu")
+    site = Site(rig, host, app="app/server_v1.py")
+    folder = add_example(site.project)
+    ask_to_be_public(folder / "server_v1.py")
+    site.up()
+    assert positive(site.outputs, version="1") == GOOD_IN_V1
+    assert site.request("POST", "/v2/models/predictor_a/infer", headers={})[0] == 401
+    assert site.request("POST", "/v2/repository/models/predictor_a/unload")[0] == 403
+    assert set(public_listeners(host).values()) == {"sshd", "nginx"}
+
+    with registry(rig.address) as url:
+        site.configure(app="app/server_v2.py", env={"WEIGHTS_URL": url})
+        site.project.set_secret(STACK, "env.WANDB_API_KEY", KEY)
+        site.up()
+        assert positive(site.outputs, version="2") == GOOD_IN_V2
+
+        (folder / "classifier.py").write_text(BROKEN)
+        output = site.failed_up()
+        assert "RuntimeError: The registry refuses [hidden]" in output
+        assert "The previous release serves again." in output
+
+        host.reboot()
+        with connect(site.outputs) as client:
+            wait_for(client.ready)
+        assert positive(site.outputs) == GOOD_IN_V2
+
+    site.project.destroy(STACK)
+    assert not host.accepts(8000)
+    assert not host.path(layout.ROOT).exists()
