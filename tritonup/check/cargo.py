@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
 from tritonup.check.model_files import Contents
 from tritonup.check.report import Report
@@ -24,15 +25,18 @@ _PRIVATE_KEY = re.compile(
 )
 _POINTER = "version https://git-lfs.github.com/spec/"
 _PASS_SECRETS = "and pass secrets with `pulumi config set --secret --path env.NAME`."
-_FETCH = "Fetch the real file with `git lfs pull`."
+
+
+class _Suspect(NamedTuple):
+    path: str
+    finding: Finding
+    is_pointer: bool = False
 
 
 def check_cargo(report: Report, contents: Contents) -> None:
     source = report.source
-    for path, found in _suspects(
-        source.folder, source.listing, "Move it out of the model's folder"
-    ):
-        pointer = found.fix == _FETCH
+    keep_out = "Move it out of the model's folder"
+    for path, found, pointer in _suspects(source.folder, source.listing, keep_out):
         if not (pointer and path in contents.files):
             severity = "error" if pointer and path in contents.weights else found.severity
             report.in_file(severity, path, found.cause, found.fix, found.line)
@@ -41,15 +45,15 @@ def check_cargo(report: Report, contents: Contents) -> None:
 def check_app_cargo(folder: Path, listing: Listing) -> list[Finding]:
     """Warnings alone, since only the script knows which files it reads."""
     suspects = _suspects(folder, listing, "Name it in `appExclude`")
-    return [found for _, found in islice(suspects, _MOST_SAID)]
+    return [one.finding for one in islice(suspects, _MOST_SAID)]
 
 
-def _suspects(folder: Path, listing: Listing, keep_out: str) -> Iterator[tuple[str, Finding]]:
+def _suspects(folder: Path, listing: Listing, keep_out: str) -> Iterator[_Suspect]:
     files, fix = listing.files, f"{keep_out}, {_PASS_SECRETS}"
     named = {path for path in files if _SECRET_NAMES.fullmatch(path.rpartition("/")[2])}
     for path in sorted(named):
         cause = "By its name it holds secrets, and the release would carry it to the server."
-        yield path, warning(folder / path, cause, fix)
+        yield _Suspect(path, warning(folder / path, cause, fix))
     small = (p for p, status in files.items() if 0 < status.st_size <= _SMALL and p not in named)
     for path in islice(sorted(small, key=lambda path: path.count("/")), _MOST_OPENED):
         try:
@@ -58,7 +62,8 @@ def _suspects(folder: Path, listing: Listing, keep_out: str) -> Iterator[tuple[s
             continue  # It was readable when it was listed; cutting the release will say.
         if key := _PRIVATE_KEY.search(text):
             cause = "It holds a private key, and the release would carry it to the server."
-            yield path, warning(folder / path, cause, fix, line_at(text, key.start()))
+            yield _Suspect(path, warning(folder / path, cause, fix, line_at(text, key.start())))
         elif text.startswith(_POINTER):
             cause = "It is a Git LFS pointer, not the file itself."
-            yield path, warning(folder / path, cause, _FETCH)
+            fetch = "Fetch the real file with `git lfs pull`."
+            yield _Suspect(path, warning(folder / path, cause, fetch), is_pointer=True)
