@@ -20,6 +20,7 @@ from tritonup.tune.tuner import Trial, Tuner
 
 _BULK_SECONDS = 60
 _TUNE_SECONDS = 3  # The command's default.
+_SEARCHES = 3  # On a shared machine, luck decides much of a single one.
 _SPACE = Space(batch_sizes=(1, 2, 4, 8, 16, 32), delays_us=(0, 5000), instances=(1, 2))
 # A fixed limit would leave a slow machine one client, and so nothing to tune.
 _LIMIT_IN_LONE_REQUESTS = 10
@@ -66,22 +67,32 @@ def tune(ours: Ours) -> bool:
     note(f"the limit on p95 is {goal.p95_ms:.0f} ms")
     files = LocalFiles(ours.server)
     with ours.control() as control, borrowed(config.name, control, files, note) as serve:
-        tuner = Tuner(config, goal, serve=serve, measure=load, report=note)
-        tuner.search(_SPACE)
-        trials, picked = len(tuner.trials) + len(tuner.repeats), tuner.leader()
-        serve(config)
-        tuner = Tuner(config, goal, serve=serve, measure=load, report=note)
+
+        def afresh() -> Tuner:
+            serve(config)
+            return Tuner(config, goal, serve=serve, measure=load, report=note)
+
+        picks, counts = [], []
+        for _ in range(_SEARCHES):
+            (tuner := afresh()).search(_SPACE)
+            picks.append(tuner.leader())
+            counts.append(len(tuner.trials) + len(tuner.repeats))
+        tuner = afresh()
         best = max(map(tuner.trial, _SPACE.grid()), key=tuner.score)
 
         def again(trial: Trial) -> Figure:
             found = tuner.measured(trial.knobs, trial.load.concurrency).load
             return Figure(found.rate, found.latency.p95)
 
-        choices = {"tune": picked, "grid": best}
-        figures = in_turns({name: partial(again, trial) for name, trial in choices.items()}, 7)
+        figures = in_turns({one.knobs: partial(again, one) for one in (*picks, best)}, 7)
     size = len(_SPACE.grid())
-    title = f"tune ({picked.knobs}; {trials} trials), against a grid ({best.knobs}; {size} trials)"
-    return judge(title, figures["tune"], figures["grid"], 0.95) and trials <= size / 3
+    for pick, count in zip(picks, counts, strict=True):
+        judge(
+            f"one search ({pick.knobs}; {count} trials)", figures[pick.knobs], figures[best.knobs]
+        )
+    pooled = [figure for pick in picks for figure in figures[pick.knobs]]
+    title = f"tune's {_SEARCHES} searches, against a grid ({best.knobs}; {size} trials)"
+    return judge(title, pooled, figures[best.knobs] * _SEARCHES, 0.95) and max(counts) <= size / 3
 
 
 def _texts(ours: Ours, count: int) -> Path:
