@@ -9,6 +9,7 @@ from infra.deployment import Deployment
 from tritonup.app.release import release_of
 from tritonup.check import check_deployment
 from tritonup.errors import TritonupError
+from tritonup.garbage import collect_rarely
 from tritonup.settings import Settings, parse_settings
 from tritonup.settings.parse import own_values
 
@@ -24,6 +25,7 @@ _COMPONENTS = {
 
 def main() -> None:
     """Run the program in a project's `__main__.py`."""
+    collect_rarely()
     try:
         deployment = deploy(stack_settings())
     except TritonupError as error:

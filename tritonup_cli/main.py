@@ -6,6 +6,7 @@ import sys
 import typer
 
 from tritonup.errors import TritonupError
+from tritonup.garbage import collect_rarely
 
 _COMMANDS = (
     *("init", "setup", "check", "doctor"),
@@ -37,6 +38,7 @@ def build_app(only: str | None = None) -> typer.Typer:
 
 def main() -> None:
     """Exit with 0 on success, 1 on a finding or failure, and 2 on wrong usage."""
+    collect_rarely()
     first = next(iter(sys.argv[1:]), None)
     try:
         build_app(first if first in _COMMANDS else None)()

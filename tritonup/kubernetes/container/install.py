@@ -83,7 +83,8 @@ def install(environment: Path, requirements: list[str]) -> None:
 
 def run(command: list[str], folder: "str | Path") -> int:
     """Its output goes to the log, without the passwords in URLs."""
-    env = {**os.environ, "PIP_ROOT_USER_ACTION": "ignore"}
+    # Each pod installs anew, and Python compiles the few modules that it imports.
+    env = {**os.environ, "PIP_ROOT_USER_ACTION": "ignore", "PIP_COMPILE": "false"}
     pipe, both = subprocess.PIPE, subprocess.STDOUT
     child = subprocess.Popen(command, cwd=folder, env=env, stdout=pipe, stderr=both)
     for line in child.stdout or ():

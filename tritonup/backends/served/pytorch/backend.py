@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from ..batching import Batcher
 from ..config import limit_spinning, model_file, own_threads
 from ..failures import Failures
+from ..imports import lasting
 from ..tensor_backend import respond, warn_of_cpu
 
 
@@ -16,9 +17,10 @@ class TritonPythonModel:
     def initialize(self, args: dict[str, str]) -> None:
         limit_spinning()
         # Imported late: Triton also imports this file just to look at the config.
-        import torch
+        with lasting():
+            import torch
 
-        from .script import Script
+            from .script import Script
 
         self._torch = torch
         config = json.loads(args["model_config"])

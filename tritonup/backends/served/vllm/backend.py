@@ -14,6 +14,7 @@ import triton_python_backend_utils as pb_utils
 
 from ..config import flag, limit_spinning, own_threads, parameter
 from ..failures import Failures
+from ..imports import lasting
 from . import settings
 from .contract import INPUTS, OUTPUTS, Exchange, fail
 from .params import BadRequest
@@ -43,9 +44,10 @@ class TritonPythonModel:
             pb_utils.Logger.log_warn(f"{config['name']}: the portable engine ignores {ignored}.")
         limit_spinning()
         # Imported late: Triton also imports this file just to complete the config.
-        import torch
+        with lasting():
+            import torch
 
-        from .loader import load
+            from .loader import load
 
         gpu = {
             "GPU": int(args["model_instance_device_id"]),
