@@ -40,9 +40,9 @@ class Classifier:
     def __call__(self, texts: list[list[int]]) -> Any:
         """Class probabilities, a row for each text."""
         count, tokens = len(texts), sum(map(len, texts))
-        if tokens > 64 and tokens % 16:
-            # oneDNN compiles kernels for each new size, so a filler text keeps the sizes few.
-            texts = [*texts, [0] * (-tokens % 16)]
+        # oneDNN keeps kernels for a few hundred sizes. A filler of under 3% keeps the sizes few.
+        if filler := -tokens % min(16, 2 ** max(0, tokens.bit_length() - 6)):
+            texts = [*texts, [0] * filler]
         # Side by side, texts of one length share an attention call.
         order = sorted(range(len(texts)), key=lambda index: len(texts[index]))
         lengths = [len(texts[index]) for index in order]
