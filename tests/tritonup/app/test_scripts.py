@@ -41,9 +41,9 @@ class Site:
             release, Launch(self.port, env, seconds, ["WANDB_API_KEY"]), silent
         )
 
-    def refusal(self, script, **options):
+    def refusal(self, script, *args, **options):
         with pytest.raises(DeployError) as caught:
-            self.deploy(script, **options)
+            self.deploy(script, *args, **options)
         assert not process.processes(self.server.id)
         return str(caught.value)
 
@@ -163,8 +163,9 @@ def test_a_script_that_does_not_get_to_serve_says_why(site):
     assert "Exit timeout expired" not in refusal  # As when Triton waits for the deployer's link.
 
 
-def test_a_script_that_fails_while_the_gate_opens_is_never_ready_and_ends_at_once(site):
-    refusal = site.refusal("late.py")
+@pytest.mark.parametrize("moment", ["last-load", "deaf"])
+def test_a_script_that_fails_while_the_gate_opens_is_never_ready_and_ends_at_once(site, moment):
+    refusal = site.refusal("late.py", moment)
     assert "ValueError: The warm-up failed" in refusal
     assert "late.py exited with status 1 before it served" in refusal
     assert "Exit timeout expired" not in refusal

@@ -25,9 +25,12 @@ instance_group { kind: KIND_CPU }
 """
 _MODEL = """import os, time
 class TritonPythonModel:
+    def initialize(self, _):
+        if os.path.exists({stopping!r}):
+            raise RuntimeError("The script is stopping.")
     def execute(self, requests): ...
     def finalize(self):
-        while not any(map(os.path.exists, {released!r})):
+        while not any(map(os.path.exists, [{opened!r}, {stopping!r}])):
             time.sleep(0.02)
 """
 _LATCH = f"{GATE}-latch"
@@ -45,6 +48,7 @@ class Gate:
         self._folder = triton._workspace.path / "gate" / GATE
         self._folder.mkdir(parents=True)
         self._stopping = triton._workspace.path / "stopping"
+        self._opening = threading.RLock()
         (self._folder / "config.pbtxt").write_text(_CONFIG)
         config = triton._triton_server_config
         config["model-repository"] = [config["model-repository"], self._folder.parent]
@@ -57,6 +61,8 @@ class Gate:
         """The script is stopping its Triton, which would wait 30 seconds for the latch."""
         with suppress(FileNotFoundError):  # It has stopped before.
             self._stopping.touch()
+        with self._opening:  # PyTriton sends one SIGINT, which Triton can lose during a load.
+            pass
 
     def _let_through(self, client: Any) -> None:
         """PyTriton waits for a ready server before each load, as may the script's own warm-up."""
@@ -70,12 +76,17 @@ class Gate:
     def _watch(self) -> None:
         try:
             if self._await_script():
-                self._open()
+                with self._opening:
+                    if self._running():
+                        self._open()
         except Exception as error:
             # A script that has stopped its Triton meanwhile has its own story to tell.
-            if self._triton.is_connected():
+            if self._running():
                 say(str(error))
                 os._exit(1)
+
+    def _running(self) -> bool:
+        return not self._stopping.exists() and self._triton.is_connected()
 
     def _await_script(self) -> bool:
         """False if the script stops this Triton first."""
@@ -102,11 +113,11 @@ class Gate:
                 raise RuntimeError(f"`{model['name']}` did not load. {model.get('reason', '')}")
         if not (models := self._models()):
             raise RuntimeError("The script serves no model. Call `triton.bind(...)` first.")
-        released = [str(self._orders.pid_file), str(self._stopping)]
+        code = _MODEL.format(opened=str(self._orders.pid_file), stopping=str(self._stopping))
         for name in (_LATCH, GATE):
             (version := self._folder.with_name(name) / "1").mkdir(parents=True)
             version.with_name("config.pbtxt").write_text(_CONFIG)
-            (version / "model.py").write_text(_MODEL.format(released=released))
+            (version / "model.py").write_text(code)
             for verb in ("load", "unload"):
                 self._call(f"repository/models/{name}/{verb}", b"{}")
         draft = self._orders.pid_file.with_suffix(".new")
