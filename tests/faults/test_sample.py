@@ -26,11 +26,8 @@ def deployment(rig):
     one_cell.remove(shared, "destroy")
 
 
-@pytest.mark.parametrize(
-    "cell",
-    [UPDATES[0], *(pytest.param(one, marks=pytest.mark.exhaustive) for one in UPDATES[1:])],
-    ids=str,
-)
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("cell", UPDATES, ids=str)
 def test_a_fault_in_an_update_leaves_a_release_serving_and_is_recovered_from(deployment, cell):
     try:
         one_cell.run(deployment, cell)

@@ -275,6 +275,7 @@ def test_destroy_needs_no_models_and_removes_only_what_is_ours(served):
     assert not served.host.accepts(9000)
 
 
+@pytest.mark.exhaustive
 def test_destroy_succeeds_on_a_dead_host_and_says_what_is_left(served):
     write_scale_model(served.project.models)
     served.configure(gpu=True, models=["scale"])

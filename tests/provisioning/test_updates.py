@@ -116,6 +116,7 @@ def test_requests_are_answered_while_a_model_is_stuck_loading(site):
     assert site.ask("scale") == 3
 
 
+@pytest.mark.exhaustive
 def test_a_failed_load_or_proof_puts_the_previous_release_back_unnoticed(site):
     write_pipeline(site.models, 2, 3)
     site.deploy()

@@ -17,7 +17,6 @@ from tests.infra.app.support import (
     run_client,
 )
 from tests.infra.ssh_site import STACK, Site
-from tests.support.load import ask
 from tests.support.triton import free_ports, wait_for, write_scale_model
 from tests.tritonup.app.support import KEY
 from tests.tritonup_cli.ops.support import as_json, running
@@ -104,18 +103,12 @@ def test_an_app_on_a_droplet_is_behind_the_gateway_and_under_the_guard(rig, tmp_
     assert "The registry refuses" in on_the_host
     assert KEY not in on_the_host + project.log + project.export("do-gpu")
 
-    write_scale_model(project.models)
-    project.configure("do-gpu", app=None, models=["scale"])
-    assert "`app` is set or removed" in project.up("do-gpu").output
-    assert project.outputs("do-gpu")["models"] == ["scale"]
-    with connect(outputs) as client:
-        assert ask(client, "scale") == 2
     project.destroy("do-gpu")
     assert rig.digitalocean.leftovers() == []
 
 
 @pytest.mark.exhaustive
-def test_an_app_on_an_own_host_is_private_updates_goes_back_and_outlives_a_reboot(rig):
+def test_an_app_on_an_own_host_is_private_goes_back_outlives_a_reboot_and_gives_way_to_models(rig):
     host = rig.host(flavour="preinstalled", user="ubuntu")
     site = Site(rig, host, app="app/server_v1.py")
     folder = add_example(site.project)
@@ -141,6 +134,11 @@ def test_an_app_on_an_own_host_is_private_updates_goes_back_and_outlives_a_reboo
         with connect(site.outputs) as client:
             wait_for(client.ready)
         assert positive(site.outputs) == GOOD_IN_V2
+
+    write_scale_model(site.project.models)
+    site.configure(app=None, models=["scale"])
+    assert "`app` is set or removed" in site.up()
+    assert (site.outputs["models"], site.scaled()) == (["scale"], 2)
 
     site.project.destroy(STACK)
     assert not host.accepts(8000)

@@ -254,6 +254,7 @@ def test_an_update_loses_no_request_and_hands_the_replicas_to_the_autoscaler(ser
     assert (len(served.cluster.stored()), len(served.cluster.get("secrets"))) == (2, 2)
 
 
+@pytest.mark.exhaustive
 def test_a_rollout_that_fails_midway_is_undone_and_keeps_the_autoscalers_number(served):
     served.cluster.kubectl("scale", "deployment", NAME, "--replicas=3")
     wait_for(lambda: len(served.ready()) == 3)

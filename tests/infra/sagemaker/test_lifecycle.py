@@ -139,6 +139,7 @@ def test_the_models_role_can_do_no_more_than_serve(cloud):
     assert not may("logs:PutLogEvents", arn("logs", "log-group:other:log-stream:x"))
 
 
+@pytest.mark.exhaustive
 def test_an_unchanged_release_is_neither_rebuilt_nor_uploaded(cloud, project):
     os.utime(project.models / "linear_regression_model/1/model.pt")
     cloud.calls.clear()

@@ -182,6 +182,7 @@ def test_a_server_that_stays_down_stops_the_run_without_marking_a_row(project, t
     ]
 
 
+@pytest.mark.exhaustive
 def test_a_row_that_kills_a_server_that_stays_down_is_named_with_a_way_past_it(project, tmp_path):
     (tmp_path / "in.txt").write_text("one\ntwo\ncrash\nfour\n")
     files = ("--input", tmp_path / "in.txt", "--output", tmp_path / "out.jsonl")

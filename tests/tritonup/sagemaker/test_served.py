@@ -168,6 +168,7 @@ def test_sentiment_works_on_an_image_without_torch(cloud):
     deployer.endpoint.delete(silent)
 
 
+@pytest.mark.exhaustive
 def test_a_vllm_model_streams_from_the_users_own_image(cloud):
     image = "123456789012.dkr.ecr.us-east-1.amazonaws.com/triton:25.09-vllm-python-py3"
     deployer = Deployer(cloud, EXAMPLES, models="smollm", image=image, env={"HF_TOKEN": "hf_test"})
