@@ -20,6 +20,7 @@ _SETTINGS = [
 _TOLERANCE = {"transformers": 0.1, "own": 1e-4}
 _CODE = {"transformers": "transformers", "own": "our model code"}
 _OURS = "sentiment"
+_CROWD = 128  # Clients enough to fill every batch.
 _ROUNDS, _SECONDS = 5, 2.5
 
 
@@ -57,13 +58,17 @@ def bare(ours: Ours) -> bool:
                     choices[Setting(workers, batch)] = partial(_loop, children, batch)
             best = fastest(name, {one: partial(run, 0.7) for one, run in choices.items()})
             runs[f"{name} in a loop ({best})"] = partial(choices[best], _SECONDS)
+        runs["crowded"] = partial(ours.sentiment().load, _SECONDS, _CROWD)
+        runs["crowded"]()  # Compiles the kernels for full batches.
         figures = in_turns(runs, _ROUNDS)
+    crowded = figures.pop("crowded")
     loops = [name for name in figures if name != _OURS]
     faster = max(loops, key=lambda name: median(figures[name]).rate)
     met = True
     for name in loops:
         target = 0.9 if name == faster else None
         met &= judge(f"sentiment, against {name}", figures[_OURS], figures[name], target)
+    judge(f"sentiment at {_CROWD} clients, against {faster}", crowded, figures[faster])
     return met
 
 
