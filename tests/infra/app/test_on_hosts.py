@@ -126,9 +126,10 @@ def test_an_app_on_an_own_host_is_private_goes_back_outlives_a_reboot_and_gives_
         assert positive(site.outputs, version="2") == GOOD_IN_V2
 
         (folder / "classifier.py").write_text(BROKEN)
-        output = site.failed_up()
-        assert "RuntimeError: The registry refuses [hidden]" in output
-        assert "The previous release serves again." in output
+        failed = site.project.up(STACK, check=False)
+        assert failed.code and "/provisioning/" not in failed.output  # No traceback of ours.
+        assert "RuntimeError: The registry refuses [hidden]" in failed.output
+        assert "The previous release serves again." in failed.output
 
         host.reboot()
         with connect(site.outputs) as client:
