@@ -7,7 +7,11 @@ from tests.rig import roots
 from tests.rig.cache import FILES, RigError, cached, put_template
 from tritonup import conda
 
-PACKAGES = ("kubernetes-server=1.34", "kubernetes-node", "kubernetes-client", "etcd", "seaweedfs")
+# SeaweedFS 4.12 to 4.20 can reconnect to itself in a loop, which takes half a core.
+PACKAGES = (
+    *("kubernetes-server=1.34", "kubernetes-node", "kubernetes-client", "etcd"),
+    "seaweedfs<4.12|>=4.21",
+)
 PROGRAMS = (
     *("etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler"),
     *("kubelet", "kube-proxy", "kubectl", "weed"),
