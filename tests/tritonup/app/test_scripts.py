@@ -157,10 +157,7 @@ def test_a_script_that_does_not_get_to_serve_says_why(site):
     assert KEY not in (site.server.folder / "failed.log").read_text()
     assert "No weights here\n  tritonup: exits.py exited with status 1" in site.refusal("exits.py")
     assert "status 0 before it served. It must call `triton.bind" in site.refusal("ends.py")
-    for seconds in (3, 30):  # A slow machine may not reach the script's first line in the first.
-        if "Downloading" in (refusal := site.refusal("hangs.py", seconds=seconds)):
-            break
-    assert "raise `loadTimeout`.\n  Downloading" in refusal
+    assert "raise `loadTimeout`.\n  Downloading" in site.refusal("hangs.py", seconds=3)
     refusal = site.refusal("twice.py")
     assert "`scale` is bound twice" in refusal
     assert "Exit timeout expired" not in refusal  # As when Triton waits for the deployer's link.
