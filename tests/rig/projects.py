@@ -5,28 +5,31 @@ from pathlib import Path
 
 import yaml
 
-from tests.rig import plugin
+from tests.rig import hub, plugin
 from tests.rig.digitalocean.api import DigitalOcean
 from tests.support.project import Project
 
 EXAMPLES = ["linear_regression_model", "sentiment", "smollm"]
-SECRET_SETTINGS = ("guardToken", "storageSecret")
+SECRET_SETTINGS = ("guardToken", "storageSecret", "env.HF_TOKEN")
 
 
 def new_project(workdir: Path, api: DigitalOcean, env=None) -> Project:
     """A project with no stack yet, whose Pulumi finds the stand-in plugins in `workdir/bin`."""
-    project = Project(workdir, env=api.env | (env or {}))
+    # With a cache of its own, so that nothing from the stand-in Hub gets into the user's.
+    stand_in_hub = {"HF_ENDPOINT": hub.shared_endpoint(), "HF_HUB_CACHE": str(workdir / "hub")}
+    project = Project(workdir, env=stand_in_hub | api.env | (env or {}))
     plugin.install(workdir / "bin", "digitalocean", "tests.rig.digitalocean.provider")
     project.env["PATH"] = f"{workdir / 'bin'}{os.pathsep}{project.env['PATH']}"
     return project
 
 
 def add_stack(project: Project, stack: str, settings: dict) -> None:
-    """Initialise and select a stack. Llama is gated and large, so `smollm` takes its place."""
+    """Initialise and select a stack. Without `env.HF_TOKEN`, `smollm` takes Llama's place."""
     file = project.files.stack_file(stack)
     shipped = yaml.safe_load(file.read_text())["config"] if file.exists() else {}
     models = shipped.get(f"{project.name}:models", EXAMPLES)
-    models = list(dict.fromkeys("smollm" if name == "llama-3.2" else name for name in models))
+    if not settings.get("env.HF_TOKEN"):
+        models = list(dict.fromkeys("smollm" if name == "llama-3.2" else name for name in models))
     settings = {"models": models} | settings
     secrets = {key: settings.pop(key) for key in SECRET_SETTINGS if settings.get(key)}
     project.init_stack(stack, **settings)

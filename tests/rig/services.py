@@ -91,7 +91,7 @@ class Services:
         if name == REGISTRY:
             return self._registry.answer(request)
         if name == HUB:
-            return hub.answer(path)
+            return hub.answer(path, token=hub.token_of(request))
         return _pip(path) if name == PIP else Reply(404, b"No such site\n")
 
     def _serve_dns(self, address):

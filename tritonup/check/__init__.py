@@ -1,4 +1,4 @@
-"""Find the mistakes in a model repository, offline and without running any of it."""
+"""Find the mistakes in a model repository, without running any of it."""
 
 from tritonup.check.run import Outcome, check_deployment, check_repository
 from tritonup.repository.findings import Finding

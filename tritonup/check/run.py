@@ -9,6 +9,7 @@ from tritonup.app.source import AppSpec, read_app
 from tritonup.check.cargo import check_app_cargo
 from tritonup.check.fit import check_fit
 from tritonup.check.gguf import check_gguf_on_any_target
+from tritonup.check.hub_access import check_hub_access
 from tritonup.check.identity import check_name_on_any_target
 from tritonup.check.models import check_models
 from tritonup.check.packages import conflicts
@@ -35,9 +36,16 @@ class Outcome:
 
 
 def check_repository(
-    root: Path, settings: Settings | None = None, *, stack_file: Path | None = None
+    root: Path,
+    settings: Settings | None = None,
+    *,
+    stack_file: Path | None = None,
+    ask_hub: bool = False,
 ) -> Outcome:
-    """Check all models, or with `settings` the selected ones and their fit to the target."""
+    """Check all models, or with `settings` the selected ones and their fit to the target.
+
+    With `ask_hub`, Hugging Face is asked about them once nothing else is wrong.
+    """
     selection = select(root, settings.models if settings else ())
     sources = selection.sources.values()
     models = check_models(selection)
@@ -48,6 +56,9 @@ def check_repository(
         runs_vllm = target.runs_vllm
         check_fit(models, target)
         findings += _about_settings(target, stack_file)
+        so_far = [*findings, *(each for model in models for each in model.report.findings)]
+        if ask_hub and not any(finding.severity == "error" for finding in so_far):
+            check_hub_access(models, target)
     for model in models:
         if not settings:
             check_name_on_any_target(model.report)
@@ -79,7 +90,7 @@ def check_deployment(settings: Settings) -> list[Finding]:
     if settings.app:
         outcome = check_script(AppSpec.of(settings), settings)
     else:
-        outcome = check_repository(settings.model_repository, settings)
+        outcome = check_repository(settings.model_repository, settings, ask_hub=True)
     refuse_errors(outcome.findings)
     return outcome.of("warning")
 

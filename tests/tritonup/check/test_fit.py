@@ -23,9 +23,10 @@ PLAN = {"m/config.pbtxt": 'platform: "tensorrt_plan"\n', "m/1/model.plan": "ftrt
 
 @pytest.fixture(autouse=True)
 def hub(tmp_path_factory, monkeypatch):
-    """An empty Hugging Face cache, and no login."""
+    """An empty Hugging Face cache, no login, and no Hub to ask."""
     folder = tmp_path_factory.mktemp("hub")
     monkeypatch.setenv("HF_HUB_CACHE", str(folder))
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     monkeypatch.setenv("HF_TOKEN_PATH", str(folder / "token"))
     return folder
 

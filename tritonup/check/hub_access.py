@@ -1,0 +1,195 @@
+"""Whether the server will be allowed to download its models. The only check that uses a network."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from tritonup.backends.served.vllm import gguf_files
+from tritonup.check import hub
+from tritonup.check.engine_fit import is_gated, missing_token
+from tritonup.check.models import Checked
+from tritonup.check.target import Target
+from tritonup.check.vllm import Engine
+from tritonup.settings.stack_file import ENCRYPTED
+
+_REPOSITORY = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*")
+_NO_HUB = ("HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE", "VLLM_USE_MODELSCOPE")
+_ANY_FILE = "config.json"
+_TOKENS_PAGE = f"{hub.PUBLIC_HUB}/settings/tokens"
+_SET_TOKEN = "run `pulumi config set --secret --path env.HF_TOKEN`"
+
+
+@dataclass(frozen=True)
+class _Wanted:
+    repository: str
+    revision: str = "main"
+    file: str = ""
+    """A GGUF file that must be there."""
+
+
+@dataclass(frozen=True)
+class _Token:
+    value: str = field(repr=False)
+    name: str = "HF_TOKEN"
+    renewal: str = _SET_TOKEN
+
+
+def check_hub_access(models: Sequence[Checked], target: Target) -> None:
+    """Ask about each repository that the models name, as the server will."""
+    env = {**os.environ, **target.settings.plain_env()}
+    if any(_is_on(env, name) for name in _NO_HUB) or env.get("HF_ENDPOINT") == ENCRYPTED:
+        return
+    asker = _Asker(env)
+    for model in models:
+        for engine in model.contents.engines:
+            for key, revision_key, wanted in _wanted_by(engine):
+                if target.is_local and _is_cached(wanted, engine, env):
+                    continue
+                token = _token(target, engine.values.get("hf_token"))
+                try:
+                    refusal = asker.ask(wanted, token)
+                except hub.NoAnswer as reason:
+                    engine.add("warning", key, *_unanswered(wanted, reason))
+                    return  # Each further question would wait as long.
+                if refusal:
+                    where = revision_key if refusal.code == "RevisionNotFound" else key
+                    engine.add("error", where, *_explain(refusal, wanted, token, where))
+    for model in models:
+        _check_parameters(model, asker, target)
+
+
+def _check_parameters(model: Checked, asker: "_Asker", target: Target) -> None:
+    """A Python model may download what a parameter names."""
+    for key, parameter in sorted(model.report.config.parameters.items()):
+        wanted = _Wanted(name := parameter.string_value)
+        if is_gated(name) and _REPOSITORY.fullmatch(name) and (token := _token(target)).value:
+            with suppress(hub.NoAnswer):
+                if refusal := asker.ask(wanted, token):
+                    model.report.warn(("parameters", key), *_explain(refusal, wanted, token, key))
+
+
+class _Asker:
+    """Asks each question once."""
+
+    def __init__(self, env: Mapping[str, str]) -> None:
+        self._endpoint = env.get("HF_ENDPOINT") or hub.PUBLIC_HUB
+        self._only_on_demand = _is_on(env, "HF_HUB_DISABLE_IMPLICIT_TOKEN")
+        self._answers: dict[tuple[_Wanted, str], hub.Refusal | None] = {}
+
+    def ask(self, wanted: _Wanted, token: _Token) -> hub.Refusal | None:
+        if token.value == ENCRYPTED:
+            return None
+        if self._only_on_demand:
+            refusal = self._ask(wanted, "")
+            if not refusal or refusal.status != 401:
+                return refusal
+        return self._ask(wanted, token.value)
+
+    def _ask(self, wanted: _Wanted, token: str) -> hub.Refusal | None:
+        if not (token.isascii() and token.isprintable()):
+            return hub.Refusal(401, "", "")  # No header can carry it.
+        if (wanted, token) not in self._answers:
+            file = wanted.file or _ANY_FILE
+            refusal = hub.ask(self._endpoint, wanted.repository, wanted.revision, file, token)
+            # Only a reader is told that a file is missing.
+            readable = refusal and refusal.code == "EntryNotFound" and not wanted.file
+            self._answers[wanted, token] = None if readable else refusal
+        return self._answers[wanted, token]
+
+
+def _is_on(env: Mapping[str, str], name: str) -> bool:
+    """A value that cannot be read here may well be a yes."""
+    return env.get(name, "").upper() in ("1", "ON", "YES", "TRUE", ENCRYPTED.upper())
+
+
+def _wanted_by(engine: Engine) -> Iterator[tuple[str, str, _Wanted]]:
+    """Each with the keys of its name and of its revision. One fault is reported once."""
+    values, seen = engine.values, set()
+    for key in ("model", "tokenizer", "hf_config_path"):
+        name = values.get(key) or engine.model
+        own_revision = key == "tokenizer" and values.get("tokenizer_revision")
+        revision_key = "tokenizer_revision" if own_revision else "revision"
+        revision = values.get(revision_key) if own_revision or name == engine.model else None
+        if engine.carried(name) or (key == "tokenizer" and values.get("skip_tokenizer_init")):
+            continue
+        remote = gguf_files.on_hub(name) or gguf_files.OnHub(name)
+        wanted = _Wanted(remote.repository, revision or "main", remote.file)
+        if _REPOSITORY.fullmatch(remote.repository) and wanted not in seen:
+            seen.add(wanted)
+            yield key, revision_key, wanted
+
+
+def _token(target: Target, own: object = None) -> _Token:
+    """The one that the server will send. `own` is `hf_token` in model.json."""
+    if own and isinstance(own, str):
+        return _Token(own.strip(), "`hf_token`", f"remove `hf_token` and {_SET_TOKEN}")
+    env = target.settings.plain_env()
+    if given := env.get("HF_TOKEN") or env.get("HUGGING_FACE_HUB_TOKEN"):
+        return _Token(given.strip())
+    if not target.is_local:
+        return _Token("")
+    from huggingface_hub import get_token  # Slow to import, and seldom needed.
+
+    return _Token(get_token() or "", "this computer's token")
+
+
+def _is_cached(wanted: _Wanted, engine: Engine, env: Mapping[str, str]) -> bool:
+    """The Hub's client falls back on its cache when it is refused."""
+    from huggingface_hub import constants
+
+    in_home = env.get("HF_HOME") and f"{env['HF_HOME']}/hub"
+    cache = engine.values.get("download_dir") or env.get("HF_HUB_CACHE") or in_home
+    root = Path(cache or constants.HF_HUB_CACHE).expanduser()
+    root /= f"models--{wanted.repository.replace('/', '--')}"
+    try:
+        branch = root / "refs" / wanted.revision
+        commit = branch.read_text().strip() if branch.is_file() else wanted.revision
+        snapshot = root / "snapshots" / commit
+        if wanted.file:
+            return (snapshot / wanted.file).is_file()
+        # A gated model's licence and README can be had without access.
+        return any(file.suffix in (".json", ".gguf") for file in snapshot.rglob("*"))
+    except (OSError, ValueError):
+        return False
+
+
+def _unanswered(wanted: _Wanted, reason: hub.NoAnswer) -> tuple[str, str]:
+    return (
+        f"Hugging Face could not be asked whether {wanted.repository} can be read: {reason}.",
+        "The deployment goes on, and fails as the model loads if the server cannot download it.",
+    )
+
+
+def _explain(refusal: hub.Refusal, wanted: _Wanted, token: _Token, key: str) -> tuple[str, str]:
+    """The cause and the fix."""
+    name, page = wanted.repository, f"{hub.PUBLIC_HUB}/{wanted.repository}"
+    if refusal.code == "RevisionNotFound":
+        cause = f"{name} has no revision `{wanted.revision}`."
+        return cause, f"Set `{key}` to a branch, a tag or a commit from {page}/tree/main."
+    if refusal.code == "EntryNotFound":
+        return f"{name} has no file `{wanted.file}`.", f"Choose one from {page}/tree/main."
+    if refusal.status == 401 and token.value:
+        cause = f"Hugging Face does not accept {token.name}: it is mistyped, revoked or expired."
+        return cause, f"Make a token that can read at {_TOKENS_PAGE}, then {token.renewal}."
+    if refusal.code == "GatedRepo" and not token.value:
+        return missing_token(name)
+    if refusal.code == "GatedRepo" and "awaiting" in refusal.message:
+        cause = f"{name} is gated, and its authors have not yet approved the request for access."
+        return cause, f"Wait until {page} says that access is granted."
+    if refusal.code == "GatedRepo":
+        cause = f"{name} is gated, and the owner of {token.name} has not been granted access."
+        return cause, f"Sign in as that user, accept the licence at {page}, and wait for approval."
+    if refusal.status == 403:
+        cause = f"Hugging Face refuses {name}: {refusal.message.rstrip('.')}."
+        fix = f"Let the token read it at {_TOKENS_PAGE}, or see {page} for the reason."
+        return cause, fix if token.value else f"See {page} for the reason."
+    if token.value:
+        cause = (
+            f"Hugging Face has no model {name}, or it is private and {token.name} cannot see it."
+        )
+        return cause, f"Correct `{key}`, or let the token read it at {_TOKENS_PAGE}."
+    cause = f"Hugging Face has no public model {name}."
+    return cause, f"Correct `{key}`. If the model is private, {_SET_TOKEN}."
