@@ -30,8 +30,8 @@ class _Handler(BaseHTTPRequestHandler):
             body, headers["Content-Type"] = json.dumps(body).encode(), "application/json"
         if isinstance(body, bytes):
             headers["Content-Length"] = str(len(body))
-        self.send_response(reply.status)
-        for name, value in headers.items():
+        self.send_response_only(reply.status)
+        for name, value in ({"Date": self.date_time_string()} | headers).items():
             self.send_header(name, value)
         self.end_headers()
         if isinstance(body, bytes):

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 _ROOT = Path(__file__).parents[2]
-_SHARED = ("__init__", "errors", "ledger", "notify", "policy", "records", "web", "words")
+_SHARED = ("__init__", "clock", "errors", "ledger", "notify", "policy", "records", "web", "words")
 _ON_DROPLET = ("digitalocean", "droplet_tags", "droplets", "metrics", "usage", "watchdog")
 _IN_LAMBDA = ("aws_handler", "budget_alert", "endpoint_tags", "endpoints")
 

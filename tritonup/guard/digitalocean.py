@@ -9,6 +9,7 @@ from typing import Any
 from urllib.parse import quote, urlencode
 
 from tritonup.guard import web
+from tritonup.guard.clock import CloudClock
 from tritonup.guard.errors import GuardError
 
 DEFAULT_URL = "https://api.digitalocean.com"
@@ -44,7 +45,7 @@ class Api:
         if not re.fullmatch(r"[!-~]+", self._token):
             raise BadTokenError(f"The DigitalOcean token is empty or garbled. {_NEW_TOKEN}")
         self.url = (url or DEFAULT_URL).rstrip("/")
-        self._patience = patience
+        self._patience, self._clock = patience, CloudClock()
 
     @classmethod
     def from_environment(
@@ -56,6 +57,10 @@ class Api:
             raise BadTokenError(f"DIGITALOCEAN_TOKEN is not set to an API token. {_NEW_TOKEN}")
         return cls(token, url or os.environ.get("DIGITALOCEAN_API_URL"), patience=patience)
 
+    def now(self) -> float:
+        """The time by DigitalOcean's clock, once it has answered any call."""
+        return self._clock.now()
+
     def call(self, method: str, path: str, body: Json | None = None) -> Json:
         deadline = time.monotonic() + self._patience
         pause = 0.25
@@ -66,13 +71,14 @@ class Api:
                 error = ApiError(f"DigitalOcean's API at {self.url} does not answer: {silence}.")
                 wait = pause
             else:
+                self._clock.set(response.headers.get("date"))
                 content = _content(response)
                 if response.status // 100 == 2 and content is not None:
                     return content
                 error = _refusal(f"{method} {path.partition('?')[0]}", response.status, content)
                 if response.status // 100 in (3, 4) and response.status != 429:
                     raise error
-                wait = max(pause, _asked_wait(response))
+                wait = max(pause, _asked_wait(response, self.now()))
             left = deadline - time.monotonic()
             if left <= 0:
                 raise error
@@ -128,7 +134,7 @@ class Api:
     def month_to_date_usd(self) -> float:
         """The whole account's usage, which can be a day old."""
         content = self.call("GET", "/v2/customers/my/balance")
-        this_month = time.strftime("%Y-%m", time.gmtime())
+        this_month = time.strftime("%Y-%m", time.gmtime(self.now()))
         if str(content.get("generated_at") or this_month) < this_month:
             return 0.0  # The figure is still last month's.
         try:
@@ -177,14 +183,14 @@ def _refusal(call: str, status: int, content: Mapping[str, Any] | None) -> ApiEr
     return kind(f"DigitalOcean answered `{call}` with {status}: {said}", status)
 
 
-def _asked_wait(response: web.Response) -> float:
+def _asked_wait(response: web.Response, now: float) -> float:
     """The seconds that a rate limit asks for."""
     headers = response.headers
     try:
         if "retry-after" in headers:
             return int(headers["retry-after"])
         if headers.get("ratelimit-remaining") == "0":
-            return int(headers["ratelimit-reset"]) - time.time()
+            return int(headers["ratelimit-reset"]) - now
     except (KeyError, ValueError):
         pass
     return 0

@@ -3,6 +3,7 @@
 import calendar
 import math
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from tritonup.guard import droplet_tags
@@ -60,13 +61,13 @@ class Droplet:
     def metered(self, ledger: Ledger) -> Ledger:
         """`ledger`, corrected where the cloud shows a dearer or an older droplet than it says.
 
-        That follows a resize in the console, or an `up` on a computer whose clock runs ahead.
+        That follows a resize in the console, or version 1's `up` on a clock that ran ahead.
         """
         meter = self.at_own_price(ledger.meter)
         if self.created < ledger.started:
             unmetered = meter.hourly_usd * (ledger.started - self.created) / HOUR
             meter = replace(meter, accrued_usd=meter.accrued_usd + math.ceil(unmetered * 1e6) / 1e6)
-        return replace(ledger, meter=meter)
+        return replace(ledger, meter=meter, started=min(ledger.started, self.created))
 
 
 def find(api: Api, deployment_id: str | None = None) -> list[Droplet]:
@@ -163,25 +164,33 @@ def last_ending(api: Api, deployment_id: str) -> Ending | None:
 
 
 def check_guard_token(api: Api) -> None:
-    """Raise `GuardError` unless the token is valid and may read and delete droplets.
+    """Raise `GuardError` unless the token is valid and has every scope that the guard needs.
 
     The API does not list a token's scopes. But it checks the scope before it looks for the
     droplet, so calls on one that cannot exist tell them.
     """
-    again = "then run `pulumi config set --secret guardToken`."
-    for scope, probe in (("droplet:read", api.droplet), ("droplet:delete", api.delete_droplet)):
+    probes: dict[str, Callable[[], object]] = {
+        "droplet:read": lambda: api.droplet(_NO_SUCH_DROPLET),
+        "droplet:delete": lambda: api.delete_droplet(_NO_SUCH_DROPLET),
+        # Without it a droplet's tags, which hold its limits, read as empty.
+        "tag:read": lambda: api.call("GET", "/v2/tags?per_page=1"),
+    }
+    again, lacking = "then run `pulumi config set --secret guardToken`.", []
+    for scope, probe in probes.items():
         try:
-            probe(_NO_SUCH_DROPLET)
+            probe()
         except BadTokenError:
             raise GuardError(
                 "DigitalOcean does not accept `guardToken`: it is mistyped, expired or revoked. "
                 f"Make a new token, {again}"
             ) from None
         except ScopeError:
-            raise GuardError(
-                f"`guardToken` lacks the scope {scope}, so the droplet could not delete itself. "
-                f"Make a token with the scopes in docs/guard.md, {again}"
-            ) from None
+            lacking.append(f"the scope {scope}")
         except ApiError as error:
             if error.status not in (400, 404, 422):
                 raise
+    if lacking:
+        raise GuardError(
+            f"`guardToken` lacks {' and '.join(lacking)}, so the droplet could not delete itself. "
+            f"Make a token with the scopes {', '.join(probes)} and tag:create, {again}"
+        )

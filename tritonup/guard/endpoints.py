@@ -11,6 +11,7 @@ from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
 
 from tritonup.guard import endpoint_tags
+from tritonup.guard.clock import CloudClock
 from tritonup.guard.errors import ForeignError, GuardError
 from tritonup.guard.ledger import Identity, Ledger
 
@@ -83,6 +84,11 @@ class Aws:
             service: session.client(service, region_name=self.region, config=_CONFIG)
             for service in ("sagemaker", "cloudwatch", "budgets")
         }
+        self._clock = CloudClock()
+
+    def now(self) -> float:
+        """The time by AWS's clock, once it has answered any call."""
+        return self._clock.now()
 
     def endpoint(self, name: str) -> Endpoint | None:
         """`None` means that AWS itself says that there is no such endpoint."""
@@ -96,6 +102,8 @@ class Aws:
         fleet = self._fleet(found)
         # An update starts a second fleet before it drops the first.
         pending = found.get("PendingDeploymentSummary")
+        if pending and pending.get("EndpointConfigName") == found["EndpointConfigName"]:
+            pending = None  # A create describes its one fleet twice.
         if not pending and found["EndpointStatus"] == "Updating" and not _is_scaling(found):
             pending = found  # AWS need not describe it, and then it is taken to be like the first.
         billing = [
@@ -283,11 +291,18 @@ class Aws:
         try:
             answer: Json = getattr(self._clients[service], operation)(**arguments)
         except ClientError as error:
+            self._clock.set(_date(error.response))
             code = error.response.get("Error", {}).get("Code", "")
             raise AwsError(f"AWS, {self.region}: {error}", code) from None
         except BotoCoreError as error:
             raise AwsError(f"AWS, {self.region}: {error}") from None
+        self._clock.set(_date(answer))
         return answer
+
+
+def _date(answer: Json) -> str | None:
+    headers: dict[str, str] = answer.get("ResponseMetadata", {}).get("HTTPHeaders", {})
+    return headers.get("date")
 
 
 def _is_scaling(described: Json) -> bool:

@@ -1,6 +1,8 @@
 """What `pulumi up` writes into the tags and says in the preview, and what it refuses. Pure."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
 from typing import TYPE_CHECKING, Generic, TypeVar
 
@@ -46,13 +48,17 @@ def plan_droplet(
     hourly_usd: float,
     now: float,
     ended: Ending | None = None,
+    month_usd: float | None = None,
 ) -> Plan[list[str]]:
-    """Plan for a droplet at `hourly_usd`. `ended` is the report of the last one, if it is gone."""
+    """Plan for a droplet at `hourly_usd`.
+
+    `ended` is the report of the last one, if it is gone, and `month_usd` is the account's bill.
+    """
     limits = _limits(settings)
     if settings.guard_token is None and not settings.allow_unguarded_droplet:
         raise SettingsError(
             "`guardToken` is not set, so the droplet could not delete itself. Make a DigitalOcean "
-            "token with the scopes droplet:read, droplet:delete and tag:create, and run "
+            "token with the scopes droplet:read, droplet:delete, tag:read and tag:create, and run "
             "`pulumi config set --secret guardToken`. To rely on a scheduled `tritonup reap` "
             "instead, run `pulumi config set allowUnguardedDroplet true`."
         )
@@ -63,7 +69,8 @@ def plan_droplet(
     if live and before:
         meter = live.at_own_price(before.meter).at_rate(hourly_usd, now)
         ledger = before.succeeded_by(_continued(before, ledger, meter))
-    _require_room(ledger, now, new=live is None)
+    with _leaving_in_force(before):
+        _require_room(ledger, now, month_usd, new=live is None)
     lines = _lines(ledger, now, new=live is None)
     if ended and not live:
         lines.insert(
@@ -83,7 +90,7 @@ def plan_droplet(
             "`tritonup reap`."
         )
     if ledger.limits.monthly_limit_usd is not None:
-        lines.append("On DigitalOcean only `tritonup reap` enforces `monthlyLimitUsd`.")
+        lines.append("A droplet cannot see that bill, so schedule `tritonup reap` to enforce it.")
     tags = droplet_tags.encode(ledger, live.tags if live else ())
     return Plan(ledger, tags, lines, expires_at(ledger), running=live is not None)
 
@@ -99,6 +106,7 @@ def plan_endpoint(
     most_replicas: int,
     now: float,
     changing: bool,
+    month_usd: float | None = None,
 ) -> Plan[dict[str, str]]:
     """Plan for an endpoint. `changing` says that this `up` will create or update it."""
     hourly, peak = instance_usd * replicas, instance_usd * max(replicas, most_replicas)
@@ -119,9 +127,10 @@ def plan_endpoint(
         if changing:
             current = replace(current, meter=current.meter.at_rate(hourly, now))
         kept = {k: v for k, v in live.tags.items() if k.startswith(endpoint_tags.PREFIX)}
-    if changing:
-        require_an_hour(current, now)
-    _require_room(current, now, new=before is None)
+    with _leaving_in_force(before):
+        if changing:
+            require_an_hour(current, now)
+        _require_room(current, now, month_usd, new=before is None)
     tags = kept | endpoint_tags.encode(ledger)
     tags |= endpoint_tags.encode_price(instance_type, instance_usd)
     lines = _lines(current, now, new=before is None)
@@ -178,7 +187,28 @@ def _continued(before: Ledger, fresh: Ledger, meter: Meter) -> Ledger:
     )
 
 
-def _require_room(ledger: Ledger, now: float, *, new: bool) -> None:
+@contextmanager
+def _leaving_in_force(before: Ledger | None) -> Iterator[None]:
+    """Add to a refusal that the running server keeps the limits that it has."""
+    try:
+        yield
+    except GuardError as refusal:
+        if before is None:
+            raise
+        kept = " and ".join(words.cause(cause, before) for cause in words.limits(before))
+        raise GuardError(
+            f"{refusal}\nThe server goes on running and billing. Still in force: "
+            f"{kept or 'no limit at all'}. To stop paying now, run `pulumi destroy`."
+        ) from None
+
+
+def _require_room(ledger: Ledger, now: float, month_usd: float | None, *, new: bool) -> None:
+    monthly = ledger.limits.monthly_limit_usd
+    if monthly is not None and month_usd is not None and month_usd >= monthly:
+        raise GuardError(
+            f"The account's bill for this month is {words.usd(month_usd)}, and `monthlyLimitUsd` "
+            f"is {words.usd(monthly)}. Raise `monthlyLimitUsd`, or wait for the next month."
+        )
     verdict = policy.decide(ledger, now)
     if not verdict.due:
         return

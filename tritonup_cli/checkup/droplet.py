@@ -1,6 +1,5 @@
 """A DigitalOcean account: its tokens, quota, stock and the stack's limits."""
 
-import time
 from functools import cached_property
 
 from infra.digitalocean.offer import Offer, find_offer
@@ -68,7 +67,7 @@ class _Account:
     def guard_token(self) -> str:
         token = self._stack.config("guardToken") or ""
         droplets.check_guard_token(Api(token, self._api.url, patience=_PATIENCE_SECONDS))
-        return "it may read and delete droplets"
+        return "it may read and delete droplets, and read their tags"
 
     def quota(self, own: str | None) -> str:
         try:
@@ -101,7 +100,7 @@ class _Account:
 
     def limits(self) -> str:
         identity = Identity(new_id(), self._stack.stack.project.name, self._stack.name)
-        now, hourly = time.time(), self._offer.hourly_usd
+        now, hourly = self._api.now(), self._offer.hourly_usd
         plan = plan_droplet(self._settings, None, identity=identity, hourly_usd=hourly, now=now)
         line = limits_line(plan.ledger, now)
         if not self._settings.guard_token:

@@ -25,7 +25,7 @@ def get_balance(api, request):
         "month_to_date_usage": usage,
         "account_balance": balance,
         "month_to_date_balance": str(Decimal(usage) + Decimal(balance)),
-        "generated_at": timestamp(),
+        "generated_at": timestamp(api.now()),
     }
 
 

@@ -7,6 +7,8 @@ import secrets
 import socket
 import threading
 import time
+from datetime import UTC, datetime
+from email.utils import format_datetime
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 from tests.rig.apt import DRIVER
@@ -27,6 +29,7 @@ class DigitalOcean:
         self.gpu_limit, self.out_of_stock = 64, set()
         self.month_to_date_usage, self.account_balance = "0.00", "0.00"
         self.create_delay = self.delete_delay = 1.0
+        self.clock_offset = 0  # The seconds by which its clock is ahead of this machine's.
         self.max_per_page, self.per_minute, self.per_hour = 200, 250, 5000
         # Reports on the real service disagree about these two.
         self.tag_listing_shows_gpus, self.gpus_resize = False, True
@@ -123,9 +126,15 @@ class DigitalOcean:
 
     # What the routes need.
 
-    def authorize(self, request: Request, *scopes: str) -> None:
+    def now(self) -> datetime:
+        return datetime.fromtimestamp(time.time() + self.clock_offset, UTC)
+
+    def allows(self, request: Request, *scopes: str) -> bool:
         held = self._scopes[request.token]
-        if FULL_ACCESS not in held and not held.issuperset(scopes):
+        return FULL_ACCESS in held or held.issuperset(scopes)
+
+    def authorize(self, request: Request, *scopes: str) -> None:
+        if not self.allows(request, *scopes):
             raise ApiError(403, "You are not authorized to perform this operation")
 
     def later(self, delay: float, action, *arguments) -> None:
@@ -177,7 +186,7 @@ class DigitalOcean:
         query = dict(parse_qsl(url.query))
         request = Request(http.command, unquote(url.path), query, {}, token, time.time())
         with self._lock:
-            headers = {}
+            headers = {"Date": format_datetime(self.now(), usegmt=True)}
             try:
                 if token not in self._scopes:
                     raise ApiError(401, "Unable to authenticate you")
@@ -200,9 +209,10 @@ class DigitalOcean:
             return [one for one in mine if one.time > request.time - seconds and one.status != 429]
 
         hour, minute = recent(3600), recent(60)
+        oldest = (hour or [request])[0].time
         headers["ratelimit-limit"] = str(self.per_hour)
         headers["ratelimit-remaining"] = str(max(0, self.per_hour - len(hour) - 1))
-        headers["ratelimit-reset"] = str(int((hour or [request])[0].time) + 3600)
+        headers["ratelimit-reset"] = str(int(oldest + self.clock_offset) + 3600)
         if len(hour) >= self.per_hour:
             raise ApiError(429, "API Rate limit exceeded.")
         bursts = [(minute, self.per_minute)]

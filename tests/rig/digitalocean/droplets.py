@@ -34,7 +34,7 @@ def new_droplet(api, name, size, place, image, tags, created_at=None):
         "name": name,
         "status": "new",
         "locked": False,
-        "created_at": timestamp(created_at),
+        "created_at": timestamp(created_at or api.now()),
         "features": [],
         "image": {"id": 1000 + IMAGES.index(image), "slug": image},
         "region": region(api, place),
@@ -67,7 +67,8 @@ def _require_room(api, slug, place, others):
 def create_droplet(api, request):
     body = request.body
     optional = ("ssh_keys", "tags", "user_data", "with_droplet_agent", "vpc_uuid", *FLAGS)
-    only(body, "name", "region", "size", "image", *optional)
+    # DigitalOcean's Go client always sends `private_networking`.
+    only(body, "name", "region", "size", "image", "private_networking", *optional)
     if body.get("tags"):
         api.authorize(request, "tag:create")
     name, image, place = body.get("name"), body.get("image"), body.get("region", "nyc3")
@@ -90,6 +91,10 @@ def create_droplet(api, request):
     return 202, {"droplet": droplet}
 
 
+def _shown(api, request, droplet):
+    return droplet if api.allows(request, "tag:read") else droplet | {"tags": []}
+
+
 def _tagged(api, request):
     api.authorize(request, "tag:read")
     tag = find_tag(api, request.query["tag_name"])
@@ -110,7 +115,7 @@ def list_droplets(api, request):
         )
         return page(api, request, "droplets", _tagged(api, request))
     droplets = [
-        droplet
+        _shown(api, request, droplet)
         for droplet in api.droplets.values()
         if bool(_gpus(droplet["size"])) == (query.get("type") == "gpus")
         and query.get("name", droplet["name"]).lower() == droplet["name"].lower()
@@ -120,7 +125,7 @@ def list_droplets(api, request):
 
 @route("GET", r"droplets/(\d+)", "droplet:read")
 def get_droplet(api, request, identifier):
-    return 200, {"droplet": found(api.droplets.get(int(identifier)))}
+    return 200, {"droplet": _shown(api, request, found(api.droplets.get(int(identifier))))}
 
 
 @route("DELETE", r"droplets/(\d+)", "droplet:delete", *WITH_DROPLETS)

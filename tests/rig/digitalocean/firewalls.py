@@ -20,7 +20,7 @@ def _rule(api, rule, peers):
     only(rule, "protocol", "ports", peers)
     protocol, ports = rule.get("protocol"), rule.get("ports")
     require(protocol in ("tcp", "udp", "icmp"), "invalid protocol")
-    if protocol == "icmp" or ports in ("0", "all", "1-65535"):
+    if protocol == "icmp" or ports in ("0", "all"):
         ports = "0"
     else:
         require(isinstance(ports, str) and re.fullmatch(r"\d+(-\d+)?", ports), "invalid port range")

@@ -96,6 +96,7 @@ def _create_droplet(client, inputs):
     names = {key: key for key in same} | {"sshKeys": "ssh_keys", "userData": "user_data"}
     names |= {"dropletAgent": "with_droplet_agent", "vpcUuid": "vpc_uuid"}
     body = {names[key]: value for key, value in inputs.items() if key in names}
+    body["private_networking"] = False
     try:
         id = client.call("POST", "droplets", body)["droplet"]["id"]
     except Refused as error:
@@ -205,7 +206,7 @@ def _firewall_state(firewall):
         for rule in firewall[way]:
             one = {side + old: rule[peers][new] for old, new in PEERS.items() if new in rule[peers]}
             if rule["protocol"] != "icmp":
-                one["portRange"] = "1-65535" if rule["ports"] == "0" else rule["ports"]
+                one["portRange"] = "all" if rule["ports"] == "0" else rule["ports"]
             state[prop].append(one | {"protocol": rule["protocol"]})
     return state | {"pendingChanges": []}
 

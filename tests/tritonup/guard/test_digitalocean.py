@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pytest
 
+from tests.rig.digitalocean.protocol import WITH_DROPLETS
 from tests.rig.web import Reply, Server
 from tests.tritonup.guard.support import HOUR, deletions, deploy
 from tritonup.guard import digitalocean, droplets, web
@@ -131,6 +132,21 @@ def test_the_droplets_own_price_and_age_count_where_they_are_higher(api, client)
     assert droplet.metered(made).meter.spent(made.started + HOUR) == pytest.approx(8)
 
 
+@pytest.mark.parametrize("offset", [-24 * HOUR, 0, 9 * HOUR])
+def test_the_time_is_digitaloceans_whatever_this_computer_says(api, client, offset):
+    api.clock_offset = offset
+    before = api.now().timestamp()
+    assert client.droplet(1) is None
+    assert before - 1 <= client.now() <= api.now().timestamp()
+
+
+def test_a_ttl_that_was_written_by_a_fast_clock_counts_from_the_droplets_creation(api, client):
+    droplet_id, made = deploy(api, age=-24 * HOUR, ttl=8 * HOUR)
+    api.droplets[droplet_id]["created_at"] = f"{api.now():%Y-%m-%dT%H:%M:%SZ}"
+    [droplet] = droplets.find(client)
+    assert droplet.metered(made).deadline == droplet.created + 8 * HOUR
+
+
 def test_a_bad_token_and_a_missing_scope_are_told_apart_and_not_retried(api):
     with pytest.raises(BadTokenError, match="mistyped, expired or revoked"):
         Api("dop_v1_wrong", api.url).sizes()
@@ -163,7 +179,8 @@ def test_a_guard_token_is_checked_without_touching_a_droplet(api):
     for token, said in [
         ("dop_v1_wrong", "does not accept `guardToken`"),
         (api.new_token("tag:read"), "lacks the scope droplet:read"),
-        (api.new_token("droplet:read"), "lacks the scope droplet:delete"),
+        (api.new_token("droplet:read"), "lacks the scope droplet:delete and the scope tag:read"),
+        (api.new_token("droplet:delete", *WITH_DROPLETS), "lacks the scope tag:read, so"),
     ]:
         with pytest.raises(GuardError, match=said):
             droplets.check_guard_token(Api(token, api.url))

@@ -14,14 +14,15 @@ from tritonup.settings import parse_settings
 from tritonup.settings.guard import DropletGuardSettings, GuardSettings
 
 
-def up(tags=None, *, hours=0, hourly=0.76, billed=0.76, ended=None, **keys):
+def up(tags=None, *, hours=0, hourly=0.76, billed=0.76, ended=None, month=None, **keys):
     settings = DropletGuardSettings(target="digitalocean", **{"guardToken": "t"} | keys)
     live = Droplet(1, "d", "active", tuple(tags), T0, billed, (), IDENTITY) if tags else None
     now = T0 + hours * HOUR
-    return plan_droplet(settings, live, identity=IDENTITY, hourly_usd=hourly, now=now, ended=ended)
+    facts = {"ended": ended, "month_usd": month}
+    return plan_droplet(settings, live, identity=IDENTITY, hourly_usd=hourly, now=now, **facts)
 
 
-def up_endpoint(tags=None, *, hours=0, running=1, most=1, changing=True, **keys):
+def up_endpoint(tags=None, *, hours=0, running=1, most=1, changing=True, month=None, **keys):
     live = None
     if tags:
         live = Endpoint("e", "arn", "InService", tags, T0, "c", ("v",), {"ml.small": running})
@@ -35,6 +36,7 @@ def up_endpoint(tags=None, *, hours=0, running=1, most=1, changing=True, **keys)
         most_replicas=most,
         now=T0 + hours * HOUR,
         changing=changing,
+        month_usd=month,
     )
 
 
@@ -126,6 +128,24 @@ def test_limits_that_are_used_up_already_are_refused():
     with pytest.raises(GuardError, match="torn down at once"):
         up(hourly=35.28, budgetUsd=1)
     assert up(tags, hours=20, budgetUsd=20).ledger.limits.budget_usd == 20
+
+
+@pytest.mark.parametrize("plan", [up, up_endpoint])
+def test_a_refused_lower_limit_says_which_limits_are_still_in_force(plan):
+    tags = plan(budgetUsd=14, ttl="8h").tags
+    for lower in ({"budgetUsd": 0.03, "ttl": "8h"}, {"budgetUsd": 14, "ttl": "1h"}):
+        with pytest.raises(GuardError, match=r"in force: its budget of \$14.00 and its ttl of 8h"):
+            plan(tags, hours=2, **lower)
+
+
+@pytest.mark.parametrize("plan", [up, up_endpoint])
+def test_a_month_that_is_over_its_limit_is_refused(plan):
+    limits = {"budgetUsd": 14, "monthlyLimitUsd": 100}
+    tags = plan(month=99.99, **limits).tags
+    for running in (None, tags):
+        with pytest.raises(GuardError, match=r"is \$100.00, and `monthlyLimitUsd` is \$100.00"):
+            plan(running, month=100, **limits)
+    assert plan(tags, month=900, budgetUsd=14).ledger.limits == Limits(14)
 
 
 def test_sagemaker_starts_a_change_only_if_an_hour_at_the_most_replicas_fits():
