@@ -2,6 +2,8 @@
 
 import hashlib
 import json
+import posixpath
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -13,14 +15,16 @@ from tritonup.app.source import PYTRITON, AppSpec, read_app
 from tritonup.errors import RepositoryError
 from tritonup.repository import Model, Release, build_release
 from tritonup.repository.files import ModelFile
-from tritonup.repository.findings import refuse_errors
+from tritonup.repository.findings import refuse_errors, unreadable
 from tritonup.repository.hashes import hash_files
 from tritonup.repository.selection import at_home
+from tritonup.repository.text import MOST_BYTES
 from tritonup.settings import Settings
 
 NAME = "app"
 """Of the entry. The models' own names are known only once the script runs."""
 ENGINE = f"PyTriton {PYTRITON}"
+_CODE_OR_SETTINGS = re.compile(r".*\.py|config\.pbtxt|requirements\.txt|sample_request\.json")
 
 
 def release_of(settings: Settings, root: Path = Path()) -> Release:
@@ -54,7 +58,7 @@ def rebuild(props: Mapping[str, Any]) -> Release:
 
 
 def build_app(spec: AppSpec) -> Release:
-    """The script's folder, byte for byte, and the launcher."""
+    """The script's folder and the launcher. Only code and settings lose their CRLF line ends."""
     source = read_app(spec)
     refuse_errors(source.findings)
     hashes = hash_files(spec.folder, source.listing.files)
@@ -62,9 +66,24 @@ def build_app(spec: AppSpec) -> Release:
         ModelFile(path, hashes[path], stat.st_size, bool(stat.st_mode & 0o100), spec.folder / path)
         for path, stat in source.listing.files.items()
     ]
+    files = [_with_plain_line_ends(file, spec.folder) for file in files]
     filled = {path.rpartition("/")[0] for path in (*source.listing.files, *source.listing.folders)}
     empty = [folder for folder in source.listing.folders if folder not in filled]
     files += launcher_files(source.script, spec.args, source.requirements, empty)
     model = Model(NAME, spec.folder, ModelConfig(), "python", (), tuple(files), source.requirements)
     identity = hashlib.sha256(f"{NAME} {model.digest}".encode()).hexdigest()[:16]
     return Release(identity, (model,), (NAME,), app=spec.script)
+
+
+def _with_plain_line_ends(file: ModelFile, folder: Path) -> ModelFile:
+    """Git on Windows changes them, which must not restart the app. Data keeps every byte."""
+    if file.size > MOST_BYTES or not _CODE_OR_SETTINGS.fullmatch(posixpath.basename(file.path)):
+        return file
+    try:
+        content = (folder / file.path).read_bytes()
+    except OSError as reason:
+        raise unreadable(folder / file.path, reason) from None
+    if b"\r\n" not in content or b"\0" in content:
+        return file
+    plain = content.replace(b"\r\n", b"\n")
+    return ModelFile.of_bytes(file.path, plain, executable=file.executable)

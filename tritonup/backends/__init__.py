@@ -71,10 +71,11 @@ def _files(name: str) -> dict[str, bytes]:
     if name not in PORTABLE:
         raise ValueError(f"There is no portable backend {name!r}. Choose from {list(PORTABLE)}.")
     sources = [*_SOURCE.glob("*.py"), *(_SOURCE / name).glob("*.py")]
-    files = {
-        f"tritonup_served/{path.relative_to(_SOURCE).as_posix()}": path.read_bytes()
+    # As text, since line ends differ between checkouts.
+    texts = {
+        f"tritonup_served/{path.relative_to(_SOURCE).as_posix()}": path.read_text(encoding="utf-8")
         for path in sorted(sources)
     }
     entry = (Path(__file__).parent / "model.py.in").read_text(encoding="utf-8")
-    files["model.py"] = entry.replace("@NAME@", name).encode()
-    return files
+    texts["model.py"] = entry.replace("@NAME@", name)
+    return {relative: text.encode() for relative, text in texts.items()}

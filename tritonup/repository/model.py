@@ -98,10 +98,16 @@ def _is_setting(source: Source, path: str) -> bool:
     return (
         path in (CONFIG, SAMPLE)
         or REQUIREMENTS.fullmatch(path) is not None
+        # Those that a `requirements.txt` names with `-r`.
+        or any(_same(line.file, source.folder / path) for line in source.requirements)
         or (source.backend == "vllm" and _ENGINE_SETTINGS.fullmatch(path) is not None)
         # Triton would keep a carriage return as part of each label.
         or any(path == output.label_filename for output in source.config.output)
     )
+
+
+def _same(one: Path, other: Path) -> bool:
+    return one.name == other.name and one.resolve() == other.resolve()
 
 
 def _written(config: configs.ModelConfig) -> ModelFile:

@@ -116,3 +116,14 @@ def test_any_arguments_are_words_or_a_clear_error(text):
         assert "`appArgs`" in str(error)
     else:
         assert all(isinstance(word, str) and "\0" not in word for word in words)
+
+
+def test_crlf_changes_neither_the_id_nor_a_data_file(tmp_path):
+    texts = dict.fromkeys(["s.py", "lib/a.py", "requirements.txt", "m/config.pbtxt"], "# A\n\n")
+    data = {"vocab.txt": b"a\r\n", "model.json": b"{}\r\n", "zipped.py": b"PK\0\r\n"}
+    windows = {name: text.replace("\n", "\r\n") for name, text in texts.items()}
+    crlf = release(write(tmp_path / "crlf", windows | data) / "s.py")
+    assert crlf.id == release(write(tmp_path / "lf", texts | data) / "s.py").id
+    crlf.stage(tmp_path / "staged")
+    assert {name: (tmp_path / "staged/app" / name).read_bytes() for name in data} == data
+    assert (tmp_path / "crlf/s.py").read_bytes() == b"# A\r\n\r\n"

@@ -20,7 +20,8 @@ CALL = step("m", {"x": "x"}, {"y": "y"})
 TEXTS = {
     **python_model(config=X_TO_Y + tensor("output", "z", more='label_filename: "labels.txt"')),
     "m/labels.txt": "no\nyes\n",
-    "m/requirements.txt": "numpy\n",
+    "m/requirements.txt": "numpy\n-r 1/../base.txt\n",
+    "m/base.txt": "numpy\n",
     "m/sample_request.json": '{\n"inputs": {"x": 1}}\n',
     "llm/config.pbtxt": 'backend: "vllm"\n',
     "llm/1/model.json": '{\n"model": "a/b"}\n',
