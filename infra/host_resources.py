@@ -19,6 +19,7 @@ from provisioning.connection import (
     connect,
 )
 from provisioning.glance import glance
+from provisioning.remote import GatedError
 from tritonup.errors import DeployError
 
 _SERVER_SECRETS = ["env", "apiKey", "certificateKey", "versions"]
@@ -63,16 +64,16 @@ class ClaimProvider(Provider):
         try:
             with connect(_access(props), wait=_GLANCE_SECONDS) as remote:
                 _vacate(remote, id_)
+        except (GatedError, HostKeyError, LoginError) as error:
+            raise DeployError(
+                f"{error}\n`destroy` logs in as the last `pulumi up` did. To give the host up "
+                f"instead, run `sudo bash {layout.UNINSTALL}` there, and `pulumi stack rm --force`."
+            ) from None
         except HostUnreachableError as error:
             report(
                 f"Warning: {error} Nothing was removed from it. If it comes back, it serves "
                 f"again until you run `sudo bash {layout.UNINSTALL}` there."
             )
-        except (HostKeyError, LoginError) as error:
-            raise DeployError(
-                f"{error}\n`destroy` logs in as the last `pulumi up` did. To give the host up "
-                f"instead, run `sudo bash {layout.UNINSTALL}` there, and `pulumi stack rm --force`."
-            ) from None
 
 
 class ServerProvider(Provider):

@@ -13,7 +13,7 @@ import fabric
 import paramiko
 
 from provisioning.access import Access, Route, resolve
-from provisioning.remote import HostUnreachableError, Remote
+from provisioning.remote import GatedError, HostUnreachableError, Remote
 from tritonup.errors import DeployError
 from tritonup.progress import Report, silent
 
@@ -22,6 +22,7 @@ __all__ = ["Access", "HostKeyError", "HostUnreachableError", "LoginError", "Remo
 _RSA = ("rsa-sha2-512", "rsa-sha2-256", "ssh-rsa")
 _KEY_KINDS = ("ssh-ed25519", *(f"ecdsa-sha2-nistp{bits}" for bits in (256, 384, 521)), *_RSA)
 _BOOTING_SECONDS = 90
+_GATE_PAUSE_SECONDS = 3
 _KEEPALIVE_SECONDS = 10
 _SILENCE_SECONDS = 60
 
@@ -48,6 +49,7 @@ def connect(
 ) -> Iterator[Remote]:
     """Keep trying an unreachable host for `wait` seconds, for `timeout` seconds each time.
 
+    A host that takes the login but runs no commands yet counts as unreachable.
     A wrong host key or a refused login ends the wait, but a host that is `booting` gets some
     time to write its keys. Nothing is ever sent to a host that shows a wrong key.
     """
@@ -59,22 +61,28 @@ def connect(
             "fingerprint that it shows, and try again."
         )
     give_up = time.monotonic() + wait
-    first_refusal, announced = None, False
+    first_refusal, announced = None, set()
     while True:
+        news, pause = f"Waiting for SSH on {route.hostname}", 1
         try:
             connection = _open(access, route, timeout)
+            if wait:
+                _require_shell(connection, access, route)
             break
-        except HostUnreachableError:
+        except HostUnreachableError as error:
             if time.monotonic() >= give_up:
                 raise
+            if isinstance(error, GatedError):
+                news = f"Waiting for {route.hostname} to end its first boot, and run commands"
+                pause = _GATE_PAUSE_SECONDS
         except (HostKeyError, LoginError):
             first_refusal = first_refusal or time.monotonic()
             if not booting or time.monotonic() >= min(give_up, first_refusal + _BOOTING_SECONDS):
                 raise
-        if not announced:
-            report(f"Waiting for SSH on {route.hostname}")
-            announced = True
-        time.sleep(1)
+        if news not in announced:
+            report(news)
+            announced.add(news)
+        time.sleep(pause)
     try:
         yield Remote(connection, access, route)
     finally:
@@ -114,6 +122,15 @@ def _open(access: Access, route: Route, timeout: float) -> fabric.Connection:
         raise _explain(error, access, route, verified=policy.passed) from None
     _notice_silence(connection.transport)
     return connection
+
+
+def _require_shell(connection: fabric.Connection, access: Access, route: Route) -> None:
+    """A gate holds for as long as its connection, so only a new one can find it lifted."""
+    try:
+        Remote(connection, access, route).require_shell()
+    except DeployError:
+        connection.client.close()
+        raise
 
 
 def _login_options(access: Access, route: Route, timeout: float) -> dict[str, Any]:

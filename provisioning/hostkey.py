@@ -26,6 +26,7 @@ def settle(
     """Wait for a new host and give it the `lasting` key. Returns access pinned to that key alone.
 
     The host may show either key, so a swap that was interrupted is finished by calling this again.
+    `wait` also covers a first boot during which the host takes logins but runs no commands.
     """
     either = replace(access, host_keys=(one_use, lasting.public))
     with connect(either, wait=wait, booting=True, report=report) as remote:

@@ -15,7 +15,7 @@ _ROUNDS = 3
 def prepare(remote: Remote, needs: plan.Needs, progress: Progress) -> Facts:
     """Return the host's facts once its plan is empty."""
     with progress.step("Examining the host"):
-        script = templates.script("await-cloud-init.sh")
+        script = templates.script("await-cloud-init.sh") + templates.script("mend-journal.sh")
         remote.run(script, doing="wait for cloud-init", timeout=1200)
         facts = observe(remote, image=needs.image, gpu=needs.gpu)
     for _ in range(_ROUNDS):

@@ -37,6 +37,10 @@ class HostUnreachableError(DeployError):
     """The host does not answer, or the connection to it broke."""
 
 
+class GatedError(HostUnreachableError):
+    """The host takes our login, but answers with a message in place of running a command."""
+
+
 class SupersededError(DeployError):
     """This connection may no longer change the host."""
 
@@ -87,13 +91,7 @@ class Remote:
         # The host enforces the deadline too, so that nothing runs on after we gave up.
         limit = f"timeout --kill-after={_GRACE_SECONDS // 2} {timeout:g}"
         command = f"{self.sudo}{limit} bash -c {shlex.quote(f'{self._prelude}; {script}')}"
-        try:
-            done = self._exchange(command, _bytes(stdin), timeout + _GRACE_SECONDS)
-        except (OSError, EOFError, paramiko.SSHException):
-            raise HostUnreachableError(
-                f"Could not {doing}: the connection to {self.route.hostname} was lost. "
-                "Try again when the host answers."
-            ) from None
+        done = self._in_shell(command, doing, _bytes(stdin), timeout + _GRACE_SECONDS)
         if done.code and self.sudo and _sudo_refused(done):
             raise DeployError(
                 f"`{self.route.user}` cannot become root on {self.route.hostname}:\n"
@@ -109,6 +107,10 @@ class Remote:
         if check and done.code:
             raise failure(doing, script, done)
         return done
+
+    def require_shell(self) -> None:
+        """Raise `GatedError` unless the host runs our commands."""
+        self._in_shell("true", "log in", b"", _OPEN_SECONDS)
 
     def write(self, path: str, content: str | bytes, *, mode: int = 0o644) -> None:
         """Replace a file at once. Until it is whole, only root can read it."""
@@ -182,6 +184,29 @@ class Remote:
         while channel.recv(1) not in (b"\0", b""):
             pass
         return channel
+
+    def _in_shell(self, command: str, doing: str, stdin: bytes, seconds: float) -> Done:
+        """sshd may run a forced command in place of ours, so the output starts with a mark."""
+        try:
+            done = self._exchange(f"printf '\\0'; {command}", stdin, seconds)
+        except (OSError, EOFError, paramiko.SSHException):
+            raise HostUnreachableError(
+                f"Could not {doing}: the connection to {self.route.hostname} was lost. "
+                "Try again when the host answers."
+            ) from None
+        _greeting, mark, output = done.stdout.partition("\0")
+        if mark:
+            return Done(done.code, output, done.stderr)
+        said = (
+            f"Could not {doing}: {self.route.hostname} lets `{self.route.user}` in, but runs no "
+            f"command. It answers:\n{tail(done.stdout + done.stderr, 5) or '  (nothing)'}\n"
+        )
+        if done.code > 0:
+            raise DeployError(f"{said}Give that user a shell, or set `sshUser` to one that has it.")
+        raise GatedError(
+            f"{said}A new host does this until its first boot has ended, so try again in some "
+            "minutes. If it lasts, look for `ForceCommand` in the host's sshd_config."
+        )
 
     def _exchange(self, command: str, stdin: bytes, seconds: float) -> Done:
         """Fabric's own `run` sends standard input byte by byte, and reconnects unasked."""

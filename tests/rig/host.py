@@ -19,6 +19,9 @@ HOLD_LOCK = (
     "import fcntl, sys; file = open(sys.argv[1], 'w'); fcntl.lockf(file, fcntl.LOCK_EX); "
     "print('held', flush=True); sys.stdin.read()"
 )
+# As in DigitalOcean's own images, until their first boot ends.
+GATE = 'Match User root\n    ForceCommand echo "Please wait while we get your droplet ready..."\n'
+GATE_FILE = "/etc/ssh/sshd_config.d/zz-gate.conf"
 # Both writes end in "No space left". The second takes the crumbs, and fails if they are many.
 FILL_DISK = """
     touch /filler /filler.rest; sync --file-system /
@@ -43,10 +46,12 @@ class Host:
         public_keys=None,
         hostname=None,
         address=None,
+        gated=False,
     ):
         """Prepare the disk. Without `public_keys`, a key is made for it, in `key_file`.
 
-        `flavour` is a name, or a function that gives the root's layers.
+        `flavour` is a name, or a function that gives the root's layers. A `gated` host runs none
+        of root's commands over SSH until `set_gate(False)`.
         """
         self.address, self.user, self._network = address or network.new_address(), user, network
         self.name = network.link_of(self.address)
@@ -72,6 +77,8 @@ class Host:
             sh("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-C", "rig", "-f", self.key_file)
             public_keys = [Path(f"{self.key_file}.pub").read_text().strip()]
         self._seed(driver, user_data, public_keys, hostname or self.name)
+        if gated:
+            put(self._folder / f"seed{GATE_FILE}", GATE)
         megabytes = disk_mb or 200_000  # A sparse file: only what is written takes room.
         sh(
             *("mkfs.ext4", "-q", "-m0", "-O", "^has_journal,^resize_inode,sparse_super2"),
@@ -248,6 +255,15 @@ class Host:
         finally:
             if self.alive:
                 self.run("rm /filler /filler.rest; sync --file-system /")
+
+    def set_gate(self, shut: bool) -> None:
+        """While it is shut, each command of root's over SSH prints a plea to wait, and exits 0."""
+        change = f"cat > {GATE_FILE}" if shut else f"rm {GATE_FILE}"
+        self.run(f"{change}; systemctl reset-failed ssh; systemctl restart ssh", input=GATE)
+
+    def change_machine_id(self) -> None:
+        """As a first-boot script may. `journalctl` then finds no files until journald restarts."""
+        self.run("journalctl --flush; umount /etc/machine-id; systemd-id128 new > /etc/machine-id")
 
     def set_driver(self, version: str | None) -> None:
         """Install and load this driver in place of the present one. None leaves no driver."""
