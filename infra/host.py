@@ -115,6 +115,7 @@ class TritonHost(pulumi.ComponentResource):
                 "address": address,
                 "port": settings.port,
                 "allowedCidrs": list(settings.allowed_cidrs),
+                "maxRequestBytes": int(settings.max_request_size),
                 "apiKey": api_key.value,
                 "caCert": authority.certificate,
                 "certificate": identity.certificate,

@@ -12,11 +12,16 @@ _RESTARTS_ON = {
     "form": "`app` is set or removed",
     "tritonRecipe": "this version of tritonup starts it differently",
 }
+_LIFTS_ITS_LIMIT = (
+    "Notice: `maxRequestSize` now limits requests. A Triton with a limit of its own, as in the "
+    "default images, is stopped and started once to lift that."
+)
 # Not `repository`, whose path may differ between computers: `release` stands for its content.
 # Nor the settings that only steer a deployment, such as `loadSeconds`.
 KEYS = (
     *("access", "owner", "token", "release", "recipe", "portable", "address", "port"),
-    *("allowedCidrs", "apiKey", "caCert", "certificate", "drift", "fault", *_RESTARTS_ON),
+    *("allowedCidrs", "maxRequestBytes", "apiKey", "caCert", "certificate", "drift", "fault"),
+    *_RESTARTS_ON,
 )
 
 
@@ -45,8 +50,13 @@ def in_words(olds: Props, news: Props) -> str:
     if before != after:
         reasons.append("its backends change")
     reasons += restart_reasons(changes, obstacles(olds, news))
+    # A state from before the gateway had a limit does not tell which options its image has.
+    upgrade = "maxRequestBytes" in news and "maxRequestBytes" not in olds
+    if upgrade and "vllm" in own and news.get("gpu"):
+        reasons.append("vLLM must no longer load beside other models")
     drift = f"Drift: {olds['drift']}" if olds.get("drift") else ""
-    return "\n".join(filter(None, (drift, preview(changes, reasons))))
+    notice = _LIFTS_ITS_LIMIT if upgrade and not reasons else ""
+    return "\n".join(filter(None, (drift, preview(changes, reasons), notice)))
 
 
 def obstacles(olds: Props, news: Props) -> dict[str, str]:

@@ -11,6 +11,7 @@ from provisioning.deploy import deploy
 from provisioning.gateway import Gateway
 from provisioning.wanted import Wanted
 from tritonup.app.release import rebuild
+from tritonup.settings.host import USUAL_REQUEST_BYTES
 
 _RENTED_WAIT_SECONDS = 300
 _OWN_WAIT_SECONDS = 20
@@ -36,6 +37,7 @@ def deploy_props(olds: Props, props: Props) -> Props:
             api_key=props["apiKey"],
             ca_cert=props["caCert"],
             identity=Certified(props["certificate"], props["certificateKey"]),
+            max_request_bytes=int(props.get("maxRequestBytes") or USUAL_REQUEST_BYTES),
         ),
     )
     wait = _RENTED_WAIT_SECONDS if wanted.rented else _OWN_WAIT_SECONDS

@@ -14,7 +14,7 @@ from provisioning.remote import Remote
 from provisioning.sync import sync
 from provisioning.versions import version_of
 from provisioning.wanted import Wanted
-from provisioning.weights import fetch_weights
+from provisioning.weights import RefusedError, fetch_weights
 from tritonup import images
 from tritonup.app.release import ENGINE
 from tritonup.backends import PORTABLE
@@ -69,6 +69,8 @@ def _deploy(remote: Remote, release: Release, wanted: Wanted, report: Report) ->
         gpu=wanted.gpu,
         env=wanted.env,
         command=triton.app_command(wanted.secret_names) if release.app else (),
+        has_vllm="vllm" in contents.backends,
+        limits_input=contents.limits_input,
     )
     gateway_files = wanted.gateway.service_files(ipv6="ipv6" in facts.has)
     versions = version_of(triton_files), version_of(gateway_files)
@@ -77,11 +79,13 @@ def _deploy(remote: Remote, release: Release, wanted: Wanted, report: Report) ->
     launch = Launch(remote, release, record, wanted, progress)
     if launch.restarts and wanted.gpu:
         image.check_gpu(remote, contents, progress)
-    if launch.interrupts:
-        models, seconds = [release[name] for name in launch.changes.loaded], wanted.load_seconds
+    models, seconds = [release[name] for name in launch.changes.loaded], wanted.load_seconds
+    try:
         fetch_weights(
             remote, models, image=layer, env=wanted.env, seconds=seconds, progress=progress
         )
+    except RefusedError as error:
+        raise DeployError(f"{error}\n{launch.untouched}") from None
     launch.run(triton_files, gateway_files)
     engines = dict.fromkeys(launch.asked, ENGINE) if release.app else contents.engines(release)
     return Deployed(record, engines, contents.backends)

@@ -8,7 +8,7 @@ from provisioning import layout, templates
 from provisioning.connection import Remote
 from provisioning.credentials import Certified
 from provisioning.versions import Files, sealed, version_of
-from tritonup.settings.host import EVERYWHERE
+from tritonup.settings.host import EVERYWHERE, USUAL_REQUEST_BYTES
 
 _LOOPBACK = ("127.0.0.0/8", "::1/128")
 
@@ -23,6 +23,7 @@ class Gateway:
     api_key: str = field(repr=False)
     ca_cert: str
     identity: Certified
+    max_request_bytes: int = USUAL_REQUEST_BYTES
 
     @property
     def open_to_all(self) -> bool:
@@ -54,12 +55,15 @@ class Gateway:
                 "nginx.conf",
                 api_key=self.api_key,
                 networks=" ".join(f"{network} 1;" for network in networks),
+                max_request_bytes=self.max_request_bytes,
                 listen_http=listen(0, "ssl"),
                 # The `http2` directive is newer than the nginx of Ubuntu 24.04 and Debian 12.
                 listen_grpc=listen(1, "ssl http2"),
                 listen_metrics=listen(2, "ssl"),
             ),
-            "refusals.conf": templates.render("refusals.conf"),
+            "refusals.conf": templates.render(
+                "refusals.conf", max_request_bytes=self.max_request_bytes
+            ),
             "certificate.pem": self.identity.certificate,
             "key.pem": self.identity.private_key,
             "ca.pem": self.ca_cert,

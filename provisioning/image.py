@@ -40,6 +40,8 @@ class Contents:
     cuda: str
     pins: tuple[str, ...]
     """Its own torch, NumPy and vLLM, as pip's constraints."""
+    limits_input: bool = False
+    """Whether its Triton has `--http-max-input-size`, which is 64 MiB unless it is given."""
 
     def portable_backends(self, release: Release) -> list[str]:
         """The backends that we must add. Raises `DeployError` for one that we cannot."""
@@ -101,6 +103,7 @@ def probe(remote: Remote, image: str, *, needs_triton: bool = True) -> Contents:
         backends=frozenset(listing.all("backend")),
         cuda=listing.first("cuda"),
         pins=tuple(listing.all("pin")),
+        limits_input="input-limit" in listing.all("has"),
     )
 
 

@@ -9,6 +9,7 @@ from provisioning.proof import prove_through
 from provisioning.remote import HostUnreachableError, Remote, SupersededError
 from provisioning.versions import Files
 from provisioning.wanted import Wanted
+from tritonup.cpu_fallback import cpu_fallback
 from tritonup.errors import DeployError
 from tritonup.repository import Release
 from tritonup.rollout.changes import Changes, restart_reasons
@@ -41,17 +42,26 @@ class Launch:
             or (new.app and self.changes)
             or restart_reasons(self.changes, wanted.obstacles)
         )
-        self.interrupts = self.restarts and "running" in self._before.sound
         self._gateway_stays = old and old.gateway == new.gateway and "gateway" in self._before.sound
         self._gateway_moved = self._triton_moved = False
         self.asked: list[str] = []
         """The models that the proof has asked."""
+
+    @property
+    def untouched(self) -> str:
+        """What serves after a failure that came before Triton was changed."""
+        if self._old:
+            return "Triton was left as it was."
+        bill = " The host still bills, until `pulumi destroy`."
+        return "Nothing is being served." + (bill if self._wanted.rented else "")
 
     def run(self, triton_files: Files, gateway_files: Files) -> None:
         """Serve, prove and record the release. The error of a failure says what serves instead."""
         try:
             self._stage(triton_files, gateway_files)
             run = self._restart() if self.restarts else self._before.run
+            if self._wanted.gpu:
+                self._require_gpu(run)
             if self.changes and not self.restarts:
                 self._swap()
             else:
@@ -81,6 +91,16 @@ class Launch:
             self._triton_moved = True
             seconds = self._wanted.load_seconds
             return triton.restart(self._remote, self._new, on_trial=True, seconds=seconds)
+
+    def _require_gpu(self, run: str) -> None:
+        """A model with no `instance_group` would answer from the CPU, and so pass the proof."""
+        if cause := cpu_fallback(triton.log_start(self._remote, run), app=self._new.app):
+            on_cpu = "" if self._wanted.rented else " To serve on the CPU, set `gpu` to false."
+            raise DeployError(
+                f"Triton cannot use the GPU, and fell back to the CPU: {cause}. Check that "
+                "`env.CUDA_VISIBLE_DEVICES` hides no GPU, and that `image` suits the host's driver "
+                f"and GPU. If both are right, reboot the host and run `pulumi up` again.{on_cpu}"
+            )
 
     def _swap(self) -> None:
         assert self._old
@@ -133,9 +153,6 @@ class Launch:
             return f"Going back to what served before failed too. {error}"
         with suppress(DeployError):
             record.prune(remote, self._new)
-        if not old:
-            bill = " The host still bills, until `pulumi destroy`."
-            return "Nothing is being served." + (bill if self._wanted.rented else "")
-        if not self._triton_moved:
-            return "Triton was left as it was."
+        if not old or not self._triton_moved:
+            return self.untouched
         return "" if swapped_back else "The previous release serves again."

@@ -20,7 +20,8 @@ from tritonup.app.log import app_failure, too_slow
 from tritonup.app.release import NAME
 from tritonup.errors import DeployError
 from tritonup.repository.config import CONFIG
-from tritonup.rollout.control import TRITON_OPTIONS
+from tritonup.rollout.control import SERIAL_LOAD_ENV, SERIAL_LOAD_OPTION, TRITON_OPTIONS
+from tritonup.settings.host import LARGEST_REQUEST_BYTES
 from tritonup.triton_log import failure_reason
 
 _ENDED, _TOO_SLOW, _CRASHED = 3, 4, 5  # Statuses of `await-triton.sh`.
@@ -36,17 +37,27 @@ def service_files(
     gpu: bool,
     env: Mapping[str, str],
     command: Sequence[str] = (),
+    has_vllm: bool = False,
+    limits_input: bool = False,
 ) -> Files:
     """All that decides how Triton runs, but for its models. A change needs a restart.
 
-    `command` runs in the same container in place of the image's Triton.
+    `command` runs in the same container in place of the image's Triton. `has_vllm` and
+    `limits_input` describe the image and not the models, so that any model can be swapped in later.
     """
+    options = list(TRITON_OPTIONS)
+    if has_vllm and gpu and not command:
+        options.append(SERIAL_LOAD_OPTION)
+        env = {**SERIAL_LOAD_ENV, **env}
+    if limits_input:
+        # Out of the gateway's way for good, so that `maxRequestSize` changes without a restart.
+        options.append(f"--http-max-input-size={LARGEST_REQUEST_BYTES}")
     start = templates.script(
         "start-triton.sh",
         image=image,
         entrypoint=entrypoint,
         portable=portable,
-        options=TRITON_OPTIONS,
+        options=options,
     )
     if command:
         start = f"{start[: start.rindex(_TRITON)]}{shlex.join(command)}\n"
@@ -95,6 +106,12 @@ def restart(remote: Remote, record: Record, *, on_trial: bool, seconds: float) -
     return run
 
 
+def log_start(remote: Remote, run: str) -> str:
+    """The first lines that this run of Triton logged, as far as the journal still has them."""
+    script = f"journalctl --sync || true; head --lines {_LOG_LINES} < <({_journal_of(run)})"
+    return remote.run(script, doing="read Triton's log").stdout
+
+
 class HostShelf:
     """The `Shelf` of `rollout.swap`: the links in Triton's repository on a host."""
 
@@ -141,11 +158,12 @@ def _reason(remote: Remote, run: str) -> str:
     return failure_reason(_log(remote, run))
 
 
+def _journal_of(run: str) -> str:
+    return f"journalctl _SYSTEMD_INVOCATION_ID={run} --all --quiet --output cat --no-pager"
+
+
 def _log(remote: Remote, run: str) -> str:
-    script = (
-        f"journalctl --sync; journalctl _SYSTEMD_INVOCATION_ID={run} "
-        f"--all --quiet --output cat --lines {_LOG_LINES} --no-pager"
-    )
+    script = f"journalctl --sync; {_journal_of(run)} --lines {_LOG_LINES}"
     log = remote.run(script, doing="read Triton's log").stdout
     # What systemd's commands say as they clear up after a container that is gone already.
     return re.sub(r"^(Error.*No such container|Failed to kill unit).*\n", "", log, flags=re.M)

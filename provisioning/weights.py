@@ -1,4 +1,7 @@
-"""Download the Hub weights of `vllm` models ahead of a restart, so that clients do not wait."""
+"""Download the Hub weights of `vllm` models ahead of their load.
+
+Clients then do not wait for the download, and a refusal by the Hub is told in plain words.
+"""
 
 import inspect
 import json
@@ -24,6 +27,10 @@ Wanted = tuple[str, str | None, bool]
 """A name, its revision, and whether its weights are wanted too."""
 
 
+class RefusedError(DeployError):
+    """The Hub has no such model, or does not let this token read it."""
+
+
 def fetch_weights(
     remote: Remote,
     models: Iterable[Model],
@@ -35,7 +42,7 @@ def fetch_weights(
 ) -> None:
     """Fill the cache. Only a refusal by the Hub is an error: the load can still do the rest."""
     wanted = on_the_hub(models)
-    if not wanted:
+    if not wanted or env.get("VLLM_USE_MODELSCOPE", "").lower() == "true":  # Another hub's names.
         return
     with progress.step(f"Downloading {', '.join(dict.fromkeys(each[0] for each in wanted))}"):
         folder = f"{layout.RUN}/fetch-{secrets.token_hex(4)}"
@@ -43,10 +50,10 @@ def fetch_weights(
         script = templates.script("fetch-weights.sh", folder=folder, image=image)
         done = remote.run(script, doing="download the weights", timeout=seconds, check=False)
     if done.code == _REFUSED:
-        raise DeployError(
+        raise RefusedError(
             f"Hugging Face refuses {Listing(done.stdout).first('refused')}. Check `model` and "
             "`revision` in its model.json. A gated or private model needs a token that may read "
-            "it: `pulumi config set --secret --path env.HF_TOKEN`. Triton was left as it was."
+            "it: `pulumi config set --secret --path env.HF_TOKEN`."
         )
     if done.code:
         progress.report(f"Warning: the weights will download as they load.\n{tail(done.stderr, 3)}")
@@ -73,7 +80,8 @@ def _wanted_by(model: Model) -> Iterator[Wanted]:
         raw = file.source if isinstance(file.source, bytes) else file.source.read_bytes()
         with suppress(ValueError, KeyError, TypeError, AttributeError):
             engine = json.loads(raw)
-            if engine.get("download_dir") or engine.get("load_format") not in _USUAL_FORMATS:
+            own_way = engine.get("download_dir") or isinstance(engine.get("hf_token"), str)
+            if own_way or engine.get("load_format") not in _USUAL_FORMATS:
                 continue
             if _is_remote(name := engine["model"], file.path, model):
                 yield name, engine.get("revision"), True

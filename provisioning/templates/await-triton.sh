@@ -3,7 +3,9 @@
 dead_children() {
     pid=$(docker inspect --format '{{.State.Pid}}' @{CONTAINER}) || return 0
     for child in $(cat /proc/"$pid"/task/*/children); do
-        if grep -q '^State:.Z' "/proc/$child/status"; then echo "$child"; fi
+        # As in model_processes.py: Triton also inherits orphans, a model's forked workers too.
+        read -r _ name state _ _ _ _ _ flags _ < "/proc/$child/stat" || continue
+        if [ "$name $state" = "(triton_python_b) Z" ] && ! ((flags & 0x40)); then echo "$child"; fi
     done
 }
 dead= next=10

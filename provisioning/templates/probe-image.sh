@@ -1,6 +1,8 @@
 # Runs in the image, and prints `name=value` lines.
 echo "cuda=${CUDA_VERSION:-}"
 [ -x /opt/tritonserver/bin/tritonserver ] && echo has=triton
+timeout 60 /opt/tritonserver/bin/tritonserver --help < /dev/null 2>&1 |
+    grep -q -e --http-max-input-size && echo has=input-limit
 [ -x /opt/nvidia/nvidia_entrypoint.sh ] && echo entrypoint=/opt/nvidia/nvidia_entrypoint.sh
 for folder in /opt/tritonserver/backends/*; do
     name=${folder##*/}

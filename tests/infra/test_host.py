@@ -1,6 +1,10 @@
 """What is refused before any host is rented or touched."""
 
+from contextlib import suppress
+
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from infra.host import check_deployable
 from infra.ssh import Ssh
@@ -61,9 +65,9 @@ def test_an_images_tag_tells_its_driver(name, driver):
     ],
 )
 def test_what_no_host_could_serve_is_refused(tmp_path, backends, values, message):
-    given = settings(**values)
+    stack = settings(**values)
     with pytest.raises(TritonupError, match=message):
-        check_deployable(given, release(tmp_path, *backends), gpu=given.gpu)
+        check_deployable(stack, release(tmp_path, *backends), gpu=stack.gpu)
 
 
 def test_a_users_own_image_may_have_any_backend_but_rsync_is_still_needed(tmp_path, monkeypatch):
@@ -114,3 +118,23 @@ def test_settings_are_read_as_people_write_them():
     assert read.host == "2001:db8::1"
     assert read.allowed_cidrs == ("203.0.113.7/32", "10.0.0.0/8", "2001:db8::/32")
     assert read.toolkit_repository == "https://mirror.example/toolkit"
+
+
+@pytest.mark.parametrize(
+    ("text", "size"),
+    [(None, 256 << 20), ("100MB", 10**8), (" 1.5 gib", 3 << 29), ("2GiB", 2 << 30)],
+)
+def test_the_limit_on_requests_is_a_size_with_its_unit(text, size):
+    assert settings(**{"maxRequestSize": text} if text else {}).max_request_size == size
+
+
+@pytest.mark.parametrize("text", ["5000", 5000, "0MB", "-1MB", "3GB", "1m", "1Mbit", "1MB; x"])
+def test_a_limit_on_requests_that_is_unclear_or_out_of_range_is_refused(text):
+    with pytest.raises(SettingsError, match=r"`maxRequestSize`.*1KiB to 2GiB, with its unit"):
+        settings(maxRequestSize=text)
+
+
+@given(st.text() | st.from_regex(r"[0-9.]{1,5} ?[kKMG]?i?[bB]", fullmatch=True))
+def test_no_text_turns_the_limit_on_requests_off(text):
+    with suppress(SettingsError):
+        assert 1 << 10 <= settings(maxRequestSize=text).max_request_size <= 2 << 30

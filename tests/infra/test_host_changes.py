@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 
 from infra import host_changes
+from infra.dynamic import changed
 from provisioning.record import Record, Status
 from tritonup.rollout.changes import Entry
 
@@ -56,3 +57,16 @@ def test_the_state_takes_over_a_release_that_the_host_proved_after_pulumi_died()
     state = host_changes.refreshed(STATE, replace(WELL, proven=proven))
     assert state["release"] == "r2" and state["drift"]
     assert "Models added: llm" in host_changes.in_words(state, STATE)
+
+
+def test_a_new_limit_on_requests_is_an_update_that_leaves_triton_alone():
+    olds, news = STATE | {"maxRequestBytes": 1024}, STATE | {"maxRequestBytes": 2048}
+    assert changed(olds, news, host_changes.KEYS) and host_changes.in_words(olds, news) == ""
+
+
+def test_a_state_from_before_that_limit_is_told_of_the_one_restart():
+    news = STATE | {"maxRequestBytes": 1024, "gpu": True}
+    olds = STATE | {"gpu": True}
+    assert "is stopped and started once" in host_changes.in_words(olds, news)
+    with_vllm = olds | {"imageBackends": ["python", "vllm"]}
+    assert host_changes.in_words(with_vllm, news).startswith("Triton restarts, because vLLM")

@@ -26,11 +26,14 @@ NEIGHBOUR = """
     ip netns exec neighbour sh -ec 'ip address add 192.0.2.2/30 dev far; ip link set far up
         ip route add default via 192.0.2.1'
 """
+LIMIT = 21_000_000
+TOO_LARGE = f"larger than the stack's maxRequestSize, {LIMIT} bytes"
 
 
 @pytest.fixture(scope="module")
 def served(rig):
-    site = Site(rig, rig.host(flavour="preinstalled", user="ubuntu"), models=["scale", "gated"])
+    host = rig.host(flavour="preinstalled", user="ubuntu")
+    site = Site(rig, host, models=["scale", "gated"], maxRequestSize="21MB")
     write_scale_model(site.project.models)
     shutil.copytree(Path(__file__).parent / "gated_model", site.project.models / "gated")
     site.up()
@@ -77,9 +80,38 @@ def test_the_command_infers_rows_in_bulk(served):
 
 
 def test_a_large_body_reaches_triton(served):
-    body = json.dumps({"x": 3}) + " " * 20_000_000
+    body = json.dumps({"x": 3}).ljust(LIMIT)
     status, answer = served.request("POST", "/v2/models/scale/generate", body=body)
     assert (status, json.loads(answer)["y"]) == (200, 6)
+
+
+@pytest.mark.parametrize(
+    ("body", "headers"),
+    [
+        pytest.param(lambda: None, {"content-length": str(LIMIT + 1)}, id="before any is sent"),
+        pytest.param(lambda: b" " * (LIMIT + 1), {}, id="sent whole"),
+        pytest.param(lambda: iter([b" " * (LIMIT // 10)] * 20), {}, id="chunked"),
+    ],
+)
+def test_a_body_over_the_limit_gets_413_with_the_settings_name(served, body, headers):
+    call = ("POST", "/v2/models/scale/generate")
+    status, answer = served.request(*call, body=body(), headers=served.bearer | headers)
+    assert status == 413 and TOO_LARGE in json.loads(answer)["error"]
+    assert served.request(*call, body=body(), headers=headers)[0] == 401
+    assert served.scaled(2) == 4
+
+
+def test_the_limit_holds_for_a_grpc_call_and_not_for_the_sum_of_a_stream(served):
+    x, answers = [tensor(grpc_client, "x", 4, np.float32, "FP32")], queue.Queue()
+    with served.grpc() as client:
+        with pytest.raises(InferenceServerException, match=f"RESOURCE_EXHAUSTED.*{TOO_LARGE}"):
+            client.infer("scale", x, parameters={"pad": " " * LIMIT}, headers=served.bearer)
+        client.start_stream(
+            lambda result, error: answers.put(result or error), headers=served.bearer
+        )
+        for _ in range(3):
+            client.async_stream_infer("scale", x, parameters={"pad": " " * (LIMIT // 2)})
+            assert answers.get(timeout=60).as_numpy("y") == [8]
 
 
 def test_server_sent_events_arrive_before_the_answer_ends(served):
@@ -117,6 +149,7 @@ def test_a_missing_or_wrong_key_gets_401_on_every_port(served, header):
         ("POST", "/v2/models/scale/generate_stream", 8000),
         ("POST", "/v2/repository/index", 8000),
         ("POST", "/inference.GRPCInferenceService/ServerLive", 8001),
+        ("POST", "/inference.GRPCInferenceService/ModelStreamInfer", 8001),
         ("GET", "/metrics", 8002),
     ]:
         status, body = served.request(method, path, port=port, headers=headers)

@@ -12,7 +12,7 @@ from cryptography.x509.verification import PolicyBuilder, Store, VerificationErr
 from hypothesis import given
 from hypothesis import strategies as st
 
-from provisioning import credentials, hostkey
+from provisioning import credentials, hostkey, triton
 from provisioning.gateway import Gateway
 from provisioning.image import Contents
 from provisioning.variables import env_file
@@ -93,3 +93,21 @@ def test_a_portable_backend_is_added_only_where_the_image_lacks_one(
     else:
         with pytest.raises(DeployError, match=f"`scale` needs the `{backend}` backend.*mine:1"):
             contents.engines(release)
+
+
+def service(**image):
+    return triton.service_files(image="i", entrypoint="e", portable=(), env={}, **image)
+
+
+def test_models_load_one_at_a_time_only_where_the_image_has_vllm_and_a_gpu():
+    files = service(gpu=True, has_vllm=True)
+    assert b" --model-load-thread-count=1 " in files["start"]
+    assert files["env"] == b"export TRITON_PARALLEL_INSTANCE_LOADING=0\n"
+    assert service(gpu=False, has_vllm=True) == service(gpu=False)
+    assert service(gpu=True, has_vllm=True, command=["app"]) == service(gpu=True, command=["app"])
+    assert b"--model-load" not in service(gpu=True)["start"]
+
+
+def test_tritons_own_limit_on_input_is_lifted_only_where_it_knows_the_option():
+    assert b" --http-max-input-size=2147483647 " in service(gpu=True, limits_input=True)["start"]
+    assert b"--http-max" not in service(gpu=True)["start"]

@@ -11,6 +11,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from infra.host_resources import ClaimProvider
 from provisioning import apt, credentials, hostkey, image, layout, tenancy
 from provisioning.connection import (
     Access,
@@ -45,15 +46,20 @@ def keys():
 @pytest.fixture(scope="module")
 def host(rig, keys):
     user_data = hostkey.user_data(keys.once)
-    return rig.host(user_data=user_data, public_keys=[keys.login.public], wait=False)
+    return rig.host(user_data=user_data, public_keys=[keys.login.public], gated=True, wait=False)
 
 
 @pytest.fixture(scope="module")
 def access(host, keys):
     unsettled = Access(host.address, private_key=keys.login.private)
-    settled = hostkey.settle(unsettled, one_use=keys.once.public, lasting=keys.lasting)
-    host.wait_until_booted()
-    return settled
+
+    def end_first_boot(line):
+        if "first boot" in line:
+            host.wait_until_booted()
+            host.set_gate(False)
+
+    once = keys.once.public
+    return hostkey.settle(unsettled, one_use=once, lasting=keys.lasting, report=end_first_boot)
 
 
 @pytest.fixture
@@ -117,6 +123,36 @@ def test_an_interrupted_swap_is_finished(host, access, keys, shown):
     )
     assert log_in(hostkey.settle(access, one_use=keys.once.public, lasting=keys.lasting)) == "root"
     assert host.host_key == keys.lasting.public
+
+
+def test_a_gate_that_stays_shut_is_neither_an_attack_nor_a_command_that_worked(host, access, keys):
+    def settle(lasting):
+        hostkey.settle(access, one_use=keys.once.public, lasting=lasting, wait=0.1)
+
+    host.set_gate(True)
+    try:
+        for attempt in (lambda: log_in(access), lambda: settle(keys.lasting)):
+            with pytest.raises(HostUnreachableError, match=r"(?s)runs no command.*Please wait"):
+                attempt()
+        # To a stack that knows other keys, this host is an impostor, gate or not.
+        with pytest.raises(HostKeyError, match="intercepting"):
+            settle(credentials.new_key_pair())
+        where = {"address": host.address, "privateKey": keys.login.private}
+        with pytest.raises(Exception, match=r"(?s)Please wait.*To give the host up"):
+            ClaimProvider().delete("token", {"access": where | {"hostKeys": access.host_keys}})
+    finally:
+        host.set_gate(False)
+
+
+def test_a_user_without_a_shell_is_told_so_and_not_waited_for(host, user):
+    access = user()
+    host.run("usermod --shell /usr/sbin/nologin lab")
+    try:
+        with pytest.raises(DeployError, match=r"(?s)not available.*set `sshUser`") as caught:
+            log_in(access)
+    finally:
+        host.run("usermod --shell /bin/sh lab")
+    assert not isinstance(caught.value, HostUnreachableError)
 
 
 def test_a_failure_shows_the_command_and_the_end_of_its_output(remote):
@@ -185,6 +221,14 @@ def test_a_bare_host_gets_what_it_lacks_though_apt_is_locked(rig, host, remote):
     assert lines == ["Examining the host"]
 
 
+def test_a_journal_that_the_first_boot_left_unreadable_is_mended(host, remote):
+    read = "echo mended | systemd-cat; journalctl --sync; journalctl --quiet --output cat"
+    host.change_machine_id()
+    assert host.run(read, check=False).stdout == ""
+    prepare(remote, NEEDS, Progress(remote, silent))
+    wait_for(lambda: "mended" in host.run(read).stdout)
+
+
 def test_no_upgrade_replaces_a_rented_hosts_driver(host, remote):
     assert "kept back:\n  nvidia-driver-580" in host.run("apt-get upgrade -y").stdout
     assert DRIVER in host.run("nvidia-smi").stdout
@@ -209,7 +253,8 @@ def test_a_registry_that_fails_is_tried_again_and_a_wrong_tag_is_not(rig, remote
 
     rig.services.fail("nvcr.io", status=500)
     image.pull(remote, STANDARD.name, Progress(remote, heal))
-    assert image.probe(remote, STANDARD.name).backends == {"python"}
+    contents = image.probe(remote, STANDARD.name)
+    assert (contents.backends, contents.limits_input) == ({"python"}, False)
 
 
 def test_a_sync_sends_only_what_changed_and_leaves_no_key_here(host, remote, tmp_path, monkeypatch):

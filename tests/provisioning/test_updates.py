@@ -12,14 +12,14 @@ from math import prod
 import numpy as np
 import pytest
 
-from provisioning import gateway, image, layout
+from provisioning import gateway, image, layout, templates
 from provisioning.connection import connect
 from provisioning.progress import Progress
 from provisioning.weights import fetch_weights
 from tests.provisioning.served_host import KILL_MODELS, ServedHost
 from tests.support.load import steady_load, write_pipeline
 from tests.support.triton import wait_for, write_scale_model
-from tritonup.errors import DeployError
+from tritonup.errors import DeployError, InferenceError
 from tritonup.images import STANDARD
 from tritonup.progress import silent
 from tritonup.repository import build_release
@@ -200,6 +200,35 @@ def test_a_restart_that_crashes_goes_back_and_leaves_none_of_its_secrets(site):
     assert not site.sh(f"grep -rl never-proven {layout.ROOT} {layout.RUN} || true")
 
 
+def test_a_triton_that_fell_back_to_the_cpu_fails_the_proof(site):
+    def break_cuda(line):
+        """Until the way back. `nvidia-smi` goes on working."""
+        if line == "Starting Triton and loading the models":
+            site.sh("rm /dev/nvidia-uvm")
+        elif line.startswith("Putting the previous"):
+            site.sh("/usr/lib/nvidia/module")
+
+    words = r"(?s)fell back to the CPU: CUDA driver version is insuff.*previous release serves"
+    with pytest.raises(DeployError, match=words):
+        site.deploy(replace(site.wanted, env={"RESTART": "1"}), report=break_cuda)
+    assert site.ask("scale") == 7
+
+
+def test_only_the_end_of_a_models_own_process_counts_as_a_crash(site):
+    # Its `curl` never finds Triton ready, and each pause moves its clock on by five seconds.
+    run = site.status().run
+    script = templates.script("await-triton.sh", invocation=run, seconds=45)
+    script = f"curl() {{ false; }}; sleep() {{ SECONDS=$((SECONDS + 5)); }}\n{script}"
+    site.sh(f"docker exec {layout.CONTAINER} sh -c 'sleep 0.1 &'")
+    code = write_scale_model(site.models, factor=7) / "1/model.py"
+    forks = "if not os.fork():\n    os.fork()\n    os._exit(0)\nos.wait()\n"
+    code.write_text(f"import os\n{forks}{code.read_text()}")
+    site.deploy()
+    zombies = "ps -eo stat=,comm= | awk '/^Z/ { print $2 }'"
+    assert {"sleep", "triton_python_b"} <= set(site.sh(zombies).split())
+    assert site.host.run(script, check=False).returncode == 4  # Too slow, and not crashed.
+
+
 @pytest.mark.parametrize(
     ("damage", "repair", "words"),
     [
@@ -248,6 +277,16 @@ def test_the_host_restarts_for_a_dead_model_but_not_under_a_deployment_nor_as_us
     assert site.host.path(layout.ACTIVITY_FILE).stat().st_mtime == touched
     assert (site.ask("scale"), site.status().fault) == (7, "")
     assert "Exit timeout expired" not in site.log()[seen:]
+
+
+def test_another_limit_on_requests_leaves_triton_running(site):
+    container, large = site.container(), {"x": np.float32([1] * 1000)}
+    door = replace(site.wanted.gateway, max_request_bytes=1024)
+    site.deploy(replace(site.wanted, gateway=door))
+    with site.client() as client, pytest.raises(InferenceError, match="maxRequestSize, 1024 bytes"):
+        client.infer("scale", large)
+    site.deploy()
+    assert site.container() == container
 
 
 def test_hub_weights_download_ahead_of_a_restart_and_a_refusal_prevents_it(site, tmp_path):

@@ -15,6 +15,7 @@ from tritonup.kubernetes.api import Json
 from tritonup.kubernetes.container.serve import UNKNOWN_TO_ALL
 from tritonup.kubernetes.site import OWNER, ROLE, SERVER, TRIAL
 from tritonup.repository import Release
+from tritonup.rollout.control import SERIAL_LOAD_ENV, SERIAL_LOAD_OPTION
 from tritonup.settings.kubernetes import KubernetesSettings
 
 FETCH, INSTALL, TRITON = "fetch", "install", "triton"
@@ -192,6 +193,9 @@ def _pod(settings: KubernetesSettings, release: Release, sources: Sources) -> Js
     main = container(TRITON, "serve.py", [_WORK, *_command(settings, release)], sources.env_secret)
     if settings.gpu:
         main |= {"env": None, "resources": _resources(settings, **{GPU: str(settings.gpus)})}
+    if settings.gpu and "vllm" in release.backends:
+        main["args"].append(SERIAL_LOAD_OPTION)
+        main["env"] = [{"name": name, "value": value} for name, value in SERIAL_LOAD_ENV.items()]
     drain = APP_DRAIN_SECONDS if release.app else int(settings.drain_timeout.total_seconds())
     user = settings.run_as_user
     spec = {

@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass
 
 from tritonup.kubernetes.api import Json
-from tritonup.kubernetes.manifests import FETCH, INSTALL, TRITON
+from tritonup.kubernetes.manifests import FETCH, GPU, INSTALL, TRITON
 from tritonup.kubernetes.site import ROLE, TRIAL
 
 _DOING = {
@@ -47,6 +47,11 @@ def is_ending(pod: Json) -> bool:
 
 def serves(pod: Json) -> bool:
     return not is_ending(pod) and _condition(pod, "Ready").get("status") == "True"
+
+
+def asks_for_a_gpu(pod: Json) -> bool:
+    [main] = (one for one in pod["spec"]["containers"] if one["name"] == TRITON)
+    return GPU in main.get("resources", {}).get("limits", {})
 
 
 def containers(pod: Json) -> list[Json]:

@@ -10,6 +10,7 @@ from tritonup.app.log import app_failure
 from tritonup.app.release import ENGINE as APP_ENGINE
 from tritonup.client import HttpClient
 from tritonup.commands import tail
+from tritonup.cpu_fallback import cpu_fallback
 from tritonup.errors import DeployError, TritonupError
 from tritonup.images import engines_of
 from tritonup.kubernetes import pods
@@ -29,6 +30,7 @@ _OUTAGE_SECONDS = 180  # A managed control plane goes away for a while when it i
 _REFUSED_SECONDS = 90  # A quota counts pods until they have ended.
 _ENDING_SECONDS = 120
 _LOG_LINES = 3000
+_LOG_START_BYTES = 1 << 19
 _NO_ROOM = (
     "Add a node, or lower `replicas`, `gpus`, `cpu` or `memory`. An update needs room for one more "
     "pod, unless `keepCapacity` is false. If new nodes come slowly, raise `scheduleTimeout`."
@@ -258,7 +260,25 @@ class Rollout:
         events = self.site.cluster.list("events", {}, about)[-3:]
         return "".join(f"\n  {event['reason']}: {event['message']}" for event in events)
 
+    def _require_gpu(self, name: str) -> None:
+        """A model with no `instance_group` would answer from the CPU, and so pass the proof."""
+        asked = {"container": TRITON, "limitBytes": _LOG_START_BYTES}
+        try:
+            log = self.site.cluster.call("GET", f"pods/{name}/log", None, **asked)
+        except ApiError as error:
+            self.report(f"Warning: whether {name} uses its GPU is not known. {error}")
+            return
+        if cause := cpu_fallback(log.decode(errors="replace"), app=bool(self.release.app)):
+            raise DeployError(
+                f"Triton in the pod {name} cannot use its GPU, and fell back to the CPU: {cause}. "
+                "Check that `env.CUDA_VISIBLE_DEVICES` hides no GPU, that `image` suits the "
+                "node's driver and GPU, and whether the cluster needs a `runtimeClass`. To serve "
+                "on the CPU, set `gpus` to 0."
+            )
+
     def _prove(self, pod: Json) -> Proved:
+        if pods.asks_for_a_gpu(pod):
+            self._require_gpu(name_of(pod))
         with forwarded(self.site, pod) as server, HttpClient(server.http_url) as client:
             answers = prove(client, self.release)
         self.report(f"{name_of(pod)} answers: {', '.join(answer.model for answer in answers)}")

@@ -1,6 +1,8 @@
 """Triton's model control, over gRPC: over HTTP a load stalls the other requests."""
 
 import time
+from collections.abc import Mapping
+from types import MappingProxyType
 from typing import Any, Protocol, Self
 
 from google.protobuf import json_format
@@ -20,6 +22,11 @@ TRITON_OPTIONS = (
     # A web page can call HTTP on loopback, but not gRPC. No header can hold this line break.
     "--http-restricted-api=model-repository:closed=\nalways",
 )
+# vLLM takes out of its own share whatever another process allocates on the GPU while it starts.
+# All models and versions load through one pool of threads, at the start and on request alike.
+SERIAL_LOAD_OPTION = "--model-load-thread-count=1"
+# The instances of one model start side by side, outside that pool.
+SERIAL_LOAD_ENV: Mapping[str, str] = MappingProxyType({"TRITON_PARALLEL_INSTANCE_LOADING": "0"})
 
 
 class Control(Protocol):

@@ -3,18 +3,21 @@
 import ipaddress
 import re
 
-from pydantic import Field, field_validator
+from pydantic import ByteSize, Field, ValidatorFunctionWrapHandler, field_validator
 
 from tritonup.settings.base import ServerSettings
 from tritonup.settings.values import Names
 
 EVERYWHERE = ("0.0.0.0/0", "::/0")
+USUAL_REQUEST_BYTES = 256 << 20
+LARGEST_REQUEST_BYTES = (2 << 30) - 1  # Triton and gRPC take no more.
 
 _IMAGE = re.compile(
     r"([A-Za-z0-9][A-Za-z0-9.-]*(:[0-9]+)?/)?[a-z0-9][a-z0-9._/-]*"
     r"(:[A-Za-z0-9_][A-Za-z0-9_.-]{0,127})?(@sha256:[0-9a-f]{64})?"
 )
 _REPOSITORY = re.compile(r"https?://[A-Za-z0-9.-]+(:[0-9]+)?(/[A-Za-z0-9._~%+/-]*)?")
+_SIZE = re.compile(r"[0-9]{1,12}(\.[0-9]{1,9})? ?([KMG]i?)?B", re.I | re.A)
 _LONGEST_NAME = 512
 
 
@@ -38,6 +41,21 @@ class HostSettings(ServerSettings):
         coerce_numbers_to_str=True,
         description="Change this to any other value, and the next `pulumi up` rotates the API key.",
     )
+    max_request_size: ByteSize = Field(
+        default=f"{USUAL_REQUEST_BYTES >> 20}MiB",  # type: ignore[assignment]
+        description="The largest request that the gateway passes on, such as `100MB` or `1.5GiB`. "
+        "A larger one gets 413. From 1KiB to 2GiB.",
+    )
+
+    @field_validator("max_request_size", mode="wrap")
+    @classmethod
+    def _size(cls, value: object, parse: ValidatorFunctionWrapHandler) -> ByteSize:
+        # A number alone is more likely to mean megabytes than bytes, so it is refused.
+        if isinstance(value, ByteSize) or _SIZE.fullmatch(str(value).strip()):
+            size: ByteSize = parse(value)
+            if 1 << 10 <= size <= 2 << 30:
+                return size
+        raise ValueError("must be a size from 1KiB to 2GiB, with its unit, such as 100MB or 1.5GiB")
 
     @field_validator("image")
     @classmethod

@@ -208,6 +208,14 @@ def test_a_pod_that_has_no_room_or_is_refused_stops_an_update_before_an_old_one_
     served.cluster.kubectl("delete", "quota", "full")
 
 
+def test_a_pod_whose_triton_fell_back_to_the_cpu_fails_its_trial(served):
+    template = served.deployment()["spec"]["template"]
+    template["metadata"]["annotations"]["tritonup/revision"] = "next"
+    template["spec"]["containers"][0]["env"] = [{"name": "CUDA_VISIBLE_DEVICES", "value": "1"}]
+    with pytest.raises(DeployError, match=r"(?s)fell back to the CPU: CUDA driver.*old pods"):
+        served.rehearse(template, spare_pod=True)
+
+
 @pytest.mark.exhaustive
 def test_a_pod_whose_model_has_died_is_restarted(served):
     name = served.kill_a_models_process()

@@ -153,3 +153,14 @@ def test_any_stack_gets_a_name_that_dns_allows_and_that_is_its_own(project, stac
 )
 def test_a_quantity_is_spelt_as_the_server_will_store_it(given, spelt):
     assert manifests.quantity(given) == spelt
+
+
+@pytest.mark.parametrize(
+    ("backend", "gpus", "serial"), [("vllm", 1, True), ("vllm", 0, False), ("python", 1, False)]
+)
+def test_models_load_one_at_a_time_only_beside_vllm_on_a_gpu(tmp_path, backend, gpus, serial):
+    (write_scale_model(tmp_path) / "config.pbtxt").write_text(f'backend: "{backend}"')
+    [main] = pod(build_release(tmp_path), gpus=gpus)["containers"]
+    variable = {"name": "TRITON_PARALLEL_INSTANCE_LOADING", "value": "0"}
+    assert ("--model-load-thread-count=1" in main["args"]) == serial
+    assert (variable in main.get("env", ())) == serial
