@@ -1,8 +1,9 @@
 """The stand-in for Pulumi's Kubernetes provider. It applies objects to a real API server.
 
 Like the real one it names what has no name, applies on the server's side, compares the program with
-the live values of the fields that it stated, and replaces on the same fields. Unlike it, it has the
-server refuse unknown fields, and it cannot wait for a rollout, so it refuses to be asked to.
+the live values of the fields that it stated, takes over kubectl's fields at an update, and replaces
+on the same fields. Unlike it, it has the server refuse unknown fields, and it cannot wait for a
+rollout, so it refuses to be asked to.
 """
 
 import json
@@ -10,9 +11,10 @@ import os
 import secrets
 import time
 
+from tests.rig.kubernetes.ownership import taken_over
 from tests.rig.plugin import UNKNOWN, Calls, Provider, Refused
 from tritonup.errors import TritonupError
-from tritonup.kubernetes.api import Cluster
+from tritonup.kubernetes.api import ApiError, Cluster
 
 # Type: (its plural, the fields whose change replaces it).
 KINDS = {
@@ -39,6 +41,10 @@ def _at(value, path):
 
 def _note(item, name):
     return item["metadata"].get("annotations", {}).get(f"pulumi.com/{name}")
+
+
+def _manager(item):
+    return _note(item, "patchFieldManager") or "pulumi-kubernetes-0123abcd"
 
 
 def _pruned(live, stated):
@@ -92,7 +98,7 @@ class _Calls(Calls):
             return item
         cluster, path = self._place(request, item)
         options = {
-            "fieldManager": _note(item, "patchFieldManager") or "pulumi-kubernetes-0123abcd",
+            "fieldManager": _manager(item),
             "force": _note(item, "patchForce") or "false",
             "fieldValidation": "Strict",
             "dryRun": "All" if request.get("preview") else None,
@@ -109,7 +115,22 @@ class _Calls(Calls):
         identifier = "{namespace}/{name}".format(**live["metadata"])
         return {"id": "" if request.get("preview") else identifier, "properties": live}
 
+    def _take_over(self, request, item):
+        cluster, path = self._place(request, item)
+        while live := cluster.get(path):
+            before = live["metadata"].get("managedFields", [])
+            live["metadata"]["managedFields"] = taken_over(before, _manager(item))
+            try:
+                if live["metadata"]["managedFields"] != before:
+                    cluster.call("PUT", path, live)
+                return
+            except ApiError as error:
+                if error.status != 409:  # A controller has changed it meanwhile.
+                    raise
+
     def Update(self, request):
+        if not request.get("preview"):
+            self._take_over(request, request["news"])
         return {"properties": self._apply(request, request["news"])}
 
     def Read(self, request):
