@@ -12,7 +12,7 @@ import botocore.session
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError
 
-from tritonup.errors import DeployError, SettingsError
+from tritonup.errors import DeployError, SettingsError, suggest
 
 _CONFIG = Config(
     connect_timeout=10, read_timeout=60, retries={"mode": "standard", "max_attempts": 7}
@@ -21,6 +21,10 @@ _BAD_CREDENTIALS = ("ExpiredToken", "InvalidClientTokenId", "UnrecognizedClient"
 _SIGN_IN = "Sign in with `aws configure` or `aws sso login`, or set AWS_PROFILE."
 # Each session would parse the services' descriptions anew, which are megabytes of JSON.
 _DESCRIPTIONS = botocore.loaders.create_loader()
+
+
+class OtherAccountError(DeployError):
+    """The credentials work, and are not those of the deployment's account."""
 
 
 def new_session(region: str | None, profile: str | None) -> Any:
@@ -46,6 +50,7 @@ class Account:
             session = new_session(region, profile)
             if not session.region_name:
                 raise SettingsError("No AWS region is set. Run `pulumi config set region NAME`.")
+            _require_known_region(session)
             caller = session.client("sts", config=_CONFIG).get_caller_identity()
         return cls(caller["Account"], session.region_name, profile)
 
@@ -72,10 +77,20 @@ class Account:
         with explained("find your AWS account"):
             current = self.client("sts").get_caller_identity()["Account"]
         if current != self.id:
-            raise DeployError(
+            raise OtherAccountError(
                 f"The deployment is in the AWS account {self.id}, and your credentials are for "
                 f"{current}. {_SIGN_IN}"
             )
+
+
+def _require_known_region(session: Any) -> None:
+    partitions, region = session.get_available_partitions(), session.region_name
+    known = [name for one in partitions for name in session.get_available_regions("sts", one)]
+    if region not in known:
+        raise SettingsError(
+            f"`{region}` is not a region of AWS.{suggest(region, known)} Correct `region`. If AWS "
+            "has only just opened it, upgrade boto3."
+        )
 
 
 def error_code(error: ClientError) -> str:

@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 
 from tritonup.errors import SettingsError
+from tritonup.sagemaker.gpus import has_gpu, require_supported
 from tritonup.settings.sagemaker import SageMakerSettings
 
 _REPOSITORY = "sagemaker-tritonserver"
@@ -44,6 +45,13 @@ _REGISTRIES = dict.fromkeys(_USUAL_REGIONS, "763104351884") | {
     "me-south-1": "217643126080",
     "mx-central-1": "637423239942",
 }
+# The regions that lack the earlier releases, and the first that each has.
+_FIRST_RELEASES = {
+    **dict.fromkeys(("ap-east-2", "ap-south-2", "ap-southeast-4", "ap-southeast-5"), "25.04"),
+    **dict.fromkeys(("ap-southeast-7", "eu-central-2", "eu-south-2", "me-central-1"), "25.04"),
+    "mx-central-1": "25.04",
+    "ap-southeast-6": "25.09",
+}
 # By CUDA's major version. The default host's driver is too old, and the newest hangs on CUDA 12.
 _HOSTS = {12: "al2-ami-sagemaker-inference-gpu-3-1", 13: "al2023-ami-sagemaker-inference-gpu-4-1"}
 _BACKENDS = ("dali", "ensemble", "fil", "onnxruntime", "openvino", "python", "pytorch", "tensorrt")
@@ -82,10 +90,15 @@ class Image:
         """Whether its SageMaker front end may be able to serve a decoupled model."""
         return not self.release or self.release > "24.09"
 
+    @property
+    def runs_activate(self) -> bool:
+        """Whether its Python backend is known to run an environment's `bin/activate`."""
+        return "" < self.release < "25.08"
+
 
 def choose_image(settings: SageMakerSettings, region: str) -> Image:
     """The image that the settings name. Raises `SettingsError` for one that cannot work."""
-    gpu = settings.instance_type.startswith(("ml.g", "ml.p"))
+    gpu = has_gpu(settings.instance_type)
     uri = settings.image.strip()
     if stock := re.fullmatch(rf"({_RELEASE})(-py3)?", uri):
         uri = _stock_uri(stock[1], region) + ("" if gpu else "-cpu")
@@ -103,6 +116,9 @@ def choose_image(settings: SageMakerSettings, region: str) -> Image:
         )
     release = "".join(re.findall(rf"(?<![0-9.]){_RELEASE}(?![0-9])", parts["tag"] or "")[:1])
     cuda = _cuda(settings, release) if gpu else None
+    if cuda:
+        own_host = bool(settings.inference_ami_version)
+        require_supported(settings.instance_type, release, cuda, own_host=own_host)
     return Image(
         uri=uri,
         registry=parts["registry"],
@@ -123,9 +139,11 @@ def _stock_uri(release: str, region: str) -> str:
             "`image` to the URI of an image in ECR there."
         )
     # A later release may exist by now. SageMaker checks that before it rents anything.
-    if release not in _RELEASES and release < _RELEASES[-1]:
+    offered = [one for one in _RELEASES if one >= _FIRST_RELEASES.get(region, "")]
+    if release not in offered and release < offered[-1]:
         raise SettingsError(
-            f"AWS has no Triton image {release}. Set `image` to one of {', '.join(_RELEASES)}."
+            f"AWS has no Triton image {release} in {region}. "
+            f"Set `image` to one of {', '.join(offered)}."
         )
     return f"{_REGISTRIES[region]}.dkr.ecr.{region}.amazonaws.com/{_REPOSITORY}:{release}-py3"
 

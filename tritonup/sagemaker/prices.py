@@ -1,6 +1,7 @@
 """What an instance of a SageMaker endpoint costs."""
 
 import json
+from contextlib import suppress
 from dataclasses import dataclass
 
 from botocore.config import Config
@@ -36,12 +37,13 @@ class Price:
 def instance_price(account: Account, settings: SageMakerSettings) -> Price:
     """The price of one instance. The guard meters with it, so an unknown one is refused."""
     kind = settings.instance_type
+    _require_known_type(account, kind)
     if settings.instance_hourly_usd:
         return Price(settings.instance_hourly_usd, "`instanceHourlyUsd`")
     try:
         if listed := _listed(account, kind):
             return Price(listed, "AWS's price list")
-        cause = f"AWS's price list does not have it.{suggest(kind, _US_EAST)}"
+        cause = "AWS's price list does not have it, so the region may not offer it."
     except (BotoCoreError, ClientError) as error:
         cause = advice(error)
     # Other regions cost more, so the table would let the budget overrun there.
@@ -50,6 +52,20 @@ def instance_price(account: Account, settings: SageMakerSettings) -> Price:
     raise SettingsError(
         f"The price of {kind} in {account.region} is unknown. {cause} If the type is right, look "
         "its hourly price up and run `pulumi config set instanceHourlyUsd PRICE`."
+    )
+
+
+def _require_known_type(account: Account, kind: str) -> None:
+    api = account.client("sagemaker").meta.service_model
+    known = api.shape_for("ProductionVariantInstanceType").enum
+    if kind in known:
+        return
+    with suppress(BotoCoreError, ClientError):
+        if _listed(account, kind):
+            return  # It is newer than boto3.
+    raise SettingsError(
+        f"SageMaker has no instance type `{kind}` for endpoints.{suggest(kind, known)} Correct "
+        "`instanceType`. If AWS has only just added it, upgrade boto3."
     )
 
 

@@ -74,6 +74,8 @@ def put_archive(
     transfer = TransferConfig(
         multipart_chunksize=max(_PART_BYTES, archive.size // _MOST_PARTS),
         max_concurrency=_PARTS_AT_ONCE,
+        # On some EC2 machines boto3 would choose awscrt's, which ignores these limits.
+        preferred_transfer_client="classic",
     )
     transfer.max_in_memory_upload_chunks = _PARTS_AT_ONCE
     report(f"Uploading {name}: {max(archive.size / 1e6, 0.1):,.1f} MB before compression")

@@ -45,6 +45,29 @@ def test_missing_credentials_say_how_to_sign_in(cloud, monkeypatch):
         Account.find("us-east-1")
 
 
+def test_a_profile_from_aws_login_is_understood(cloud, monkeypatch, tmp_path):
+    (tmp_path / "config").write_text("[profile own]\nlogin_session = arn:aws:iam::1:user/own\n")
+    monkeypatch.setenv("AWS_CONFIG_FILE", str(tmp_path / "config"))
+    monkeypatch.setenv("AWS_LOGIN_CACHE_DIRECTORY", str(tmp_path))
+
+    # It gets as far as looking for the token, which only a real sign-in stores.
+    with pytest.raises(DeployError, match="reauthenticate with"):
+        Account.find("us-east-1", "own")
+
+
+def test_a_region_that_aws_lacks_is_refused(cloud):
+    with pytest.raises(SettingsError, match=r"not a region of AWS\. Did you mean `eu-central-1`"):
+        Account.find("eu-centrall-1")
+
+
+def test_a_type_that_sagemaker_lacks_is_refused_though_it_is_given_a_price(cloud):
+    with pytest.raises(SettingsError, match=r"no instance type `ml\.g4dn\.3xlarge`"):
+        price("us-east-1", instanceType="ml.g4dn.3xlarge", instanceHourlyUsd=1)
+
+    cloud.prices["us-east-1", "ml.g99.xlarge"] = 2.5  # It is newer than boto3.
+    assert price("us-east-1", instanceType="ml.g99.xlarge").hourly_usd == 2.5
+
+
 def test_the_price_is_awss_own_for_hosting_in_that_region(cloud, account):
     cloud.prices["sa-east-1", "ml.g4dn.xlarge"] = 1.252
 

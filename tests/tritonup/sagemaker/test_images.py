@@ -35,6 +35,9 @@ def test_the_default_is_awss_image_in_the_regions_own_registry(region, account):
         ({"image": f"{OWN}:latest", "imageCuda": "12.8", "imagePython": "3.11"}, "3.11", 12, OLDER),
         ({"image": f"{OWN}@sha256:{'0' * 64}", "imageCuda": "13"}, "3.12", 13, NEWER),
         ({"inferenceAmiVersion": "another"}, "3.12", 12, "another"),
+        ({"instanceType": "ml.p3.2xlarge", "image": "24.09"}, "3.10", 12, OLDER),
+        ({"instanceType": "ml.g7e.2xlarge", "image": "25.09"}, "3.12", 13, NEWER),
+        ({"instanceType": "ml.g7e.2xlarge", "inferenceAmiVersion": NEWER}, "3.12", 12, NEWER),
     ],
 )
 def test_the_host_suits_the_images_cuda(settings, python, cuda, host):
@@ -65,6 +68,13 @@ def test_awss_image_is_known_for_what_it_lacks_by_its_uri_too():
         ({"image": f"{OWN}:latest"}, "pulumi config set imageCuda"),
         ({"image": f"{OWN}:25.09", "region": "eu-west-1"}, "Push it to ECR in eu-west-1"),
         ({"region": "xx-north-9"}, "no Triton image from AWS in `xx-north-9`"),
+        ({"region": "ap-southeast-6"}, "no Triton image 25.04 in ap-southeast-6.* one of 25.09,"),
+        ({"region": "eu-south-2", "image": "24.09"}, "24.09 in eu-south-2.* one of 25.04,"),
+        ({"instanceType": "ml.p2.xlarge", "image": "24.09"}, "not support the K80"),
+        ({"instanceType": "ml.p3.2xlarge"}, "not support the V100.*`image` to 24.09"),
+        ({"instanceType": "ml.g7e.2xlarge"}, "needs a newer driver.*25.09 or later"),
+        ({"instanceType": "ml.p6-b200.48xlarge"}, "needs a newer driver"),
+        ({"instanceType": "ml.p6e-gb200.36xlarge", "image": "25.09"}, "ARM processors"),
         ({"instanceType": "g4dn.xlarge"}, "such as ml.g4dn.xlarge"),
         ({"imagePython": "3.1"}, "in quotes"),
         ({"imagePackages": "torch>=2"}, "such as torch==2.9.0"),
