@@ -22,6 +22,9 @@ from tritonup.sagemaker.serving import OWN_ENVIRONMENT, archive_name, runs_pytho
 _SUPPORT = "_tritonup"
 _CONTAINER = Path(__file__).with_name("container")
 _SCRIPTS = {"bin/activate": "activate", "enter.py": "enter.py"}
+_HOOK = b"../../../hook\nimport tritonup_adopt; tritonup_adopt.main()\n"
+# Every Python finds the hook, so that a wrong `imagePython` is reported and loses no secret.
+_PYTHONS = {f"3.{minor}" for minor in range(10, 16)}
 _OTHER_SERVICES = re.compile(r"aws/botocore/data/(?!secretsmanager/)[^/]+/")
 _LAYOUT = 1  # Raise it when the same release must be packed differently.
 
@@ -30,7 +33,7 @@ def fingerprint(release: Release, image: Image, *, secrets: bool) -> str:
     """Changes whenever `pack` would give other content, and takes no packing to find."""
     recipe: list[object] = [_LAYOUT, release.id]
     if any(_needs_support(model, secrets) for model in release.models):
-        scripts = [file.sha256 for file in _scripts()]
+        scripts = [file.sha256 for file in _scripts(image)]
         recipe += [image.python, image.cuda, image.packages, secrets, scripts]
     return hashlib.sha256(json.dumps(recipe).encode()).hexdigest()[:16]
 
@@ -68,7 +71,7 @@ def _needs_support(model: Model, secrets: bool) -> bool:
 
 
 def _support(models: list[Model], image: Image, report: Report, secrets: bool) -> list[ModelFile]:
-    files = [*_scripts(), ModelFile.of_bytes("python-version", image.python.encode())]
+    files = [*_scripts(image), ModelFile.of_bytes("python-version", image.python.encode())]
     if requirements := [line for model in models for line in model.requirements]:
         files += _files_below(bundle(requirements, image, report), "packages")
     if secrets:
@@ -77,12 +80,25 @@ def _support(models: list[Model], image: Image, report: Report, secrets: bool) -
     return files
 
 
-def _scripts() -> list[ModelFile]:
+def _scripts(image: Image) -> list[ModelFile]:
+    files = [_script(path, name) for path, name in _SCRIPTS.items()]
+    return files if image.runs_activate else [*files, *_virtual_environment(image)]
+
+
+def _virtual_environment(image: Image) -> Iterator[ModelFile]:
+    """One that holds nothing but a call of adopt.py."""
+    yield _script("bin/python3", "python3", executable=True)
+    yield _script("hook/tritonup_adopt.py", "adopt.py")
+    # Without a `home`, Python looks for its standard library where it was installed.
+    yield ModelFile.of_bytes("pyvenv.cfg", b"include-system-site-packages = false\n")
+    for python in sorted({*_PYTHONS, image.python}):
+        yield ModelFile.of_bytes(f"lib/python{python}/site-packages/tritonup.pth", _HOOK)
+
+
+def _script(path: str, name: str, *, executable: bool = False) -> ModelFile:
     # As text, since a checkout's modes and line ends differ between computers.
-    return [
-        ModelFile.of_bytes(path, (_CONTAINER / name).read_text("utf-8").encode())
-        for path, name in _SCRIPTS.items()
-    ]
+    content = (_CONTAINER / name).read_text("utf-8").encode()
+    return ModelFile.of_bytes(path, content, executable=executable)
 
 
 def _files_below(folder: Path, prefix: str) -> Iterator[ModelFile]:

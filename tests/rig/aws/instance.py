@@ -52,6 +52,9 @@ class Instance:
             for member in archive:
                 if member.isfile():  # Neither links nor empty folders are sure to survive.
                     archive.extract(member, destination, filter="data")
+        if not _runs_activate(self.image):
+            for script in destination.glob("*/*/bin/activate"):
+                shutil.copyfile(Path(__file__).with_name("instance_activate.sh"), script)
         if any(destination.glob("*/*/*.pt")):
             self._add_native("pytorch", _with_torch())
         if any(destination.glob("*/*/*.onnx")):
@@ -187,6 +190,12 @@ def _with_torch() -> Path:
     sentiment = build_release(CHECKOUT / "model_repository", ["sentiment"]).requirements
     portable = (backends.PORTABLE[name].requirements for name in ("pytorch", "vllm"))
     return _with(*sentiment, *itertools.chain(*portable))
+
+
+def _runs_activate(image: str) -> bool:
+    """A tag that names no release is taken for the newest."""
+    release = re.search(r":(\d\d\.\d\d)", image)
+    return release is not None and release[1] < "25.08"
 
 
 def unhealthy(variant: str) -> str:
