@@ -57,7 +57,8 @@ class SageMaker(Deployment):
             # A refresh in another account would find nothing, and drop it all from the state.
             allowed_account_ids=[account.id],
             default_tags=pulumi.Config("aws").get_object("defaultTags"),
-            opts=own,
+            # `named` refuses another account or region, which the state must not learn first.
+            opts=own.merge(pulumi.ResourceOptions(depends_on=[named])),
         )
         checked_name = preview.affordable(named.id, named.name, self)
         site = Site(self, name, account, provider, named.id, checked_name)

@@ -9,9 +9,10 @@ from infra.sagemaker.site import identity_of
 from tritonup.errors import TritonupError
 from tritonup.guard.endpoints import Endpoint
 from tritonup.guard.ledger import new_id
-from tritonup.guard.plan import expires_at
+from tritonup.guard.plan import Plan, expires_at
 from tritonup.sagemaker.account import Account
 from tritonup.sagemaker.endpoint import NamedEndpoint
+from tritonup.sagemaker.month import Month
 from tritonup.sagemaker.prices import instance_price
 from tritonup.sagemaker.quotas import check_quota
 from tritonup.sagemaker.rollout import Order
@@ -29,6 +30,7 @@ class Preview:
         self.price = instance_price(account, settings)
         self._endpoint: NamedEndpoint | None = None
         self._live: Endpoint | None = None
+        self._month = Month()
 
     def affordable(
         self, deployment_id: pulumi.Output[str], name: pulumi.Output[str], about: pulumi.Resource
@@ -39,7 +41,11 @@ class Preview:
             if known:
                 self._endpoint = NamedEndpoint(self._account, *known)
                 self._live = self._endpoint.observe()
-            self._order().plan(self._live, new_config=False)
+            self._month = self._order().month(self._account)
+            self._plan(new_config=False)
+            # An update that follows reads the bill again, once its Budget exists.
+            if self._month.doubt and pulumi.runtime.is_dry_run():
+                pulumi.log.warn(self._month.doubt, about)
             for warning in self._quota_warnings():
                 pulumi.log.warn(warning, about)
 
@@ -52,7 +58,7 @@ class Preview:
             new = self._live is None or self._live.config_name != known
             kind, price = self._settings.instance_type, self.price
             each = f"{kind} in {self._account.region}: ${price.hourly_usd:.3f} an hour each"
-            lines = self._order().plan(self._live, new_config=new).lines
+            lines = self._plan(new_config=new).lines
             pulumi.log.info("\n".join([f"{each}, from {price.source}.", *lines]), about)
 
         return _then(config, announce, config)
@@ -65,6 +71,12 @@ class Preview:
             return expires_at(live.ledger) if live and live.ledger else None
 
         return proved.apply(_plainly(read))
+
+    def _plan(self, *, new_config: bool) -> Plan[dict[str, str]]:
+        # A first preview has not asked AWS for the time, and stores none.
+        now = self._endpoint.aws.now() if self._endpoint else None
+        order = self._order()
+        return order.plan(self._live, new_config=new_config, now=now, month_usd=self._month.usd)
 
     def _order(self) -> Order:
         deployment_id = self._endpoint.deployment_id if self._endpoint else new_id()

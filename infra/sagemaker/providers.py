@@ -15,7 +15,7 @@ from tritonup.errors import SettingsError, TritonupError
 from tritonup.guard.ledger import Identity, new_id
 from tritonup.repository import Release, build_release
 from tritonup.sagemaker import packing, quotas, rollout
-from tritonup.sagemaker.account import Account
+from tritonup.sagemaker.account import Account, OtherAccountError
 from tritonup.sagemaker.client import SageMakerClient
 from tritonup.sagemaker.endpoint import NamedEndpoint
 from tritonup.sagemaker.images import Image
@@ -63,13 +63,20 @@ class ArchivesProvider(Provider):
     def create(self, props: Props) -> dynamic.CreateResult:
         return dynamic.CreateResult(props["bucket"], _upload(props))
 
+    @plain_errors
     def read(self, id_: str, props: Props) -> dynamic.ReadResult:
+        _refuse_another_account(props)
         with suppress(TritonupError):
             stored = Store(_account(props), props["bucket"]).keys()
             props = {**props, "missing": sorted(set(props["keys"]) - set(stored))}
         return dynamic.ReadResult(id_, props)
 
     def diff(self, _id: str, _olds: Props, _news: Props) -> dynamic.DiffResult:
+        if changed(_olds, _news, ("release", "image", "secrets", "fingerprint")) == ["fingerprint"]:
+            report(
+                "The models have not changed, but this version of tritonup packs them differently "
+                "for this image. That updates the endpoint, which serves meanwhile."
+            )
         keys = ("account", "fingerprint", "missing")
         return dynamic.DiffResult(changes=bool(changed(_olds, _news, keys)))
 
@@ -91,7 +98,9 @@ class LeaseProvider(Provider):
     def create(self, props: Props) -> dynamic.CreateResult:
         return dynamic.CreateResult(props["endpoint"], _admit(props))
 
+    @plain_errors
     def read(self, id_: str, props: Props) -> dynamic.ReadResult:
+        _refuse_another_account(props)
         with suppress(TritonupError):
             proved = rollout.proved_config(_endpoint(props).observe())
             props = {**props, "unproved": proved != props["config"]}
@@ -138,6 +147,10 @@ class _Step(Provider):
     def update(self, _id: str, _olds: Props, _news: Props) -> dynamic.UpdateResult:
         self.run(_news)
         return dynamic.UpdateResult(_without_secrets(_news))
+
+    @plain_errors
+    def delete(self, _id: str, _props: Props) -> None:
+        _refuse_another_account(_props)  # A destroy that does not refresh begins here.
 
 
 class WatchProvider(_Step):
@@ -192,6 +205,16 @@ def order_props(settings: SageMakerSettings, instance_usd: float) -> Props:
 
 def _account(props: Props) -> Account:
     return Account(**props["account"])
+
+
+def _refuse_another_account(props: Props) -> None:
+    """There, all would seem to be gone. An AWS that does not answer stops nothing."""
+    try:
+        _account(props).require_signed_in()
+    except OtherAccountError:
+        raise
+    except TritonupError:
+        pass
 
 
 def _endpoint(props: Props) -> NamedEndpoint:

@@ -8,6 +8,8 @@ import pytest
 from tests.live.cleanup import clean_up, interruptible
 from tests.live.scratch import CommandError, Scratch, say
 from tests.live.targets import TARGETS
+from tritonup.sagemaker.gpu_proof import FOUND
+from tritonup.sagemaker.gpus import has_gpu
 
 # Each command has a deadline of its own. Pytest's could fall in the middle of the clean-up.
 pytestmark = [pytest.mark.live, pytest.mark.timeout(0)]
@@ -49,7 +51,9 @@ def deploy_and_infer(target, scratch, secrets):
     for key, value in secrets.items():
         scratch.run("pulumi", "config", "set", "--secret", key, input=value)
     scratch.run("tritonup", "doctor")
-    scratch.run("pulumi", "up", "--yes", "--skip-preview", minutes=UP_MINUTES)
+    said = scratch.run("pulumi", "up", "--yes", "--skip-preview", minutes=UP_MINUTES)
+    if has_gpu(scratch.settings.get("instanceType", "")):
+        assert FOUND in said, "`pulumi up` could not confirm that Triton uses the GPU."
 
     answer = json.loads(scratch.run("tritonup", "infer", MODEL, "3", "--json", quiet=True))
     say(f"{MODEL} answered {answer}")

@@ -16,7 +16,7 @@ from tritonup.triton_log import failure_reason
 
 # The longest download and start-up that SageMaker allows, and time for it to notice.
 _LONGEST_SECONDS = 3 * 3600
-_MOST_LOG_PAGES = 5
+_MOST_LOG_PAGES, _LOG_LINES = 5, 2000
 # A wait lasts many minutes, in which a laptop changes networks and AWS throttles.
 _PASSING = ("", "ThrottlingException", "InternalFailure", "ServiceUnavailable")
 _OUTAGE_SECONDS = 600
@@ -126,9 +126,7 @@ class NamedEndpoint:
         """SageMaker's `FailureReason` and the log of `config`'s newest instance. Never raises."""
         lines = [f"FailureReason: {text}"] if reason and (text := self.failure()) else []
         try:
-            sagemaker = self.account.client("sagemaker")
-            made = sagemaker.describe_endpoint_config(EndpointConfigName=config)["CreationTime"]
-            if log := self._newest_log(made.timestamp()):
+            if log := self._log_end(config):
                 lines += [f"From the log ({log_group(self.name)}):", failure_reason(log, hide=hide)]
             else:
                 lines.append(
@@ -139,21 +137,42 @@ class NamedEndpoint:
             lines.append(f"The log could not be read. {advice(error)}")
         return "\n".join(lines)
 
-    def _newest_log(self, since: float) -> str:
-        logs, group = self.account.client("logs"), log_group(self.name)
-        streams = logs.describe_log_streams(
-            logGroupName=group, orderBy="LastEventTime", descending=True
-        )["logStreams"]
-        newest = max(streams, key=lambda stream: stream["creationTime"], default=None)
-        if newest is None or newest["creationTime"] < since * 1000:
+    def log_start(self, config: str) -> str:
+        """What `config`'s newest instance logged first. Raises `DeployError`."""
+        with explained(f"read the log group {log_group(self.name)}"):
+            request, lines = self._newest_stream(config), []
+            for _ in range(_MOST_LOG_PAGES if request else 0):  # A page can be short, or empty.
+                page = self._log_page(request, startFromHead=True)
+                lines += [event["message"] for event in page["events"]]
+                if len(lines) >= _LOG_LINES or page["nextForwardToken"] == request.get("nextToken"):
+                    break
+                request["nextToken"] = page["nextForwardToken"]
+        return "\n".join(lines)
+
+    def _log_end(self, config: str) -> str:
+        if not (request := self._newest_stream(config)):
             return ""
-        request: dict[str, Any] = {"logGroupName": group, "logStreamName": newest["logStreamName"]}
         for _ in range(_MOST_LOG_PAGES):  # Backwards from the end, where a page can be empty.
-            page = logs.get_log_events(**request, limit=2000, startFromHead=False)
+            page = self._log_page(request, startFromHead=False)
             if page["events"]:
                 break
             request["nextToken"] = page["nextBackwardToken"]
         return "\n".join(event["message"] for event in page["events"])
+
+    def _log_page(self, request: dict[str, str], **options: bool) -> Any:
+        return self.account.client("logs").get_log_events(**request, **options, limit=_LOG_LINES)
+
+    def _newest_stream(self, config: str) -> dict[str, str]:
+        """The names of the log of `config`'s newest instance; none if it has no log."""
+        sagemaker, group = self.account.client("sagemaker"), log_group(self.name)
+        made = sagemaker.describe_endpoint_config(EndpointConfigName=config)["CreationTime"]
+        streams = self.account.client("logs").describe_log_streams(
+            logGroupName=group, orderBy="LastEventTime", descending=True
+        )["logStreams"]
+        newest = max(streams, key=lambda stream: stream["creationTime"], default=None)
+        if newest is None or newest["creationTime"] < made.timestamp() * 1000:
+            return {}
+        return {"logGroupName": group, "logStreamName": newest["logStreamName"]}
 
 
 def is_busy(endpoint: Endpoint | None) -> bool:

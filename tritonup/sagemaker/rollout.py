@@ -1,7 +1,8 @@
 """What happens around the AWS provider's create or update of an endpoint.
 
 `admit` comes before it, `watch` runs beside it, and `confirm` follows it. The provider alone would
-forget an endpoint whose create failed, show no log, and call a rollback a success.
+leave an endpoint whose create failed, show no log, and call a rollback a success. Its older
+versions also keep that endpoint out of the state, and so does any version that is killed.
 """
 
 import time
@@ -10,23 +11,30 @@ from dataclasses import dataclass
 
 from tritonup.client import Client
 from tritonup.errors import DeployError, TritonupError
+from tritonup.guard import endpoint_tags
 from tritonup.guard.endpoints import Endpoint
 from tritonup.guard.ledger import Identity
 from tritonup.guard.plan import Plan, plan_endpoint, require_an_hour
 from tritonup.progress import Report
 from tritonup.proof import prove
 from tritonup.repository import Release
+from tritonup.sagemaker.account import Account
 from tritonup.sagemaker.client import Rehearsal
 from tritonup.sagemaker.endpoint import NamedEndpoint, is_busy, variant_name
+from tritonup.sagemaker.gpu_proof import prove_gpu
+from tritonup.sagemaker.month import Month, month_so_far
 from tritonup.settings.sagemaker import SageMakerSettings
 from tritonup.triton_log import hidden
 
 # A tag that tells how far the endpoint got, since a program cannot read its own state. Without it,
-# the state lacks the endpoint. Its last value is the name of the config that was proved.
+# the state may lack the endpoint. Its last value is the name of the config that was proved.
 PROGRESS = "tritonup-rollout"
 _CREATED = "created"  # The provider was about to record it.
 _RECORDED = "recorded"
 _START_SECONDS = 60
+# The provider looks every 10 s. If it never sees the failure, it searches for over three minutes.
+_NOTICE_SECONDS = 15
+_LOG_LAG_SECONDS = 30
 _BROKEN = ("Failed", "OutOfService")
 # The FailureReason while IAM is still spreading a new role, on which the provider starts over.
 _ROLE_IS_LATE = "Please ensure that the role exists"
@@ -40,8 +48,21 @@ class Order:
     settings: SageMakerSettings
     instance_usd: float
 
-    def plan(self, live: Endpoint | None, *, new_config: bool) -> Plan[dict[str, str]]:
-        """Raises `GuardError` for what the budget cannot cover."""
+    def month(self, account: Account) -> Month:
+        """The account's bill, where a limit is set on it."""
+        if self.settings.monthly_limit_usd is None:
+            return Month()
+        return month_so_far(account, self.identity.deployment_id)
+
+    def plan(
+        self,
+        live: Endpoint | None,
+        *,
+        new_config: bool,
+        now: float | None = None,
+        month_usd: float | None = None,
+    ) -> Plan[dict[str, str]]:
+        """Raises `GuardError` for what the limits rule out. `now` should be AWS's time."""
         live = live if live and live.status != "Deleting" else None
         ledger = live.ledger if live else None
         peak = self.instance_usd * self.settings.most_replicas
@@ -55,8 +76,9 @@ class Order:
             instance_usd=self.instance_usd,
             replicas=self.settings.replicas,
             most_replicas=self.settings.most_replicas,
-            now=time.time(),
+            now=time.time() if now is None else now,
             changing=new_config or grows,
+            month_usd=month_usd,
         )
 
 
@@ -83,7 +105,14 @@ def proved_config(live: Endpoint | None) -> str:
 
 def admit(endpoint: NamedEndpoint, order: Order, config: str, report: Report) -> Admission:
     """Bring the endpoint to where the provider can create or update it, if the budget allows."""
-    live = endpoint.settled(report)
+    live, month = endpoint.settled(report), order.month(endpoint.account)
+    if month.doubt:
+        report(f"Warning: {month.doubt}")
+
+    def planned(*, new_config: bool) -> dict[str, str]:
+        now = endpoint.aws.now()
+        return order.plan(live, new_config=new_config, now=now, month_usd=month.usd).tags
+
     if live and (PROGRESS not in live.tags or live.status in _BROKEN):
         report(f"Deleting the endpoint that an earlier `pulumi up` left ({live.status})")
         endpoint.delete(report)
@@ -93,8 +122,8 @@ def admit(endpoint: NamedEndpoint, order: Order, config: str, report: Report) ->
                 "deleted. Run `pulumi up` again to create it anew."
             )
         # What it cost still counts.
-        return Admission(order.plan(live, new_config=True).tags, None)
-    tags = order.plan(live, new_config=live is None or live.config_name != config).tags
+        return Admission(planned(new_config=True), None)
+    tags = planned(new_config=live is None or live.config_name != config)
     if live is None:
         return Admission(tags, None)
     endpoint.aws.tag(live, tags)
@@ -130,6 +159,7 @@ def watch(
     *,
     hide: Sequence[str] = (),
     start_seconds: float = _START_SECONDS,
+    notice_seconds: float = _NOTICE_SECONDS,
 ) -> bool:
     """Follow the provider's work, and raise with the reason if it fails. False: it never began."""
 
@@ -142,6 +172,8 @@ def watch(
         return False
     if modified is None:
         _follow_retries(endpoint, report, start_seconds)
+    if (seen := endpoint.settled(report)) and seen.status in _BROKEN:
+        time.sleep(notice_seconds)
     live = _require_running(endpoint, config, report, hide)
     if modified is None:
         endpoint.aws.tag(live, {PROGRESS: _CREATED})
@@ -170,8 +202,9 @@ def confirm(
     report: Report,
     *,
     hide: Sequence[str] = (),
+    log_seconds: float = _LOG_LAG_SECONDS,
 ) -> None:
-    """Require that the endpoint runs `config` and answers. If not, undo what can be undone."""
+    """Require that the endpoint answers on `config`, with its GPU. If not, undo what can be."""
     live = _require_running(endpoint, config, report, hide)
     previous = live.tags.get(PROGRESS, _CREATED)
     if previous == _CREATED:
@@ -183,9 +216,22 @@ def confirm(
         undone = _undo(endpoint, live, previous, report)
         # A multi-model endpoint answers with the error of a model's start-up.
         raise DeployError(f"{hidden(str(error), hide)}\n{diagnosis}\n{undone}") from None
+    try:
+        prove_gpu(endpoint, live, report, seconds=log_seconds)
+    except DeployError as error:
+        undone = _undo(endpoint, live, previous, report)
+        raise DeployError(f"{hidden(str(error), hide)}\n{undone}") from None
     endpoint.aws.tag(live, {PROGRESS: config})
+    _meter(endpoint)
     for answer in answers:
         report(hidden(f"{answer.model}: {answer.request} → {answer.response}", hide))
+
+
+def _meter(endpoint: NamedEndpoint) -> None:
+    """Bring the tags to the rate of the new instances, a minute before the guard would."""
+    if (live := endpoint.observe()) and (ledger := live.ledger):
+        meter = live.metered(ledger, endpoint.aws.now()).meter
+        endpoint.aws.tag(live, endpoint_tags.encode_meter(meter))
 
 
 def _require_running(
@@ -217,7 +263,7 @@ def _undo(endpoint: NamedEndpoint, live: Endpoint, previous: str, report: Report
     report("Putting the previous release back")
     try:
         if ledger := live.ledger:
-            require_an_hour(ledger, time.time())
+            require_an_hour(ledger, endpoint.aws.now())
         endpoint.switch_to(previous)
         after = endpoint.settled(report)
     except TritonupError as error:

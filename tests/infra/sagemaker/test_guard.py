@@ -64,6 +64,7 @@ def test_the_next_up_says_that_it_starts_a_new_budget(cloud, project):
     result = project.up(STACK)
 
     assert "starts a new budget" in result.output
+    assert "Budget shows no spend so far" in result.output
     assert "up to $1.472 an hour when scaled out" in result.output
     assert re.search(r"Teardown: about .* because of its ttl", result.output)
     assert states(cloud.functions.tick()) == ["within limits"]
@@ -87,6 +88,7 @@ def test_an_update_that_the_budget_cannot_cover_is_refused_in_the_preview(cloud,
 
     assert result.code != 0
     assert "An hour at the most replicas costs $1.47" in result.output
+    assert "Still in force: its budget of $14.00" in result.output
     assert "Updating (" not in result.output
     assert "Traceback" not in result.output
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
@@ -81,6 +82,7 @@ def test_a_failed_create_shows_the_reason_and_the_log_and_leaves_nothing_billing
     assert result.code != 0
     assert "FailureReason: The primary container" in result.output
     assert "RuntimeError: no weights for me" in result.output
+    assert "unexpected state 'Failed'" in result.output  # The provider saw it before it went.
     assert "Traceback" not in result.output
     assert cloud.sagemaker.endpoints == {}
 
@@ -94,6 +96,7 @@ def test_the_shipped_stack_serves_the_linear_model_though_its_role_is_late(cloud
     preview = result.output.partition("Updating (")[0]
     assert "ml.g4dn.xlarge in us-east-1: $0.736 an hour" in preview
     assert "Worst case: $14.00" in preview
+    assert "Triton's log shows that it found the GPU" in result.output
     answer = project.tritonup("infer", "linear_regression_model", "3", "--json", "--stack", STACK)
     assert json.loads(answer.stdout)["output"] == [[pytest.approx(7, abs=0.05)]]
     outputs, variant = project.outputs(STACK), endpoint(cloud).fleet.variant
@@ -204,7 +207,8 @@ def test_a_destroy_in_another_account_forgets_nothing(project, monkeypatch):
 
     result = project.destroy(STACK, check=False)
 
-    assert result.code != 0 and "account ID not allowed" in result.output
+    # Whichever of the AWS provider and tritonup's own is asked first.
+    assert result.code != 0 and re.search("(not allowed:|credentials are for) 9{12}", result.output)
 
 
 def test_destroy_removes_everything_and_needs_no_models(cloud, project):

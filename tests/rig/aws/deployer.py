@@ -65,7 +65,7 @@ class Deployer:
             "ModelName": self.config,
             "InstanceType": self.settings.instance_type,
             "InitialInstanceCount": self.settings.replicas,
-            "InferenceAmiVersion": image.host,
+            **({"InferenceAmiVersion": image.host} if image.host else {}),
         }
         aws = self.cloud.client("sagemaker")
         aws.create_model(
@@ -75,7 +75,9 @@ class Deployer:
 
     def admit(self, **settings):
         self.values |= settings
-        order = rollout.Order(self.identity, parse_settings(self.values), 0.736)
+        settings = parse_settings(self.values)
+        price = self.cloud.prices.get((REGION, settings.instance_type), 0.736)
+        order = rollout.Order(self.identity, settings, price)
         self.admission = rollout.admit(self.endpoint, order, self.config, self.said.append)
 
     def begin(self):
@@ -90,12 +92,14 @@ class Deployer:
 
     def watch(self, **options):
         arguments = (self.endpoint, self.config, self.admission.modified, self.said.append)
+        options = {"notice_seconds": 0} | options  # No provider has to notice a failure.
         return rollout.watch(*arguments, hide=self.settings.plain_env().values(), **options)
 
     def confirm(self, client=None):
         client = client or self.client()
         arguments = (self.endpoint, self.config, client, self.release, self.said.append)
-        rollout.confirm(*arguments, hide=list(self.settings.plain_env().values()))
+        hide = list(self.settings.plain_env().values())
+        rollout.confirm(*arguments, hide=hide, log_seconds=0)  # The stand-in's log has no lag.
 
     def up(self, client=None, **settings):
         self.configure(**settings)

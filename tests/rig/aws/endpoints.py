@@ -60,6 +60,7 @@ class SageMaker:
         self.endpoints = {}  # By name.
         self.quotas = {"ml.g4dn.xlarge": 8, "ml.g4dn.2xlarge": 8, "ml.g5.xlarge": 0}
         self.boots = True  # False: no Triton is started, and nothing can be invoked.
+        self.gpus_work = True  # False: the log of a new instance shows that Triton found none.
         self.fail_next = None  # The FailureReason of the next create or update.
         self.load_seconds = 60  # How long an invocation waits for its TargetModel to load.
         self._lock, self._free, self._threads = threading.RLock(), threading.Event(), []
@@ -167,7 +168,7 @@ class SageMaker:
             answer = self._summary(endpoint) | {"EndpointConfigName": endpoint.fleet.config_name}
             if endpoint.serves:
                 answer["ProductionVariants"] = [endpoint.fleet.summary()]
-            if pending := endpoint.pending:
+            if pending := (endpoint.fleet if endpoint.status == "Creating" else endpoint.pending):
                 answer["PendingDeploymentSummary"] = {
                     "EndpointConfigName": pending.config_name,
                     "ProductionVariants": [pending.summary()],

@@ -14,6 +14,12 @@ from botocore.exceptions import ClientError
 from tests.rig.aws.iam import Failure, arn
 from tests.rig.aws.instance import Instance, NotStarted, suits, unhealthy
 
+# What the rig's Triton logs for want of a GPU, and what one with a GPU logs in its place.
+_WITH_A_GPU = {
+    r'^W(.*\] )"?Unable to allocate pinned.*': r'I\1"Pinned memory pool is created"',
+    "CUDA memory pool disabled": "CUDA memory pool is created on device 0 with size 67108864",
+}
+
 
 class Fleet:
     def __init__(self, cloud, region, endpoint_name, config_name):
@@ -30,6 +36,8 @@ class Fleet:
         self.instance = None
         self._group = f"/aws/sagemaker/Endpoints/{endpoint_name}"
         self._stream = f"{self.variant['VariantName']}/i-{secrets.token_hex(8)}"
+        rents_gpu = self.variant["InstanceType"].startswith(("ml.g", "ml.p"))
+        self._has_gpu = rents_gpu and cloud.sagemaker.gpus_work
         self._shipped, self._api, self._loads = 0, None, {}
         self._lock, self._loader = threading.Lock(), ThreadPoolExecutor(1)
 
@@ -78,6 +86,11 @@ class Fleet:
         with self._lock:
             lines = self.instance.log.read_text(errors="replace").splitlines()[self._shipped :]
             self._shipped += len(lines)
+        for without, instead in _WITH_A_GPU.items() if self._has_gpu else ():
+            lines = [re.sub(without, instead, line) for line in lines]
+        self.log(lines)
+
+    def log(self, lines):
         stream = arn("logs", f"log-group:{self._group}:log-stream:{self._stream}", self._region)
         if not any(lines) or not self._cloud.roles.may(self._role, "logs:PutLogEvents", stream):
             return

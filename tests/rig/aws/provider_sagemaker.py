@@ -11,6 +11,7 @@ ROLE_IS_LATE = (
     'relationship policy allows the action "sts:AssumeRole" for the service principal '
     '"sagemaker.amazonaws.com".'
 )
+LONGEST_PAUSE_SECONDS, _MOST_MISSES = 10, 20
 _TARGET = "serviceNamespace resourceId scalableDimension"
 
 
@@ -59,10 +60,15 @@ def _read_endpoint(aws, name, _):
 
 
 def _in_service(aws, name):
-    """Whichever config it then runs."""
+    """Whichever config it then runs. Like the real one, it looks ever less often."""
+    pause, misses = 0.1, 0
     while True:
-        found = aws("sagemaker").describe_endpoint(EndpointName=name)
-        status = found["EndpointStatus"]
+        time.sleep(pause := min(pause * 2, LONGEST_PAUSE_SECONDS))
+        found = unless_gone(aws("sagemaker").describe_endpoint, EndpointName=name)
+        if not found or (status := found["EndpointStatus"]) == "Deleting":
+            if (misses := misses + 1) > _MOST_MISSES:
+                raise Refused(f"couldn't find resource ({misses} retries)")
+            continue
         if status == "InService":
             return _read_endpoint(aws, name, {})
         if status not in ("Creating", "Updating", "SystemUpdating"):
@@ -70,7 +76,6 @@ def _in_service(aws, name):
                 f"waiting for SageMaker AI Endpoint ({name}): unexpected state '{status}', wanted "
                 f"target 'InService'. last error: {found.get('FailureReason')}"
             )
-        time.sleep(0.25)
 
 
 def _create_endpoint(aws, inputs):

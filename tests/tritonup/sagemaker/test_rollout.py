@@ -1,23 +1,30 @@
 """The failure paths around a create or an update. No Triton runs: a client stands for it."""
 
+import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
+from infra.sagemaker import providers
+from tests.rig.aws.bill import set_bill
 from tests.rig.aws.deployer import Deployer
-from tests.rig.aws.iam import Failure
-from tests.rig.aws.provider_sagemaker import ROLE_IS_LATE
+from tests.rig.aws.iam import ACCOUNT, Failure
+from tests.rig.aws.provider_sagemaker import LONGEST_PAUSE_SECONDS, ROLE_IS_LATE
 from tests.support.triton import wait_for, write_scale_model
 from tritonup.errors import DeployError, InferenceError
-from tritonup.guard import endpoint_tags
+from tritonup.guard import clock, endpoint_tags
+from tritonup.guard.endpoints import budget_name
 from tritonup.guard.errors import ForeignError, GuardError
 from tritonup.guard.ledger import Meter
-from tritonup.sagemaker import rollout
+from tritonup.guard.plan import expires_at
+from tritonup.sagemaker import gpu_proof, rollout
 from tritonup.sagemaker.client import Rehearsal
 from tritonup.settings import parse_settings
 
 pytestmark = pytest.mark.integration
+NO_GPU = ["no CUDA-capable device is detected", "CUDA memory pool disabled"]
 
 
 class Refusing(Rehearsal):
@@ -220,3 +227,170 @@ def test_an_update_needs_an_hour_of_budget_and_a_change_of_limits_does_not(servi
     serving.configure(maxReplicas=None)
     with pytest.raises(GuardError, match="An hour at the most replicas costs"):
         serving.admit()
+
+
+def test_a_create_is_metered_as_one_fleet(cloud, deployer):
+    deployer.admit()
+    with cloud.sagemaker.held():
+        deployer.begin()
+        described = cloud.client("sagemaker").describe_endpoint(EndpointName=deployer.name)
+
+        assert "PendingDeploymentSummary" in described
+        assert deployer.endpoint.observe().instances == {"ml.g4dn.xlarge": 1}
+
+
+def test_a_failed_create_stays_until_the_provider_has_looked_again(cloud, deployer, monkeypatch):
+    cloud.sagemaker.fail_next = "Unable to provision requested ML compute capacity."
+    deployer.admit()
+    deployer.begin()
+    pauses = []
+    stopped = SimpleNamespace(sleep=lambda seconds: pauses.append((seconds, deployer.live.status)))
+    monkeypatch.setattr(rollout, "time", stopped)
+
+    with pytest.raises(DeployError, match="was deleted"):
+        rollout.watch(deployer.endpoint, deployer.config, None, print)
+
+    assert sum(seconds for seconds, status in pauses if status == "Failed") > LONGEST_PAUSE_SECONDS
+
+
+def start(deployer, *log, **settings):
+    """Up to the proof, with an instance that has logged these lines."""
+    deployer.configure(**settings)
+    deployer.admit()
+    deployer.begin()
+    deployer.watch()
+    deployer.live.fleet.log(log)
+    deployer.said.clear()
+
+
+def test_an_update_that_falls_back_to_the_cpu_is_undone(serving):
+    working = serving.config
+    start(serving, *NO_GPU, *["a later line"] * 2500)
+
+    with pytest.raises(DeployError, match=r"(?s)no GPU.*no CUDA-capable.*release serves again"):
+        serving.confirm(client(serving))
+
+    assert rollout.proved_config(serving.endpoint.observe()) == working
+
+
+@pytest.mark.parametrize(
+    ("denied", "cause"), [("logs:GetLogEvents", "not authorized"), ("", "does not show it")]
+)
+def test_a_log_that_does_not_tell_of_the_gpu_is_a_warning(
+    cloud, deployer, monkeypatch, denied, cause
+):
+    start(deployer, "NVIDIA Release 25.04")
+    monkeypatch.setattr(cloud, "denied", {denied})
+
+    deployer.confirm(client(deployer))
+
+    assert deployer.said[0].startswith("Warning: tritonup could not confirm")
+    assert cause in deployer.said[0]
+
+
+def test_the_proof_waits_for_a_log_that_lags(deployer, monkeypatch):
+    start(deployer, "compatibility mode is UNAVAILABLE")
+    arrive = SimpleNamespace(
+        monotonic=time.monotonic,
+        sleep=lambda _: deployer.live.fleet.log(["CUDA memory pool is created on device 0"]),
+    )
+    monkeypatch.setattr(gpu_proof, "time", arrive)
+
+    live, said = deployer.endpoint.observe(), []
+    gpu_proof.prove_gpu(deployer.endpoint, live, said.append, seconds=600)
+
+    assert said == [gpu_proof.FOUND]
+
+
+def test_an_instance_without_a_gpu_need_not_find_one(cloud, deployer):
+    cloud.sagemaker.quotas["ml.m5.xlarge"] = 1
+    start(deployer, *NO_GPU, instanceType="ml.m5.xlarge")
+
+    deployer.confirm(client(deployer))
+
+    assert not any("GPU" in line for line in deployer.said)
+
+
+def test_a_dearer_type_brings_the_teardown_forward_at_once(serving):
+    before = endpoint_tags.decode(serving.live.tags)
+
+    serving.up(client(serving), instanceType="ml.g4dn.2xlarge")
+
+    after = endpoint_tags.decode(serving.live.tags)
+    assert (before.meter.hourly_usd, after.meter.hourly_usd) == (0.736, 0.94)
+    assert expires_at(after) < expires_at(before)
+
+
+def test_a_refused_lower_budget_names_the_one_in_force(serving):
+    spend(serving, 5)
+
+    with pytest.raises(GuardError, match=r"Still in force: its budget of \$14\.00"):
+        serving.admit(budgetUsd=4)
+
+
+@pytest.mark.parametrize("hours", [24, -9])
+def test_a_ledger_starts_by_awss_clock(deployer, monkeypatch, hours):
+    wrong = SimpleNamespace(time=lambda: time.time() + hours * 3600)
+    monkeypatch.setattr(clock, "time", wrong)
+    monkeypatch.setattr(rollout, "time", wrong)
+    earliest = time.time()
+
+    deployer.admit()
+
+    started = endpoint_tags.decode(deployer.admission.tags).started
+    assert earliest - 3600 < started < earliest + 3600
+
+
+@pytest.fixture
+def budgeted(cloud, deployer):
+    budget = {
+        "BudgetName": budget_name(deployer.identity.deployment_id),
+        "BudgetLimit": {"Amount": "100", "Unit": "USD"},
+        "BudgetType": "COST",
+        "TimeUnit": "MONTHLY",
+    }
+    cloud.client("budgets").create_budget(AccountId=ACCOUNT, Budget=budget)
+    deployer.said.clear()
+    return deployer
+
+
+def test_a_month_that_has_reached_its_limit_admits_no_endpoint(budgeted, monkeypatch):
+    set_bill(monkeypatch, 900)
+
+    with pytest.raises(GuardError, match=r"month is \$900\.00, and `monthlyLimitUsd` is \$100"):
+        budgeted.admit(monthlyLimitUsd=100)
+
+    budgeted.admit(monthlyLimitUsd=901)
+    assert budgeted.said == []
+
+
+@pytest.mark.parametrize(
+    ("denied", "cause"), [("budgets:ViewBudget", "not authorized"), ("", "shows no spend so far")]
+)
+def test_a_bill_that_cannot_be_had_is_a_warning(cloud, budgeted, monkeypatch, denied, cause):
+    monkeypatch.setattr(cloud, "denied", {denied})
+
+    budgeted.admit(monthlyLimitUsd=100)
+
+    (said,) = budgeted.said
+    assert said.startswith("Warning: `monthlyLimitUsd` could not be held") and cause in said
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        providers.ArchivesProvider().read,
+        providers.LeaseProvider().read,
+        providers.LeaseProvider().delete,
+        providers.WatchProvider().delete,
+        providers.ProofProvider().delete,
+    ],
+    ids=lambda step: f"{type(step.__self__).__name__}.{step.__name__}",
+)
+def test_the_dynamic_providers_refuse_another_accounts_credentials(cloud, step, monkeypatch):
+    monkeypatch.setattr("sys.tracebacklimit", 1000, raising=False)  # The provider sets it.
+    props = {"account": {"id": "9" * 12, "region": "us-east-1"}, "keys": [], "config": "config"}
+    names = {"bucket": "name", "endpoint": "name", "deploymentId": "f" * 16}
+
+    with pytest.raises(DeployError, match="is in the AWS account 999999999999"):
+        step("name", props | names)

@@ -16,6 +16,7 @@ from tritonup.client.errors import RefusedError
 from tritonup.client.values import parse_value
 from tritonup.errors import DeployError, InferenceError, UnreachableError
 from tritonup.progress import silent
+from tritonup.sagemaker import gpu_proof
 
 pytestmark = [pytest.mark.integration, needs_instances]
 EXAMPLES = CHECKOUT / "model_repository"
@@ -23,14 +24,17 @@ AWKWARD = 'it\'s $(a) `secret`\n"é" \\'
 X = {"x": np.array([3], dtype=np.float32)}
 
 REPORTER = """
-import importlib.util, json, os, sys
+import importlib.util, json, os, subprocess, sys
 import numpy as np, six, triton_python_backend_utils as pb
+
+CHILD = "import os, six; print(six.__file__, 'A_TOKEN' in os.environ)"
 
 class TritonPythonModel:
     def execute(self, requests):
         found = {"token": os.environb[b"A_TOKEN"].decode(), "mode": os.environ["MODE"],
                  "six": six.__file__, "numpy": np.__file__,
-                 "torch": bool(importlib.util.find_spec("torch"))}
+                 "torch": bool(importlib.util.find_spec("torch")),
+                 "child": subprocess.check_output([sys.executable, "-c", CHILD]).decode().split()}
         text = np.array([json.dumps(found)], dtype=object)
         return [pb.InferenceResponse([pb.Tensor("y", text)]) for _ in requests]
 """
@@ -105,16 +109,37 @@ def test_an_onnx_model_needs_no_config(several):
     assert answer["y"].tolist() == [[-1, -2], [-3, -4]]
 
 
-def test_a_model_gets_its_secrets_and_packages_and_keeps_the_images_numpy(several):
-    found = json.loads(several.client().infer("reporter", X)["y"][0])
+@pytest.fixture(scope="module")
+def newer(cloud, tmp_path_factory):
+    """On an image whose Triton never runs `bin/activate`."""
+    repository = tmp_path_factory.mktemp("models")
+    write_reporter(repository)
+    # It has no requirements, and its member reaches the secrets through another model's folder.
+    write_ensemble(repository, "outer", "double")
+    code = write_scale_model(repository, "double", factor=2) / "1/model.py"
+    code.write_text(f"import os; os.environ['A_TOKEN']\n{code.read_text()}")
+    deployer = Deployer(cloud, repository, image="25.09", env={"A_TOKEN": AWKWARD, "MODE": "fast"})
+    deployer.up()
+    yield deployer
+    deployer.endpoint.delete(silent)
+
+
+def test_a_member_without_requirements_gets_its_secrets_on_a_newer_image(newer):
+    assert newer.client().infer("outer", X)["y"][0] == 6
+
+
+@pytest.mark.parametrize("deployment", ["several", "newer"])
+def test_a_model_gets_its_secrets_and_packages_and_keeps_the_images_numpy(request, deployment):
+    deployer = request.getfixturevalue(deployment)
+
+    found = json.loads(deployer.client().infer("reporter", X)["y"][0])
 
     assert (found["token"], found["mode"], found["torch"]) == (AWKWARD, "fast", False)
     assert "/_tritonup/packages/" in found["six"]
     assert "/_tritonup/" not in found["numpy"]
-    assert (
-        "secret`"
-        not in f"{several.live.fleet.container} {several.live.fleet.instance.log.read_text()}"
-    )
+    assert found["child"] == [found["six"], "True"]  # vLLM starts its engine so.
+    fleet = deployer.live.fleet
+    assert "secret`" not in f"{fleet.container} {fleet.instance.log.read_text()}"
 
 
 def test_tritons_own_reason_for_a_refusal_reaches_the_caller(several):
@@ -144,9 +169,12 @@ def test_the_boto3_example_calls_a_model_with_json_and_with_bytes(several):
     assert printed.decode().splitlines() == ["JSON: [30.0]", "binary: [30.0]"]
 
 
-def test_a_bundle_for_another_python_fails_the_create_with_the_setting_to_change(cloud, tmp_path):
+@pytest.mark.parametrize("image", ["25.04", "25.09"])
+def test_a_bundle_for_another_python_fails_the_create_with_the_setting_to_change(
+    cloud, tmp_path, image
+):
     (write_scale_model(tmp_path) / "requirements.txt").write_text("six\n")
-    deployer = Deployer(cloud, tmp_path, imagePython="3.14")
+    deployer = Deployer(cloud, tmp_path, image=image, imagePython="3.14")
 
     with pytest.raises(DeployError, match=r"pulumi config set imagePython 3\.1[0-3]"):
         deployer.up()
@@ -155,9 +183,24 @@ def test_a_bundle_for_another_python_fails_the_create_with_the_setting_to_change
         deployer.client().infer("scale", X)
 
 
+def test_an_endpoint_whose_triton_found_its_gpu_says_so(several):
+    assert gpu_proof.FOUND in several.said
+
+
+def test_an_endpoint_whose_triton_found_no_gpu_fails_and_is_deleted(cloud, tmp_path, monkeypatch):
+    monkeypatch.setattr(cloud.sagemaker, "gpus_work", False)
+    deployer = Deployer(cloud, write_scale_model(tmp_path).parent)
+
+    with pytest.raises(DeployError, match=r"(?s)found no GPU.*\] .*CUDA.*was deleted"):
+        deployer.up()
+
+    assert deployer.live is None
+
+
 @pytest.mark.exhaustive
-def test_sentiment_works_on_an_image_without_torch(cloud):
-    deployer = Deployer(cloud, EXAMPLES, models="sentiment")
+@pytest.mark.parametrize("image", ["25.04", "25.09"])
+def test_sentiment_works_on_an_image_without_torch(cloud, image):
+    deployer = Deployer(cloud, EXAMPLES, models="sentiment", image=image)
     deployer.up()
 
     texts = np.array([["A wonderful film."], ["A dreadful film."]], dtype=object)
