@@ -41,7 +41,8 @@ class Untagged:
             listed = api.listing(self.path, self.key)
         except ScopeError:
             return []
-        return [str(one["id"]) for one in listed if one["name"] == resource_name(deployment_id)]
+        name = resource_name(deployment_id)
+        return [str(one["id"]) for one in listed if one["name"].startswith(name)]
 
     def delete(self, api: Api, item: str) -> None:
         try:
@@ -51,15 +52,18 @@ class Untagged:
                 raise
 
 
-UNTAGGED = (
-    Untagged("firewall", "/v2/firewalls", "firewalls", "digitalocean:index/firewall:Firewall"),
-    Untagged("SSH key", "/v2/account/keys", "ssh_keys", "digitalocean:index/sshKey:SshKey"),
+FIREWALL = Untagged(
+    "firewall", "/v2/firewalls", "firewalls", "digitalocean:index/firewall:Firewall"
 )
+SSH_KEY = Untagged("SSH key", "/v2/account/keys", "ssh_keys", "digitalocean:index/sshKey:SshKey")
+UNTAGGED = (FIREWALL, SSH_KEY)
 
 
 def remove_all(api: Api, deployment_id: str) -> None:
     """Delete all that a deployment has, also what an interrupted `up` kept out of the state."""
-    droplets.sweep(api, deployment_id)
+    for droplet in droplets.find(api, deployment_id):
+        droplets.delete(api, droplet.id, deployment_id)
     for kind in UNTAGGED:
         for item in kind.ids(api, deployment_id):
             kind.delete(api, item)
+    droplets.sweep(api, deployment_id)

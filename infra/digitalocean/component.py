@@ -1,20 +1,26 @@
 """The resources of a droplet deployment, in the order in which they must exist."""
 
-import base64
-import hashlib
 import re
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from operator import attrgetter
+from typing import Any
 
 import pulumi
 import pulumi_digitalocean as digitalocean
 from pydantic import SecretStr
 
 from infra.deployment import Deployment
-from infra.digitalocean import account, firewall, preflight, resources
+from infra.digitalocean import account, firewall, machine, preflight, resources, strays
+from infra.digitalocean.preflight import Situation
 from infra.host import TritonHost, check_deployable
 from infra.keys import Keepers, SshKeyPair
-from provisioning import hostkey, watchdog
-from provisioning.credentials import KeyPair
+from provisioning import watchdog
+from tritonup.errors import TritonupError
+from tritonup.guard import droplets
 from tritonup.guard.droplet_tags import deployment_tag
+from tritonup.guard.droplets import Droplet
+from tritonup.guard.plan import expires_at
 from tritonup.repository import Release
 from tritonup.settings.digitalocean import DigitalOceanSettings
 
@@ -43,8 +49,8 @@ class DigitalOcean(Deployment):
             {"account": secret_account, "exists": True},
             child,
         ).id
-        plan = preflight.plan_tags(settings, credentials, offer, deployment_id)
-        cleared_name = pulumi.Output.all(deployment_id, plan).apply(
+        situation = preflight.survey(settings, credentials, offer, deployment_id)
+        cleared_name = pulumi.Output.all(deployment_id, situation).apply(
             lambda both: account.resource_name(both[0])
         )
         # Attached by tag, so that it covers the droplet from its first second.
@@ -64,60 +70,59 @@ class DigitalOcean(Deployment):
             opts=child,
         )
 
-        # Each droplet gets host keys of its own, and a new `user_data` replaces a droplet.
-        rental = resources.Rental(
-            resources.RentalProvider(),
-            f"{name}-rental",
-            {"running": plan.apply(lambda planned: planned.running)},
-            child,
-        )
-        machine: Keepers = {"size": settings.size, "region": settings.region, "rental": rental.id}
-        one_use = SshKeyPair(f"{name}-one-use-host-key", keepers=machine, opts=child)
-        lasting = SshKeyPair(f"{name}-host-key", keepers=machine, opts=child)
-        droplet = digitalocean.Droplet(
-            f"{name}-droplet",
-            name=deployment_id.apply(_droplet_name),
-            size=settings.size,
-            region=settings.region,
-            image=offer.image,
-            # Not `uploaded.fingerprint`: uploading the key again must not look like a new key.
-            ssh_keys=[login.public_key.apply(_fingerprint)],
-            tags=plan.apply(lambda planned: planned.tags),
-            user_data=pulumi.Output.all(one_use.private_key, one_use.public_key).apply(
-                lambda pair: hostkey.user_data(KeyPair(*pair))
-            ),
-            opts=pulumi.ResourceOptions(
-                parent=self,
-                depends_on=[wall, uploaded],
-                # Two at once would bill twice, and a quota is often one.
-                delete_before_replace=True,
-                # Either can be turned on in the console, and undoing that takes a new droplet.
-                ignore_changes=["ipv6", "monitoring"],
-                additional_secret_outputs=["userData"],
-            ),
+        pulumi.Output.all(situation, deployment_id, wall.id).apply(
+            lambda known: _delete_former_firewall(credentials, *known)
         )
 
+        about = {"account": secret_account, "deploymentId": deployment_id}
+        running, tags = (_part(situation, f"plan.{part}") for part in ("running", "tags"))
+        first_keys = self._first_keys(name, running)
+        droplet = machine.GpuDroplet(
+            f"{name}-gpu",
+            {
+                **about,
+                "name": deployment_id.apply(_droplet_name),
+                "size": settings.size,
+                "region": settings.region,
+                "image": offer.image,
+                "hourlyUsd": offer.hourly_usd,
+                "stockAdvice": "" if offer.in_stock else offer.obstacle,
+                "keyFingerprint": uploaded.fingerprint,
+                "firstKeys": pulumi.Output.secret(first_keys),
+                "running": running,
+                "fitting": situation.apply(lambda found: [str(one.id) for one in found.fitting]),
+                "tags": tags,
+                "plannedAt": _part(situation, "planned_at"),
+                "takenOver": situation.apply(lambda found: self._take_from_provider(name, found)),
+            },
+            pulumi.ResourceOptions(parent=self, depends_on=[wall]),
+        )
+        droplet_id = _foreseen(droplet.output("dropletId"), situation, lambda kept: str(kept.id))
+        address = _foreseen(droplet.output("address"), situation, lambda kept: kept.public_address)
+        host_key = _foreseen(
+            droplet.output("hostKey"), situation, lambda _: first_keys["lasting"]["public"]
+        )
         access = {
-            "address": droplet.ipv4_address,
+            "address": address,
             "user": "root",
             "privateKey": login.private_key,
-            "hostKeys": [lasting.public_key],
+            "hostKeys": [host_key],
         }
         guard = resources.DropletGuard(
             resources.DropletGuardProvider(),
             f"{name}-guard",
             {
-                "account": secret_account,
-                "deploymentId": deployment_id,
-                "dropletId": droplet.id,
+                **about,
+                **{key: droplet.output(key) for key in machine.FOR_THE_GUARD},
+                "dropletId": droplet_id,
                 "access": access,
-                "oneUseKey": one_use.public_key,
-                "hostPrivateKey": lasting.private_key,
                 "apiUrl": account.api_for(credentials).url,
                 "guardToken": _secret(settings.guard_token),
                 "notifyUrl": _secret(settings.notify_url),
                 "watchdog": watchdog.digest(),
                 "armed": True,
+                "tags": tags,
+                "retag": _part(situation, "retag"),
             },
             child,
         )
@@ -126,34 +131,110 @@ class DigitalOcean(Deployment):
             settings=settings,
             release=release,
             access=access,
-            machine_id=droplet.id,
+            machine_id=droplet_id,
             rented=True,
             opts=pulumi.ResourceOptions(parent=self, depends_on=[guard, wall]),
+        )
+        handover = machine.Handover(
+            machine.HandoverProvider(),
+            f"{name}-handover",
+            {
+                **about,
+                "dropletId": droplet_id,
+                "hourlyUsd": offer.hourly_usd,
+                "alone": _part(situation, "alone"),
+                "proved": host.outputs["release"],
+            },
+            child,
         )
         self.publish(
             release,
             {
                 **host.outputs,
                 "hourlyUsd": offer.hourly_usd,
-                "expiresAt": plan.apply(lambda planned: planned.expires_at),
+                "expiresAt": situation.apply(lambda found: _expiry(credentials, found, handover)),
                 "deploymentId": deployment_id,
-                "dropletId": droplet.id,
-                "sshAddress": droplet.ipv4_address,
-                "sshHostKey": lasting.public_key,
+                "dropletId": droplet_id,
+                "sshAddress": address,
+                "sshHostKey": host_key,
                 "sshPrivateKey": login.private_key,
             },
         )
+
+    def _first_keys(self, name: str, running: pulumi.Output[bool]) -> dict[str, Any]:
+        """The host keys of a droplet that replaces no other."""
+        child = pulumi.ResourceOptions(parent=self)
+        rental = resources.Rental(
+            resources.RentalProvider(), f"{name}-rental", {"running": running}, child
+        )
+        # States of version 1 have these two keepers as well.
+        lasting = pulumi.ResourceOptions(ignore_changes=["keepers.size", "keepers.region"])
+        keepers: Keepers = {"rental": rental.id}
+        pairs = {
+            kind: SshKeyPair(f"{name}-{suffix}", keepers=keepers, opts=child.merge(lasting))
+            for kind, suffix in (("oneUse", "one-use-host-key"), ("lasting", "host-key"))
+        }
+        return {
+            kind: {"private": pair.private_key, "public": pair.public_key}
+            for kind, pair in pairs.items()
+        }
+
+    def _take_from_provider(self, name: str, found: Situation) -> pulumi.Input[str]:
+        """Version 1 had Pulumi's provider own the droplet. Reading it by that name ends this."""
+        if not found.providers_droplet:
+            return ""
+        child = pulumi.ResourceOptions(parent=self)
+        return digitalocean.Droplet.get(f"{name}-droplet", found.providers_droplet, opts=child).id
+
+
+def _part(situation: pulumi.Output[Situation], path: str) -> pulumi.Output[Any]:
+    return situation.apply(attrgetter(path))
+
+
+def _foreseen(
+    actual: pulumi.Output[str],
+    situation: pulumi.Output[Situation],
+    of_kept: Callable[[Droplet], pulumi.Input[str]],
+) -> pulumi.Output[str]:
+    """`actual`, or where a preview lacks it, what the droplet that stays has.
+
+    Otherwise the preview would show all that is on that droplet as replaced.
+    """
+    if not pulumi.runtime.is_dry_run():
+        return actual
+    return pulumi.Output.all(actual.is_known(), situation).apply(
+        lambda both: actual if both[0] or not both[1].fitting else of_kept(both[1].fitting[-1])
+    )
+
+
+def _delete_former_firewall(
+    credentials: Mapping[str, str], found: Situation, deployment_id: str, firewall_id: str
+) -> None:
+    if found.stray_firewall and not pulumi.runtime.is_dry_run():
+        strays.delete_other_firewalls(account.api_for(credentials), deployment_id, firewall_id)
+
+
+def _expiry(
+    credentials: Mapping[str, str], found: Situation, handover: machine.Handover
+) -> pulumi.Input[str | None]:
+    """After a replacement it comes from the tags, which know how long two droplets ran."""
+
+    def from_tags(deployment_id: str) -> str | None:
+        with suppress(TritonupError):
+            live = droplets.live(account.api_for(credentials), deployment_id)
+            if live and live.ledger:
+                return expires_at(live.ledger)
+        return found.plan.expires_at
+
+    if found.alone or pulumi.runtime.is_dry_run():
+        return found.plan.expires_at
+    return handover.id.apply(from_tags)
 
 
 def _droplet_name(deployment_id: str) -> str:
     # It becomes the host's name, which may have 63 characters.
     words = re.sub(r"[^a-z0-9]+", "-", f"{pulumi.get_project()}-{pulumi.get_stack()}".lower())
     return f"{words[:50].strip('-')}-{deployment_id[:8]}".lstrip("-")
-
-
-def _fingerprint(public_key: str) -> str:
-    blob = base64.b64decode(public_key.split()[1])
-    return hashlib.md5(blob, usedforsecurity=False).digest().hex(":")
 
 
 def _secret(value: SecretStr | None) -> pulumi.Output[str]:

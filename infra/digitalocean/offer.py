@@ -24,7 +24,7 @@ class Offer:
     image: str
     price_line: str
     obstacle: str
-    """Why a create is most likely to be refused. Pulumi does not let a program see the refusal."""
+    """Why a create is most likely to be refused."""
     in_stock: bool
 
 
@@ -35,6 +35,20 @@ def require_nvidia(size: str) -> None:
         raise SettingsError(f"`{size}` has an AMD GPU, and Triton's images need NVIDIA. {choices}")
     if not size.startswith("gpu-"):
         raise SettingsError(f"`{size}` has no GPU.{suggest(size, DROPLET_SIZES)} {choices}")
+
+
+def require_region(region: str, regions: Sequence[str], size: str, listing: Listing | None) -> None:
+    """Refuse a region that is not among DigitalOcean's `regions`."""
+    if region in regions:
+        return
+    listed = [item["regions"] for item in listing or () if item["slug"] == size]
+    known = DROPLET_SIZES.get(size)
+    places = next(filter(None, (*listed, known and known.regions)), None)
+    choices = f"{size} is offered in {', '.join(places)}" if places else ", ".join(regions)
+    raise SettingsError(
+        f"DigitalOcean has no region `{region}`.{suggest(region, regions)} "
+        f"Set `region` to one of its slugs: {choices}."
+    )
 
 
 def find_offer(size: str, region: str, listing: Listing | None) -> Offer:

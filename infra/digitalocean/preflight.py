@@ -1,26 +1,46 @@
 """What the program asks of DigitalOcean, says and refuses before it rents anything."""
 
-import time
 from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
 
 import pulumi
 
-from infra.digitalocean import strays
+from infra.digitalocean import renting, strays, team
 from infra.digitalocean.account import api_for
-from infra.digitalocean.offer import Offer, find_offer, require_nvidia
+from infra.digitalocean.offer import Offer, find_offer, require_nvidia, require_region
 from tritonup.errors import TritonupError
-from tritonup.guard import droplets
+from tritonup.guard import droplet_tags, droplets
 from tritonup.guard.digitalocean import Api, ApiError, BadTokenError
-from tritonup.guard.droplet_tags import Ending
+from tritonup.guard.droplets import Droplet
+from tritonup.guard.errors import GuardError
 from tritonup.guard.ledger import Identity, new_id
 from tritonup.guard.plan import Plan, plan_droplet
 from tritonup.settings.digitalocean import DigitalOceanSettings
 
 _PRICE_PATIENCE_SECONDS = 5
+_PROVIDERS_DROPLET = "digitalocean:index/droplet:Droplet"
+
+
+@dataclass(frozen=True)
+class Situation:
+    """What the deployment has in the cloud, and what this `up` is to do about it."""
+
+    plan: Plan[list[str]]
+    planned_at: float
+    fitting: list[Droplet] = field(default_factory=list)
+    """Its droplets of the wanted size and region. Without one, `up` rents."""
+    retag: bool = False
+    alone: bool = True
+    """Whether nothing is left to delete, or to stop metering, once the droplet is proven."""
+    providers_droplet: str | None = None
+    """The droplet that version 1 left to Pulumi's provider."""
+    stray_firewall: bool = False
 
 
 def vet(settings: DigitalOceanSettings, account: Mapping[str, str]) -> Offer:
-    """Refuse a wrong size, token or limit, and return the price."""
+    """Refuse a wrong size, region, token or limit, and return the price."""
     require_nvidia(settings.size)
     api = api_for(account, patience=_PRICE_PATIENCE_SECONDS)
     try:
@@ -31,12 +51,36 @@ def vet(settings: DigitalOceanSettings, account: Mapping[str, str]) -> Offer:
     except ApiError:
         listing = None
     offer = find_offer(settings.size, settings.region, listing)
+    if listing is not None and not any(settings.region in one["regions"] for one in listing):
+        with suppress(ApiError):
+            require_region(settings.region, api.regions(), settings.size, listing)
     pulumi.log.info(offer.price_line)
-    _plan(settings, offer, new_id(), None)
+    with suppress(GuardError):  # Whether the limits leave room depends on what runs already.
+        identity, hourly = _identity(new_id()), offer.hourly_usd
+        plan_droplet(settings, None, identity=identity, hourly_usd=hourly, now=api.now())
     # A preview rents nothing, so it need not wait for an API that has just failed.
     if settings.guard_token and (listing is not None or not pulumi.runtime.is_dry_run()):
         droplets.check_guard_token(Api(settings.guard_token.get_secret_value(), api.url))
     return offer
+
+
+def survey(
+    settings: DigitalOceanSettings,
+    account: Mapping[str, str],
+    offer: Offer,
+    deployment_id: pulumi.Output[str],
+) -> pulumi.Output[Situation]:
+    """It resolves once the strays of an interrupted `up` are gone. Their spend is carried over."""
+
+    def surveyed(known_id: object) -> Situation:
+        try:
+            if isinstance(known_id, str):
+                return _of_deployment(api_for(account), settings, offer, known_id)
+            return _of_first_preview(api_for(account, patience=0), settings, offer)
+        except TritonupError as error:
+            raise pulumi.RunError(str(error)) from None
+
+    return deployment_id.apply(surveyed, run_with_unknowns=True)
 
 
 def plan_tags(
@@ -45,53 +89,109 @@ def plan_tags(
     offer: Offer,
     deployment_id: pulumi.Output[str],
 ) -> pulumi.Output[Plan[list[str]]]:
-    """The limits to put in the droplet's tags, which continue those of the live droplet.
-
-    It resolves once the strays of an interrupted `up` are gone. Their spend is carried over.
-    """
-
-    def planned(known_id: object) -> Plan[list[str]]:
-        try:
-            if not isinstance(known_id, str):  # The first preview.
-                return _announced(_plan(settings, offer, new_id(), None), offer, creates=True)
-            api = api_for(account)
-            live = droplets.live(api, known_id)
-            ended = None if live else droplets.last_ending(api, known_id)
-            plan = _plan(settings, offer, known_id, live, ended)
-            cleared = strays.clear(api, known_id, has_droplets=live is not None)
-            creates = live is None or f"droplet {live.id}" in cleared
-            # Another size or region needs stock, too.
-            now = (api.droplet(live.id) if live and not offer.in_stock else None) or {}
-            place = (now.get("size_slug"), now.get("region", {}).get("slug"))
-            moves = bool(now) and place != (settings.size, settings.region)
-            return _announced(plan, offer, creates=creates or moves)
-        except TritonupError as error:
-            raise pulumi.RunError(str(error)) from None
-
-    return deployment_id.apply(planned, run_with_unknowns=True)
+    """The limits to put in the droplet's tags, which continue those of the live droplet."""
+    return survey(settings, account, offer, deployment_id).apply(lambda found: found.plan)
 
 
-def _plan(
-    settings: DigitalOceanSettings,
-    offer: Offer,
-    deployment_id: str,
-    live: droplets.Droplet | None,
-    ended: Ending | None = None,
-) -> Plan[list[str]]:
-    return plan_droplet(
+def _of_first_preview(api: Api, settings: DigitalOceanSettings, offer: Offer) -> Situation:
+    with suppress(ApiError):
+        api.call("GET", "/v2/regions?per_page=1")  # Any answer tells the time.
+    plan = plan_droplet(
         settings,
-        live,
-        identity=Identity(deployment_id, pulumi.get_project(), pulumi.get_stack()),
+        None,
+        identity=_identity(new_id()),
         hourly_usd=offer.hourly_usd,
-        now=time.time(),
-        ended=ended,
+        now=api.now(),
+        month_usd=_month_usd(api, settings),
+    )
+    _announce(plan, offer, rents=True, replaced=[])
+    return Situation(plan, api.now())
+
+
+def _of_deployment(
+    api: Api, settings: DigitalOceanSettings, offer: Offer, deployment_id: str
+) -> Situation:
+    recorded = strays.Recorded.read()
+    found = droplets.belonging_to(api, deployment_id, vouched=recorded.ids)
+    if not found:
+        team.require_team(api, deployment_id)
+    knows_strays = deployment_id in recorded.ids
+    known = [one for one in found if str(one.id) in recorded.ids or not knows_strays]
+    fitting = [one for one in known if (one.size, one.region) == (settings.size, settings.region)]
+    replaced = [one for one in known if one not in fitting[-1:]]
+    if settings.guard_token and not fitting:
+        guard = Api(settings.guard_token.get_secret_value(), api.url)
+        team.require_guard_in_team(api, guard, deployment_id)
+
+    paused, now = droplets.paused(api, deployment_id), api.now()
+    plan = plan_droplet(
+        settings,
+        max(reversed(found), key=_revision, default=None),
+        identity=_identity(deployment_id),
+        hourly_usd=offer.hourly_usd,
+        now=now,
+        ended=None if found else droplets.last_ending(api, deployment_id),
+        month_usd=_month_usd(api, settings),
+        beside_usd=sum(one.hourly_usd for one in replaced),
+        paused=None if found else paused,
+    )
+    if not pulumi.runtime.is_dry_run():
+        renting.restore_tag(api, known)
+    cleared = strays.clear(
+        api, deployment_id, has_droplets=bool(found), recorded=recorded, ledger=plan.ledger
+    )
+    _announce(plan, offer, rents=not fitting, replaced=replaced)
+    providers = [
+        str(one.id)
+        for one in known
+        if str(one.id) in recorded.of_type(_PROVIDERS_DROPLET) or not knows_strays
+    ]
+    tags = partial(droplet_tags.encode, plan.ledger)
+    return Situation(
+        plan,
+        now,
+        fitting,
+        retag=bool(fitting) and any(set(tags(one.tags)) != set(one.tags) for one in known),
+        alone=not (replaced or paused or found != known),
+        providers_droplet=providers[-1] if providers else None,
+        stray_firewall=any(name.startswith("firewall") for name in cleared),
     )
 
 
-def _announced(plan: Plan[list[str]], offer: Offer, *, creates: bool) -> Plan[list[str]]:
+def _identity(deployment_id: str) -> Identity:
+    return Identity(deployment_id, pulumi.get_project(), pulumi.get_stack())
+
+
+def _revision(droplet: Droplet) -> int:
+    return droplet.ledger.revision if droplet.ledger else 0
+
+
+def _month_usd(api: Api, settings: DigitalOceanSettings) -> float | None:
+    if settings.monthly_limit_usd is None:
+        return None
+    try:
+        return api.month_to_date_usd()
+    except ApiError as error:
+        pulumi.log.warn(
+            f"`monthlyLimitUsd` was not checked, since the bill could not be read. {error} "
+            "Both `pulumi up` and `tritonup reap` need the scope billing:read for it."
+        )
+        return None
+
+
+def _announce(plan: Plan[list[str]], offer: Offer, *, rents: bool, replaced: list[Droplet]) -> None:
     pulumi.log.info("\n".join(plan.lines))
-    if creates and not offer.in_stock:
+    if rents and not offer.in_stock:
         pulumi.log.warn(offer.obstacle)
-    elif creates and not pulumi.runtime.is_dry_run():
-        pulumi.log.info(offer.obstacle)
-    return plan
+    if not replaced:
+        return
+    old = " and ".join(f"droplet {one.id} ({one.size} in {one.region})" for one in replaced)
+    warning = f"`up` deletes {old} once its replacement has passed the proof. Both bill until then."
+    if rents:
+        warning += " The replacement has another address."
+    if rents and offer.in_stock:
+        warning += (
+            " If the account's GPU quota has no room for both, `up` deletes the old droplet first, "
+            "and nothing serves until the new one is ready."
+        )
+    pulumi.log.warn(warning)

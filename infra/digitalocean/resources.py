@@ -6,20 +6,24 @@ from contextlib import suppress
 
 from pulumi import dynamic
 
+from infra.digitalocean import renting
 from infra.digitalocean.account import api_for, remove_all
-from infra.dynamic import Props, Provider, changed, plain_errors, report
+from infra.digitalocean.machine import say
+from infra.digitalocean.team import require_team, sees_tag
+from infra.dynamic import Props, Provider, changed, plain_errors
 from provisioning import hostkey, watchdog
 from provisioning.connection import Access, HostUnreachableError, connect
 from provisioning.credentials import KeyPair
 from provisioning.glance import glance
 from tritonup.errors import DeployError, TritonupError
 from tritonup.guard import droplets
-from tritonup.guard.digitalocean import Api, ApiError
-from tritonup.guard.droplet_tags import deployment_tag
+from tritonup.guard.digitalocean import ApiError
+from tritonup.guard.droplet_tags import deployment_tag, ledger_in
 from tritonup.guard.ledger import new_id
 
 _ARMS_AGAIN_ON = ("guardToken", "notifyUrl", "apiUrl", "watchdog", "armed")
-_ARMING_SECONDS = 600
+# A new droplet can turn every SSH command away for ten minutes.
+_ARMING_SECONDS = 900
 
 
 class DeploymentTag(dynamic.Resource, module="tritonup", name="DeploymentTag"):
@@ -37,17 +41,21 @@ class DeploymentTagProvider(Provider):
         api_for(props.get("account")).create_tag(deployment_tag(deployment_id))
         return dynamic.CreateResult(deployment_id, props)
 
+    @plain_errors
     def read(self, id_: str, props: Props) -> dynamic.ReadResult:
+        """Raises only for another team's token, which must stop `up`, `refresh` and `destroy`."""
         exists = True
-        with suppress(TritonupError):  # An error here would block `destroy`.
-            try:
-                api_for(props.get("account")).call("GET", f"/v2/tags/{deployment_tag(id_)}")
-            except ApiError as error:
-                exists = error.status != 404
+        with suppress(ApiError):
+            api = api_for(props.get("account"))
+            require_team(api, id_)
+            exists = sees_tag(api, id_)
         return dynamic.ReadResult(id_, {**props, "exists": exists})
 
+    @plain_errors
     def diff(self, _id: str, _olds: Props, _news: Props) -> dynamic.DiffResult:
-        return dynamic.DiffResult(changes=bool(changed(_olds, _news, ("account", "exists"))))
+        if changes := bool(changed(_olds, _news, ("account", "exists"))):
+            require_team(api_for(_news.get("account")), _id)  # Before the update makes the tag.
+        return dynamic.DiffResult(changes=changes)
 
     @plain_errors
     def update(self, _id: str, _olds: Props, _news: Props) -> dynamic.UpdateResult:
@@ -56,7 +64,9 @@ class DeploymentTagProvider(Provider):
 
     @plain_errors
     def delete(self, _id: str, _props: Props) -> None:
-        remove_all(api_for(_props.get("account")), _id)
+        api = api_for(_props.get("account"))
+        require_team(api, _id)
+        remove_all(api, _id)
 
 
 class Rental(dynamic.Resource, module="tritonup", name="Rental"):
@@ -73,7 +83,7 @@ class RentalProvider(Provider):
 
 
 class DropletGuard(dynamic.Resource, module="tritonup", name="DropletGuard"):
-    """The first login to a droplet: it swaps the host key and arms the cost guard."""
+    """The first login to a droplet swaps its host key, and arms the cost guard with its limits."""
 
 
 class DropletGuardProvider(Provider):
@@ -82,13 +92,17 @@ class DropletGuardProvider(Provider):
         api = api_for(props.get("account"))
         droplet_id, deployment_id = int(props["dropletId"]), props["deploymentId"]
         with ThreadPoolExecutor(1) as pool:
-            # Pulumi's provider repeats a create that got no answer, which can rent a second
-            # droplet. That one must go whatever becomes of this one.
-            sweeping = pool.submit(droplets.sweep, api, deployment_id, keep=droplet_id)
+            # A create that got no answer is repeated, which can rent a second droplet. That one
+            # must go whatever becomes of this one.
+            spare = [int(one) for one in props.get("dropletIds") or ()]
+            sweeping = pool.submit(droplets.sweep, api, deployment_id, keep=droplet_id, spare=spare)
             try:
+                _write_limits(props)
                 _guard_new_droplet(props)
             except Exception as error:
-                outcome = _give_up(api, droplet_id, deployment_id)
+                if props.get("guardedBefore"):
+                    raise
+                outcome = renting.give_up(api, droplet_id, deployment_id, say)
                 raise DeployError(f"{error}\n{outcome}") from None
         try:
             sweeping.result()
@@ -110,18 +124,25 @@ class DropletGuardProvider(Provider):
     def diff(self, _id: str, _olds: Props, _news: Props) -> dynamic.DiffResult:
         replaces = changed(_olds, _news, ["dropletId"])
         updates = changed(_olds, _news, (*_ARMS_AGAIN_ON, "access", "account"))
-        return dynamic.DiffResult(changes=bool(replaces or updates), replaces=replaces)
+        changes = bool(replaces or updates or _news.get("retag"))
+        return dynamic.DiffResult(changes=changes, replaces=replaces)
 
     @plain_errors
     def update(self, _id: str, _olds: Props, _news: Props) -> dynamic.UpdateResult:
+        _write_limits(_news)
         if changed(_olds, _news, _ARMS_AGAIN_ON):
             _arm(Access.from_props(_news["access"]), _news)
         return dynamic.UpdateResult(_news)
 
+    @plain_errors
+    def delete(self, _id: str, _props: Props) -> None:
+        """In a state of version 1, this comes before the droplet's deletion."""
+        require_team(api_for(_props.get("account")), _props["deploymentId"])
+
 
 def _guard_new_droplet(props: Props) -> None:
     """A link that breaks, or a host that reboots, is no reason to lose a scarce GPU."""
-    _say("Waiting for the droplet to take SSH connections")
+    say("Waiting for the droplet to take SSH connections")
     lasting = KeyPair(props["hostPrivateKey"], props["access"]["hostKeys"][0])
     access, one_use = Access.from_props(props["access"]), props["oneUseKey"]
     deadline = time.monotonic() + _ARMING_SECONDS
@@ -129,44 +150,28 @@ def _guard_new_droplet(props: Props) -> None:
         try:
             wait = deadline - time.monotonic()
             settled = hostkey.settle(
-                access, one_use=one_use, lasting=lasting, wait=wait, report=_say
+                access, one_use=one_use, lasting=lasting, wait=wait, report=say
             )
             return _arm(settled, props)
         except HostUnreachableError:
             if time.monotonic() >= deadline:
                 raise
-            _say("The connection was lost, so arming starts again")
+            say("The connection was lost, so arming starts again")
             time.sleep(1)
 
 
-def _give_up(api: Api, droplet_id: int, deployment_id: str) -> str:
-    """Delete a droplet that has no guard, and return a sentence on how that went."""
-    _say("Deleting the droplet, since it could not be guarded")
-    try:
-        droplets.delete(api, droplet_id, deployment_id)
-    except TritonupError as refusal:
-        return (
-            f"Droplet {droplet_id} has no guard and STILL BILLS, since deleting it failed too: "
-            f"{refusal}\nRun `pulumi destroy`, or `pulumi up` to guard it."
-        )
-    return (
-        "The droplet was deleted, so that it cannot bill unguarded. "
-        "`pulumi up` tries again with a new one."
-    )
-
-
-def _say(message: str) -> None:
-    # This process outlives a `pulumi` that is killed, and then still arms or deletes the droplet.
-    with suppress(OSError):
-        report(message)
+def _write_limits(props: Props) -> None:
+    if props.get("retag"):
+        ledger = ledger_in(props["tags"], props["deploymentId"])
+        renting.record(api_for(props.get("account")), ledger)
 
 
 def _arm(access: Access, props: Props) -> None:
-    with connect(access, wait=60, report=_say) as remote:
+    with connect(access, wait=60, report=say) as remote:
         if not props.get("guardToken"):
             watchdog.disarm(remote)
             return
-        _say("Arming the cost guard")
+        say("Arming the cost guard")
         watchdog.arm(
             remote,
             droplet_id=int(props["dropletId"]),

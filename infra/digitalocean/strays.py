@@ -1,61 +1,114 @@
 """What an interrupted `up` made in the cloud, and never got to write into the state.
 
-The provider would make each again: a second key or firewall is refused, and a second droplet
-finds the quota used up by the first, which bills without a guard.
+`up` would make each again: a second key or firewall is refused, and a second droplet finds the
+quota used up by the first, which bills without a guard.
 """
 
 import json
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
+from typing import Any
 
 import psutil
 import pulumi
 
-from infra.digitalocean import account
+from infra.digitalocean import account, renting
 from tritonup.commands import run
 from tritonup.errors import DeployError
 from tritonup.guard import droplets
-from tritonup.guard.digitalocean import Api
+from tritonup.guard.digitalocean import Api, ApiError
+from tritonup.guard.ledger import Ledger, new_id
+
+_FIREWALL_FIELDS = ("inbound_rules", "outbound_rules", "droplet_ids", "tags")
 
 
-def clear(api: Api, deployment_id: str, *, has_droplets: bool) -> list[str]:
-    """Delete the strays, or in a preview name them. Call it before their kinds are declared."""
-    recorded = _recorded()
-    if deployment_id not in recorded:  # Then nothing can be told from what the state lacks.
+class Recorded:
+    """What the stack's state holds. It is empty where the state cannot be read."""
+
+    def __init__(self, resources: list[dict[str, Any]]) -> None:
+        self._resources = [one for one in resources if "id" in one]
+        # A `GpuDroplet` has the deployment's id, and lists those of its droplets.
+        listed = ((one.get("outputs") or {}).get("dropletIds") for one in self._resources)
+        self.ids = {one["id"] for one in self._resources} | {
+            one for ids in listed if isinstance(ids, list) for one in ids if isinstance(one, str)
+        }
+
+    def of_type(self, pulumi_type: str) -> list[str]:
+        return [one["id"] for one in self._resources if one["type"] == pulumi_type]
+
+    @classmethod
+    def read(cls) -> "Recorded":
+        """A program has no call that tells, so this runs `pulumi stack export`."""
+        # The engine's own executable, since another may be too old for the state.
+        engines = (one for one in psutil.Process().parents() if one.name() == "pulumi")
+        stack, organization = pulumi.get_stack(), pulumi.get_organization()
+        if organization != "organization":  # Which is what a self-managed backend says.
+            stack = f"{organization}/{pulumi.get_project()}/{stack}"
+        try:
+            engine = next((one.exe() for one in engines), "pulumi")
+            command = [engine, "stack", "export", "--stack", stack, "--non-interactive"]
+            state = json.loads(run(command, doing="read the state", timeout=60))
+            return cls(state["deployment"].get("resources") or [])
+        except (DeployError, psutil.Error, ValueError, KeyError):
+            pulumi.log.warn(
+                "`pulumi stack export` failed, so what an interrupted `up` may have left was not "
+                "looked for. If DigitalOcean refuses something as a duplicate, run "
+                "`pulumi destroy` and `pulumi up`."
+            )
+            return cls([])
+
+
+def clear(
+    api: Api,
+    deployment_id: str,
+    *,
+    has_droplets: bool,
+    recorded: Recorded | None = None,
+    ledger: Ledger | None = None,
+) -> list[str]:
+    """Delete the strays, or in a preview name them. Call it before their kinds are declared.
+
+    With `ledger`, the spend of a stray droplet counts even if no other can be rented.
+    """
+    recorded = recorded or Recorded.read()
+    if deployment_id not in recorded.ids:  # Then nothing can be told from what the state lacks.
         return []
-    strays: dict[str, Callable[[], None]] = {}
+    strays: dict[str, Callable[[], object]] = {}
     for droplet in droplets.find(api, deployment_id) if has_droplets else ():
-        if str(droplet.id) not in recorded:
-            delete = partial(droplets.delete, api, droplet.id, deployment_id)
-            strays[f"droplet {droplet.id}"] = delete
-    for kind in account.UNTAGGED:
-        if kind.pulumi_type not in recorded.values():
-            for item in kind.ids(api, deployment_id):
-                strays[f"{kind.noun} {item}"] = partial(kind.delete, api, item)
+        if str(droplet.id) not in recorded.ids:
+            strays[f"droplet {droplet.id}"] = (
+                partial(renting.retire, api, droplet, ledger)
+                if ledger
+                else partial(droplets.delete, api, droplet.id, deployment_id)
+            )
+    if not recorded.of_type(account.SSH_KEY.pulumi_type):  # Listing keys has a low rate limit.
+        for item in account.SSH_KEY.ids(api, deployment_id):
+            strays[f"SSH key {item}"] = partial(account.SSH_KEY.delete, api, item)
+    exposes = has_droplets and not recorded.of_type(account.FIREWALL.pulumi_type)
+    for item in account.FIREWALL.ids(api, deployment_id):
+        if item not in recorded.ids:
+            set_aside = partial(_set_aside, api, item, deployment_id)
+            delete = partial(account.FIREWALL.delete, api, item)
+            strays[f"firewall {item}"] = set_aside if exposes else delete
     for name, remove in strays.items():
-        pulumi.log.warn(f"An interrupted `up` left {name} out of the state, so `up` deletes it.")
+        pulumi.log.warn(f"An interrupted run left {name} out of the state, so `up` deletes it.")
         if not pulumi.runtime.is_dry_run():
             remove()
     return list(strays)
 
 
-def _recorded() -> dict[str, str]:
-    """The type of each resource in the state, by its id. A program has no call that tells."""
-    # The engine's own executable, since another may be too old for the state.
-    engines = (one for one in psutil.Process().parents() if one.name() == "pulumi")
-    stack, organization = pulumi.get_stack(), pulumi.get_organization()
-    if organization != "organization":  # Which is what a self-managed backend says.
-        stack = f"{organization}/{pulumi.get_project()}/{stack}"
-    try:
-        engine = next((one.exe() for one in engines), "pulumi")
-        command = [engine, "stack", "export", "--stack", stack, "--non-interactive"]
-        state = json.loads(run(command, doing="read the state", timeout=60))
-        resources = state["deployment"].get("resources") or ()
-        return {one["id"]: one["type"] for one in resources if "id" in one}
-    except (DeployError, psutil.Error, ValueError, KeyError):
-        pulumi.log.warn(
-            "`pulumi stack export` failed, so what an interrupted `up` may have left was not "
-            "looked for. If DigitalOcean refuses something as a duplicate, or as over the GPU "
-            "limit, run `pulumi destroy` and `pulumi up`."
-        )
-        return {}
+def delete_other_firewalls(api: Api, deployment_id: str, keep: str) -> None:
+    """Delete what `clear` only set aside, now that the firewall `keep` covers the droplet."""
+    with suppress(ApiError):  # The next `up` or `destroy` finds it again.
+        for item in account.FIREWALL.ids(api, deployment_id):
+            if item != keep:
+                account.FIREWALL.delete(api, item)
+
+
+def _set_aside(api: Api, firewall_id: str, deployment_id: str) -> None:
+    """Free a firewall's name for its successor, without a moment in which the droplet has none."""
+    path = f"{account.FIREWALL.path}/{firewall_id}"
+    found = api.call("GET", path)["firewall"]
+    name = f"{account.resource_name(deployment_id)}-former-{new_id()}"
+    api.call("PUT", path, {"name": name, **{key: found.get(key) for key in _FIREWALL_FIELDS}})

@@ -38,7 +38,7 @@ class ScopeError(ApiError):
 
 
 class Api:
-    """A call is retried on 429, 5xx and silence for `patience` seconds: it must be idempotent."""
+    """A call is retried for `patience` seconds on 429, and if idempotent on 5xx and silence."""
 
     def __init__(self, token: str, url: str | None = None, *, patience: float = 60) -> None:
         self._token = token.strip()
@@ -61,7 +61,9 @@ class Api:
         """The time by DigitalOcean's clock, once it has answered any call."""
         return self._clock.now()
 
-    def call(self, method: str, path: str, body: Json | None = None) -> Json:
+    def call(
+        self, method: str, path: str, body: Json | None = None, *, idempotent: bool = True
+    ) -> Json:
         deadline = time.monotonic() + self._patience
         pause = 0.25
         while True:
@@ -80,7 +82,7 @@ class Api:
                     raise error
                 wait = max(pause, _asked_wait(response, self.now()))
             left = deadline - time.monotonic()
-            if left <= 0:
+            if left <= 0 or not (idempotent or error.status == 429):
                 raise error
             time.sleep(min(wait, left))
             pause = min(pause * 2, 8)
@@ -108,6 +110,13 @@ class Api:
             raise ApiError(f"{self.url} does not answer as DigitalOcean's API does.")
         return None if content is None else dict(content["droplet"])
 
+    def create_droplet(self, body: Json) -> Json:
+        """After an `ApiError` with no status or a 5xx, the droplet may exist all the same."""
+        content = self.call("POST", "/v2/droplets", body, idempotent=False)
+        if not isinstance(content.get("droplet"), dict):
+            raise ApiError(f"{self.url} does not answer as DigitalOcean's API does.")
+        return dict(content["droplet"])
+
     def delete_droplet(self, droplet_id: int) -> None:
         """Ask for the deletion. `droplets.delete` matches the tag first, and confirms."""
         self._unless_gone("DELETE", f"/v2/droplets/{int(droplet_id)}")
@@ -130,6 +139,9 @@ class Api:
 
     def sizes(self) -> list[Json]:
         return self.listing("/v2/sizes", "sizes")
+
+    def regions(self) -> list[str]:
+        return [region["slug"] for region in self.listing("/v2/regions", "regions")]
 
     def month_to_date_usd(self) -> float:
         """The whole account's usage, which can be a day old."""

@@ -5,6 +5,7 @@
     tritonup:<id>:stack:<name>
     tritonup:<id>:v1:r2:s…              the whole ledger; the highest revision counts
     tritonup:<id>:ended:<cause>:v1:…    a droplet's last report, attached to nothing
+    tritonup:<id>:paused:v1:…           the ledger while `up` is between two droplets, likewise
 
 Tags change one at a time, and Pulumi's provider removes before it adds. So a change adds one tag
 and keeps the one that it supersedes, and every state in between reads as the old or the new ledger.
@@ -48,7 +49,7 @@ def belongs(tag: str, deployment_id: str) -> bool:
 def identities(tags: Sequence[str]) -> list[Identity]:
     """The deployments that `tags` name."""
     found = sorted({match[1] for tag in tags if (match := _DEPLOYMENT.fullmatch(tag.lower()))})
-    return [Identity(one, _name(tags, one, "project"), _name(tags, one, "stack")) for one in found]
+    return [_identity(tags, one) for one in found]
 
 
 def encode(ledger: Ledger, live: Sequence[str] = ()) -> list[str]:
@@ -75,6 +76,33 @@ def decode(identity: Identity, tags: Sequence[str]) -> Ledger | None:
     return found[-1][1] if found else None
 
 
+def ledger_in(tags: Sequence[str], deployment_id: str) -> Ledger:
+    """The ledger in tags that `encode` wrote."""
+    ledger = decode(_identity(tags, deployment_id), tags)
+    if ledger is None:
+        raise LedgerError("The tags hold no limits. `pulumi up` writes them again.")
+    return ledger
+
+
+def encode_pause(ledger: Ledger) -> str:
+    return f"{deployment_tag(ledger.identity.deployment_id)}:paused:{_fields(ledger)}"
+
+
+def is_pause(tag: str, deployment_id: str) -> bool:
+    return tag.lower().startswith(f"{deployment_tag(deployment_id)}:paused:")
+
+
+def paused(deployment_id: str, tags: Sequence[str]) -> Ledger | None:
+    """The ledger that the next droplet continues, unless a teardown has ended it since."""
+    found = []
+    for text in _values(tags, f"{deployment_tag(deployment_id)}:paused:"):
+        with suppress(LedgerError):
+            found.append(records.ledger_from(_identity(tags, deployment_id), records.read(text)))
+    ended = max((ending.when for ending in endings(deployment_id, tags)), default=-1)
+    current = [ledger for ledger in found if ledger.meter.since > ended]
+    return max(current, key=lambda ledger: ledger.meter.since, default=None)
+
+
 def encode_ending(deployment_id: str, ending: Ending) -> str:
     spent = records.micro(ending.spent_usd)
     fields = {"t": ending.when, "a": spent, "n": ending.droplet_id, "r": ending.revision}
@@ -93,8 +121,16 @@ def endings(deployment_id: str, tags: Iterable[str]) -> list[Ending]:
 
 
 def _record(ledger: Ledger) -> str:
-    fields = {**records.terms_fields(ledger), **records.meter_fields(ledger.meter)}
-    return f"{deployment_tag(ledger.identity.deployment_id)}:{records.write(fields)}"
+    return f"{deployment_tag(ledger.identity.deployment_id)}:{_fields(ledger)}"
+
+
+def _fields(ledger: Ledger) -> str:
+    return records.write({**records.terms_fields(ledger), **records.meter_fields(ledger.meter)})
+
+
+def _identity(tags: Sequence[str], deployment_id: str) -> Identity:
+    project, stack = (_name(tags, deployment_id, kind) for kind in ("project", "stack"))
+    return Identity(deployment_id, project, stack)
 
 
 def _ledgers(identity: Identity, tags: Sequence[str]) -> list[tuple[str, Ledger]]:

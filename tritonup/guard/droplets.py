@@ -3,7 +3,7 @@
 import calendar
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 
 from tritonup.guard import droplet_tags
@@ -27,6 +27,9 @@ class Droplet:
     hourly_usd: float
     addresses: tuple[str, ...]
     identity: Identity
+    size: str = ""
+    region: str = ""
+    public_address: str = ""
 
     @classmethod
     def from_api(cls, content: Json, deployment_id: str | None = None) -> "Droplet | None":
@@ -37,6 +40,7 @@ class Droplet:
         if not owners:
             return None
         networks = (content.get("networks") or {}).get("v4") or ()
+        public = (one["ip_address"] for one in networks if one.get("type") == "public")
         return cls(
             id=int(content["id"]),
             name=str(content.get("name", "")),
@@ -46,6 +50,9 @@ class Droplet:
             hourly_usd=float((content.get("size") or {}).get("price_hourly") or 0),
             addresses=tuple(network["ip_address"] for network in networks),
             identity=owners[0],
+            size=str(content.get("size_slug", "")),
+            region=str((content.get("region") or {}).get("slug", "")),
+            public_address=next(public, ""),
         )
 
     @property
@@ -77,19 +84,26 @@ def find(api: Api, deployment_id: str | None = None) -> list[Droplet]:
 
 
 def live(api: Api, deployment_id: str) -> Droplet | None:
-    """The droplet that `up` continues: the newest, if an interrupted `up` has left several.
+    """The deployment's newest droplet."""
+    return next(reversed(belonging_to(api, deployment_id)), None)
 
-    Any tag with the deployment's id will do, since `up` puts back those that are missing.
+
+def belonging_to(api: Api, deployment_id: str, *, vouched: Collection[str] = ()) -> list[Droplet]:
+    """The droplets that `up` looks after, oldest first.
+
+    Any tag with the deployment's id will do, or an id for which the Pulumi state has `vouched`,
+    since `up` puts back the tags that are missing.
     """
     found = []
     for content in api.droplets():
         tags = tuple(content.get("tags") or ())
         whole = content | {"tags": [*tags, droplet_tags.deployment_tag(deployment_id)]}
-        if any(droplet_tags.belongs(tag, deployment_id) for tag in tags) and (
+        tagged = any(droplet_tags.belongs(tag, deployment_id) for tag in tags)
+        if (tagged or str(content["id"]) in vouched) and (
             droplet := Droplet.from_api(whole, deployment_id)
         ):
             found.append(replace(droplet, tags=tags))
-    return max(found, key=lambda droplet: (droplet.created, droplet.id), default=None)
+    return sorted(found, key=lambda droplet: (droplet.created, droplet.id))
 
 
 def read(api: Api, droplet_id: int, deployment_id: str) -> Droplet | None:
@@ -120,11 +134,18 @@ def write(api: Api, droplet: Droplet, ledger: Ledger) -> None:
                 return  # A superseded tag does no harm.
 
 
-def delete(api: Api, droplet_id: int, deployment_id: str, *, timeout: float = 300) -> None:
-    """Delete the droplet if it has the deployment's tag, and return once the cloud has lost it."""
+def delete(
+    api: Api, droplet_id: int, deployment_id: str, *, timeout: float = 300, vouched: bool = False
+) -> None:
+    """Delete the droplet, and return once the cloud has lost it.
+
+    It must have the deployment's tag, unless the Pulumi state has `vouched` for its id.
+    """
     deadline = time.monotonic() + timeout
     asked, pause, last = -math.inf, 0.25, "it is still listed"
-    while read(api, droplet_id, deployment_id):
+    # A droplet that is being deleted can lose its tags before it goes.
+    while api.droplet(droplet_id) if vouched else read(api, droplet_id, deployment_id):
+        vouched = True
         if time.monotonic() > deadline:
             raise GuardError(
                 f"DigitalOcean has not confirmed that droplet {droplet_id} is gone ({last}), so it "
@@ -143,15 +164,26 @@ def delete(api: Api, droplet_id: int, deployment_id: str, *, timeout: float = 30
         pause = min(pause * 2, 4)
 
 
-def sweep(api: Api, deployment_id: str, *, keep: int | None = None) -> None:
-    """Delete the deployment's droplets but for `keep`, and without `keep` its tags as well."""
+def sweep(
+    api: Api, deployment_id: str, *, keep: int | None = None, spare: Collection[int] = ()
+) -> None:
+    """Delete the deployment's droplets but for `keep` and `spare`. Without `keep`, its tags too."""
     for droplet in find(api, deployment_id):
-        if keep is None or droplet.id != int(keep):
+        if keep is None or droplet.id not in (int(keep), *spare):
             delete(api, droplet.id, deployment_id)
     if keep is None:
-        for tag in api.tags():
+        # The shortest goes last, since it shows a `destroy` that is repeated the right team.
+        for tag in sorted(api.tags(), key=len, reverse=True):
             if droplet_tags.belongs(tag, deployment_id):
                 api.delete_tag(tag)
+
+
+def paused(api: Api, deployment_id: str) -> Ledger | None:
+    """The ledger that `up` left when it deleted the last droplet and got no new one."""
+    try:
+        return droplet_tags.paused(deployment_id, api.tags())
+    except ScopeError:
+        return None
 
 
 def last_ending(api: Api, deployment_id: str) -> Ending | None:

@@ -49,10 +49,14 @@ def plan_droplet(
     now: float,
     ended: Ending | None = None,
     month_usd: float | None = None,
+    beside_usd: float = 0,
+    paused: Ledger | None = None,
 ) -> Plan[list[str]]:
     """Plan for a droplet at `hourly_usd`.
 
-    `ended` is the report of the last one, if it is gone, and `month_usd` is the account's bill.
+    `ended` is the report of the last one if it is gone, and `paused` its ledger if `up` deleted it.
+    `beside_usd` is the rate of those that run until this one replaces them, and `month_usd` is
+    the account's bill.
     """
     limits = _limits(settings)
     if settings.guard_token is None and not settings.allow_unguarded_droplet:
@@ -67,12 +71,23 @@ def plan_droplet(
     start = min(now, live.created) if live else now
     ledger = _opened(identity, limits, hourly_usd, hourly_usd, DROPLET_MARGIN_SECONDS, start)
     if live and before:
-        meter = live.at_own_price(before.meter).at_rate(hourly_usd, now)
+        meter = live.at_own_price(before.meter).at_rate(hourly_usd + beside_usd, now)
         ledger = before.succeeded_by(_continued(before, ledger, meter))
+    elif live:
+        meter = Meter(0.0, stored_usd(live.hourly_usd or hourly_usd), ledger.started)
+        ledger = replace(ledger, meter=meter.at_rate(hourly_usd + beside_usd, now))
+    elif paused:
+        meter = paused.meter.at_rate(hourly_usd, now)
+        ledger = paused.succeeded_by(_continued(paused, ledger, meter))
+    new = live is None and paused is None
     with _leaving_in_force(before):
-        _require_room(ledger, now, month_usd, new=live is None)
-    lines = _lines(ledger, now, new=live is None)
-    if ended and not live:
+        _require_room(ledger, now, month_usd, new=new)
+    alone = replace(ledger, meter=ledger.meter.at_rate(hourly_usd, now))
+    lines = _lines(alone, now, new=new)
+    if beside_usd:
+        both = words.rate(ledger.meter.hourly_usd)
+        lines.insert(1, f"Until the old droplet is deleted, the budget is charged {both}.")
+    if ended and new:
         lines.insert(
             0,
             f"The last server is gone: it deleted itself at {words.moment(ended.when)} because of "
@@ -92,7 +107,7 @@ def plan_droplet(
     if ledger.limits.monthly_limit_usd is not None:
         lines.append("A droplet cannot see that bill, so schedule `tritonup reap` to enforce it.")
     tags = droplet_tags.encode(ledger, live.tags if live else ())
-    return Plan(ledger, tags, lines, expires_at(ledger), running=live is not None)
+    return Plan(ledger, tags, lines, expires_at(alone), running=live is not None)
 
 
 def plan_endpoint(

@@ -10,25 +10,25 @@ import requests
 import tritonclient.grpc as grpc_client
 from tritonclient.utils import InferenceServerException
 
+from tests.infra.digitalocean.support import (
+    BOTH_USD,
+    H100,
+    SMALL,
+    assert_another_team_is_refused,
+    ledger_of,
+    only_droplet,
+    refusal,
+    resources,
+    token_from_the_guide,
+)
+from tests.rig import hub
 from tests.support.triton import write_scale_model
 from tritonup.client import connect
-from tritonup.guard import droplets
+from tritonup.guard.plan import expires_at
 
 pytestmark = pytest.mark.integration
 
-HF_TOKEN = "hf_only_for_this_test"
-
-
-@pytest.fixture
-def api(rig):
-    yield rig.digitalocean
-    for droplet_id in list(rig.digitalocean.droplets):
-        rig.digitalocean.remove_droplet(droplet_id)
-
-
-def only_droplet(api):
-    [droplet] = api.droplets.values()
-    return droplet
+HF_TOKEN = hub.APPROVED_TOKEN
 
 
 def reachable(address, port):
@@ -39,9 +39,10 @@ def reachable(address, port):
     return True
 
 
-def test_one_up_serves_the_example_models_and_destroy_leaves_nothing(rig, api, tmp_path):
-    project = rig.project("do-gpu")
-    project.set_secret("do-gpu", "env.HF_TOKEN", HF_TOKEN)
+def test_one_up_serves_the_shipped_stack_and_destroy_leaves_nothing(rig, api, tmp_path):
+    tokens = [token_from_the_guide(api, owner) for owner in ("yours", "the guard's")]
+    project = rig.project("do-gpu", config={"guardToken": tokens[1], "env.HF_TOKEN": HF_TOKEN})
+    project.env["DIGITALOCEAN_TOKEN"] = tokens[0]
     project.up("do-gpu")
     outputs, droplet = project.outputs("do-gpu"), only_droplet(api)
     host = api.host(droplet["id"])
@@ -71,7 +72,7 @@ def test_one_up_serves_the_example_models_and_destroy_leaves_nothing(rig, api, t
     assert json.loads(line)["output"] == [[pytest.approx(7, abs=0.1)]]
     with connect(outputs) as client:
         greedy = {"max_tokens": 8, "temperature": 0}
-        pieces = list(client.generate("smollm", "The capital of France is", parameters=greedy))
+        pieces = list(client.generate("llama-3.2", "The capital of France is", parameters=greedy))
     assert len(pieces) > 1
     assert "Paris" in "".join(pieces)
 
@@ -104,11 +105,16 @@ def test_one_up_serves_the_example_models_and_destroy_leaves_nothing(rig, api, t
     on_host = host.run(
         "journalctl --no-pager; ps axww; docker history --no-trunc $(docker images -q | head -1)"
     ).stdout
-    for secret in (HF_TOKEN, outputs["apiKey"], api.token, api.guard_token):
+    for secret in (HF_TOKEN, outputs["apiKey"], *tokens):
         assert secret not in visible + on_host + api.user_data[droplet["id"]]
     assert "PRIVATE KEY" not in visible + on_host
 
+    recorded = resources(project)
+    assert_another_team_is_refused(project, api, "destroy")
+    assert resources(project) == recorded
+
     host.kill()
+    api.delete_delay = 75  # Longer than Pulumi's provider would wait.
     project.models.rename(tmp_path / "moved away")
     project.destroy("do-gpu")
     assert api.leftovers(tags=True) == []
@@ -118,14 +124,12 @@ def test_only_a_new_size_or_region_replaces_the_droplet_and_the_spend_carries_ov
     api.flavour = "preinstalled"
     project = rig.project("do-gpu", config={"models": ["scale"]})
     write_scale_model(project.models, factor=2)
-    # The create goes through and its answer is lost, so the provider rents a second droplet.
-    api.gpu_limit = 2
+    # The create goes through and its answer is lost, which must not rent a second droplet.
     api.fail(500, times=1, method="POST", path="/v2/droplets", after=True)
     earlier = len(api.requests)
     project.up("do-gpu")
     first, before = dict(only_droplet(api)), project.outputs("do-gpu")
-    assert sum(r.method == "POST" and r.path == "/v2/droplets" for r in api.requests[earlier:]) == 2
-    api.gpu_limit = 1
+    assert sum(r.method == "POST" and r.path == "/v2/droplets" for r in api.requests[earlier:]) == 1
 
     write_scale_model(project.models, factor=3)
     project.configure("do-gpu", port=9100, budgetUsd=20, env={"A": "b"}, apiKeyVersion=2)
@@ -142,16 +146,33 @@ def test_only_a_new_size_or_region_replaces_the_droplet_and_the_spend_carries_ov
     assert project.tritonup("infer", "scale", "5").stdout == "y: [15.0]\n"
     assert not reachable(before["sshAddress"], 8000)
 
-    project.configure("do-gpu", size="gpu-h100x1-80gb")
+    # A refused size leaves the droplet and the state as they were.
+    api.out_of_stock.add(H100)
+    project.configure("do-gpu", size=H100)
+    assert f"Droplet {first['id']} ({SMALL} in tor1) goes on running" in refusal(project)
+    assert only_droplet(api) == first
+
+    at_deletion = []
+
+    def note(request, _):
+        if (request.method, request.path) == ("DELETE", f"/v2/droplets/{first['id']}"):
+            new = api.droplets[max(api.droplets)]
+            proven = reachable(api.host(new["id"]).address, 9100)
+            at_deletion.append((new["size_slug"], proven, ledger_of(new).meter.hourly_usd))
+
+    api.out_of_stock, api.observer = set(), note
     project.up("do-gpu")
+    assert at_deletion == [(H100, True, BOTH_USD)]
     second, after = only_droplet(api), project.outputs("do-gpu")
-    assert (second["size_slug"], after["hourlyUsd"]) == ("gpu-h100x1-80gb", 4.41)
-    assert second["id"] != first["id"]
+    assert (second["size_slug"], after["hourlyUsd"]) == (H100, 4.41)
     assert after["sshHostKey"] != before["sshHostKey"]
-    old, new = (droplets.Droplet.from_api(one).ledger for one in (first, second))
+    assert (after["apiKey"] != before["apiKey"], after["caCert"]) == (True, before["caCert"])
+    old, new = ledger_of(first), ledger_of(second)
     assert (new.identity, new.started) == (old.identity, old.started)
     assert (new.meter.hourly_usd, new.meter.accrued_usd > 0) == (4.41, True)
+    assert after["expiresAt"] == expires_at(new)
     assert project.tritonup("infer", "scale", "5").stdout == "y: [15.0]\n"
 
+    second["tags"] = []  # The state still knows it.
     project.destroy("do-gpu")
     assert api.leftovers(tags=True) == []

@@ -1,6 +1,6 @@
 import pytest
 
-from infra.digitalocean.offer import find_offer
+from infra.digitalocean.offer import find_offer, require_region
 from tritonup.errors import SettingsError
 from tritonup.prices import DROPLET_SIZES
 from tritonup.settings import parse_settings
@@ -25,6 +25,12 @@ def test_the_price_comes_from_the_api_and_else_from_the_dated_table():
         "$4.41 an hour, $3,281 a month (from a table of 2026"
         in find_offer(H100, "x", None).price_line
     )
+
+
+def test_an_unknown_region_is_refused_with_those_that_have_the_size():
+    require_region("fra1", ["fra1", "tor1"], H100, [size()])
+    with pytest.raises(SettingsError, match=r"Did you mean `tor1`.* is offered in ams3"):
+        require_region("tor2", ["ams3", "tor1"], H100, [size(regions=["ams3"])])
 
 
 def test_the_image_follows_the_number_of_gpus():

@@ -1,7 +1,11 @@
 """What stops a droplet from being rented, through the real Pulumi CLI. No host boots here."""
 
+import re
+from datetime import datetime, timedelta
+
 import pytest
 
+from tests.infra.digitalocean.support import assert_another_team_is_refused, refusal, resources
 from tests.rig.projects import scratch_project
 from tests.support.triton import write_scale_model
 
@@ -18,15 +22,13 @@ def project(tmp_path, digitalocean):
     assert "Traceback" not in project.log
 
 
-def refusal(project, **options):
-    failed = project.up("do-gpu", check=False, **options)
-    assert failed.code, failed.output
-    return failed.output
-
-
 def test_a_preview_shows_the_price_and_the_limits_and_creates_nothing(project, digitalocean):
     digitalocean.sizes[SIZE]["price_hourly"] = 0.8
+    digitalocean.clock_offset = -400 * 86400  # This computer's clock is more than a year ahead.
     shown = project.pulumi("preview").output
+    ends = digitalocean.now() + timedelta(hours=14 / 0.8)
+    promised = datetime.fromisoformat(re.search("Teardown: about (.{16})", shown)[1] + "Z")
+    assert abs(promised - ends) < timedelta(hours=1)
     assert "costs $0.80 an hour, $595 a month (from DigitalOcean's API)" in shown
     assert "Worst case: $14.00" in shown or "Worst case: $13.9" in shown
     assert "caught only by a scheduled `tritonup reap`" in shown
@@ -45,7 +47,14 @@ def test_wrong_settings_and_tokens_are_refused_before_anything_is_made(project, 
     project.configure("do-gpu", size="gpu-mi300x1-192gb")
     assert "has an AMD GPU" in refusal(project)
 
-    project.configure("do-gpu", size=None, budgetUsd=None)
+    project.configure("do-gpu", size=None, region="toronto")
+    assert "has no region `toronto`" in project.pulumi("preview", check=False).output
+
+    project.configure("do-gpu", region=None, monthlyLimitUsd=100)
+    digitalocean.month_to_date_usage = "900.00"
+    assert "is $900.00, and `monthlyLimitUsd` is" in project.pulumi("preview", check=False).output
+
+    project.configure("do-gpu", monthlyLimitUsd=None, budgetUsd=None)
     assert "nothing limits what that may cost" in refusal(project)
 
     project.configure("do-gpu", budgetUsd=14, guardToken=digitalocean.new_token("droplet:read"))
@@ -98,3 +107,19 @@ def test_up_deletes_what_an_interrupted_one_left_out_of_the_state(project, digit
     [key], [firewall] = digitalocean.keys, digitalocean.firewalls
     assert f'"{key}"' in recorded
     assert firewall in recorded
+
+
+def test_another_teams_token_is_refused_and_there_is_a_way_out(project, digitalocean):
+    digitalocean.gpu_limit = 0
+    refusal(project)
+    [tag] = digitalocean.tags
+    recorded = resources(project)
+    commands = ("up --refresh=false", "refresh", "destroy")
+    assert_another_team_is_refused(project, digitalocean, *commands)
+    assert resources(project) == recorded
+
+    digitalocean.empty()
+    way_out = re.search(r"(TRITONUP_\w+)=(\w+)", project.destroy("do-gpu", check=False).output)
+    assert tag.endswith(way_out[2])
+    project.destroy("do-gpu", env={way_out[1]: way_out[2]})
+    assert "triton-tag" not in project.export("do-gpu")

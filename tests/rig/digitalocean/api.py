@@ -1,5 +1,6 @@
 """A stand-in for DigitalOcean's API: one account, with the service's refusals, pages and delays."""
 
+import contextlib
 import copy
 import itertools
 import json
@@ -35,7 +36,7 @@ class DigitalOcean:
         self.tag_listing_shows_gpus, self.gpus_resize = False, True
 
         self._network, self._new_host, self._hosts = network, new_host, {}
-        self._scopes, self._faults, self._timers = {}, [], []
+        self._scopes, self._faults, self._timers, self._other_teams = {}, [], [], []
         self.observer = None  # Gets each request and its reply, which waits and may be changed.
         self._lock, self.new_id = threading.RLock(), itertools.count(500_000_001).__next__
         self.token = self.new_token(FULL_ACCESS)
@@ -63,6 +64,17 @@ class DigitalOcean:
         token = f"dop_v1_{secrets.token_hex(32)}"
         self._scopes[token] = set(scopes)
         return token
+
+    @contextlib.contextmanager
+    def another_team(self):
+        """An empty team, whose tokens work at this address too."""
+        with DigitalOcean() as other:
+            other.env["DIGITALOCEAN_API_URL"] = self.url
+            self._other_teams.append(other)
+            try:
+                yield other
+            finally:
+                self._other_teams.remove(other)
 
     def revoke(self, token: str) -> None:
         del self._scopes[token]
@@ -183,6 +195,9 @@ class DigitalOcean:
         url = urlsplit(http.path)
         scheme, _, token = http.headers.get("Authorization", "").partition(" ")
         token = token if scheme == "Bearer" else None
+        for team in self._other_teams:
+            if token in team._scopes:
+                return team._answer(http)
         query = dict(parse_qsl(url.query))
         request = Request(http.command, unquote(url.path), query, {}, token, time.time())
         with self._lock:

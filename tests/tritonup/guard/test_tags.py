@@ -55,8 +55,9 @@ def test_version_1_keeps_its_form():
 
 @given(ledgers)
 def test_a_ledger_fits_each_clouds_rules_and_comes_back_whole(made):
-    tags = droplet_tags.encode(made)
-    assert all(re.fullmatch("[a-z0-9:_-]{1,255}", tag) for tag in tags)
+    tags, pause = droplet_tags.encode(made), droplet_tags.encode_pause(made)
+    assert all(re.fullmatch("[a-z0-9:_-]{1,255}", tag) for tag in (*tags, pause))
+    assert droplet_tags.paused(IDENTITY.deployment_id, [*tags, pause]) == made
     assert read(tags[::-1]) == read([tag.upper() for tag in tags]) == made
     pairs = endpoint_tags.encode(made)
     assert all(re.fullmatch(r"[\w.:/=+@ -]{1,256}", value) for value in pairs.values())

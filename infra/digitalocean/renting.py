@@ -1,0 +1,249 @@
+"""Rent a droplet, beside the one that it replaces, and keep the meter true meanwhile.
+
+This calls the API itself. Pulumi's provider does not let a program see why a create was refused,
+repeats one that got no answer, and gives a deletion only a minute.
+"""
+
+import re
+import time
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+import stamina
+
+from tritonup.errors import DeployError, TritonupError
+from tritonup.guard import droplet_tags, droplets, words
+from tritonup.guard.digitalocean import Api, ApiError, Json, ScopeError
+from tritonup.guard.droplets import Droplet
+from tritonup.guard.ledger import Ledger
+from tritonup.progress import Report, silent
+
+_ACTIVE_SECONDS = 3600
+_CREATE_SECONDS = 120
+# A deleted droplet may count against the quota for a moment longer.
+_QUOTA_ATTEMPTS = 6
+_ASK_FOR_QUOTA = (
+    "New accounts have none, and the API does not show it: ask for GPU Droplets at "
+    "https://cloud.digitalocean.com/account/resource-limits, then run `pulumi up` again."
+)
+
+
+class QuotaError(DeployError):
+    """The account may not have one more droplet, or one more GPU."""
+
+
+@dataclass(frozen=True)
+class Order:
+    """A droplet to rent. From `planned_at`, `ledger` meters it and those that run already."""
+
+    name: str
+    size: str
+    region: str
+    image: str
+    key_fingerprint: str
+    user_data: str
+    hourly_usd: float
+    ledger: Ledger
+    planned_at: float
+    stock_advice: str = ""
+    """Set if DigitalOcean lists no stock of the size in the region."""
+
+
+def rent(api: Api, order: Order, report: Report = silent) -> Droplet:
+    """Return the new droplet once it is active. Older ones stay, unless the quota forbids that."""
+    deployment_id = order.ledger.identity.deployment_id
+    try:
+        try:
+            created = _create(api, order, order.ledger)
+        except QuotaError as refusal:
+            created = _create_in_their_place(api, order, refusal, report)
+    except TritonupError as error:
+        raise DeployError(f"{error}\n{_what_is_left(api, deployment_id)}".strip()) from None
+    try:
+        if ledger := created.ledger:
+            record(api, ledger)
+        report(f"Waiting for droplet {created.id} to start")
+        return _once_active(api, created)
+    except TritonupError as error:
+        raise DeployError(f"{error}\n{give_up(api, created.id, deployment_id, report)}") from None
+
+
+def record(api: Api, ledger: Ledger) -> None:
+    """Put `ledger` on each droplet of the deployment, so that all their guards agree."""
+    for droplet in droplets.belonging_to(api, ledger.identity.deployment_id):
+        droplets.write(api, droplet, ledger)
+
+
+def restore_tag(api: Api, running: Sequence[Droplet]) -> None:
+    """Put back the tag by which the firewall covers a droplet, and every enforcer finds it."""
+    for droplet in running:
+        tag = droplet_tags.deployment_tag(droplet.identity.deployment_id)
+        if tag not in droplet.tags:
+            api.tag_droplet(droplet.id, tag)
+
+
+def keep_only(
+    api: Api, droplet_id: int, deployment_id: str, hourly_usd: float, report: Report = silent
+) -> None:
+    """Delete the droplets that this one replaces, and meter it alone from then on."""
+    for other in droplets.find(api, deployment_id):
+        if other.id != droplet_id:
+            report(f"Deleting droplet {other.id}, since droplet {droplet_id} now serves")
+            droplets.delete(api, other.id, deployment_id)
+    droplet = droplets.read(api, droplet_id, deployment_id)
+    if droplet and (ledger := droplet.ledger):
+        droplets.write(api, droplet, _at_rate(ledger, hourly_usd, api.now()))
+    with suppress(ScopeError):  # A later teardown's report outdates them anyway.
+        for tag in api.tags():
+            if droplet_tags.is_pause(tag, deployment_id):
+                api.delete_tag(tag)
+
+
+def retire(api: Api, droplet: Droplet, ledger: Ledger) -> Ledger:
+    """Delete a droplet whose spend must count for the next. Returns the ledger without it."""
+    deployment_id = ledger.identity.deployment_id
+    rest = [one for one in droplets.belonging_to(api, deployment_id) if one.id != droplet.id]
+
+    def without_it() -> Ledger:
+        lessened = _at_rate(ledger, _rate(rest), api.now())
+        if not rest:
+            api.create_tag(droplet_tags.encode_pause(lessened))
+        return lessened
+
+    without_it()  # In case this process does not live to see the deletion end.
+    droplets.delete(api, droplet.id, deployment_id)
+    return without_it()
+
+
+def give_up(api: Api, droplet_id: int, deployment_id: str, report: Report = silent) -> str:
+    """Delete a droplet that has no guard, and return a sentence on how that went."""
+    report("Deleting the droplet, since it could not be guarded")
+    try:
+        droplets.delete(api, droplet_id, deployment_id)
+    except TritonupError as refusal:
+        return (
+            f"Droplet {droplet_id} has no guard and STILL BILLS, since deleting it failed too: "
+            f"{refusal}\nRun `pulumi destroy`, or `pulumi up` to guard it."
+        )
+    with suppress(TritonupError):  # Until the next `up`, the meter then errs on the safe side.
+        rest = droplets.belonging_to(api, deployment_id)
+        if rest and (ledger := rest[-1].ledger):
+            record(api, _at_rate(ledger, _rate(rest), api.now()))
+    return (
+        "The droplet was deleted, so that it cannot bill unguarded. "
+        "`pulumi up` tries again with a new one."
+    )
+
+
+def _create_in_their_place(api: Api, order: Order, refusal: QuotaError, report: Report) -> Droplet:
+    older = droplets.belonging_to(api, order.ledger.identity.deployment_id)
+    if older and order.stock_advice:
+        raise DeployError(
+            f"{refusal}\nDeleting the old droplet would free its quota, but the new one might "
+            f"then be refused too. {order.stock_advice}\nTo take that risk, delete the old droplet "
+            "in DigitalOcean's console, and run `pulumi up` again."
+        )
+    ledger = _at_rate(order.ledger, _rate(older), order.planned_at)
+    # The newest first, since an older one is there only if the newer never passed its proof.
+    while older:
+        droplet = older.pop()
+        report(f"The quota has no room for another GPU, so droplet {droplet.id} is deleted first")
+        ledger = retire(api, droplet, ledger)
+        record(api, ledger)
+        try:
+            for attempt in stamina.retry_context(
+                on=QuotaError, attempts=_QUOTA_ATTEMPTS, wait_initial=1, timeout=_CREATE_SECONDS
+            ):
+                with attempt:
+                    rate = _rate(older) + order.hourly_usd
+                    return _create(api, order, _at_rate(ledger, rate, api.now()))
+        except QuotaError as again:
+            refusal = again
+    raise refusal
+
+
+def _create(api: Api, order: Order, ledger: Ledger) -> Droplet:
+    deployment_id = ledger.identity.deployment_id
+    body: Json = {
+        "name": order.name,
+        "size": order.size,
+        "region": order.region,
+        "image": order.image,
+        "ssh_keys": [order.key_fingerprint],
+        "tags": droplet_tags.encode(ledger),
+        "user_data": order.user_data,
+    }
+    before = {droplet.id for droplet in droplets.belonging_to(api, deployment_id)}
+    try:
+        for attempt in stamina.retry_context(
+            on=_got_no_verdict, attempts=5, timeout=_CREATE_SECONDS
+        ):
+            with attempt:
+                # Names need not be unique, so a create whose answer was lost may have gone through.
+                made = _new(api, deployment_id, before) if attempt.num > 1 else None
+                made = made or Droplet.from_api(api.create_droplet(body) | {"tags": body["tags"]})
+    except ApiError as error:
+        raise _explained(error, order) from None
+    assert made
+    return made
+
+
+def _got_no_verdict(error: Exception) -> bool:
+    return isinstance(error, ApiError) and (error.status is None or error.status >= 500)
+
+
+def _new(api: Api, deployment_id: str, before: Collection[int]) -> Droplet | None:
+    found = droplets.belonging_to(api, deployment_id)
+    return next((droplet for droplet in found if droplet.id not in before), None)
+
+
+def _explained(error: ApiError, order: Order) -> DeployError:
+    start = f"Error creating droplet ({order.size} in {order.region}): {str(error).rstrip('.')}."
+    if _got_no_verdict(error):
+        return DeployError(
+            f"{start} It may have been made all the same, and would then bill without a guard. "
+            "Run `pulumi up` again or `pulumi destroy`: either finds and deletes it."
+        )
+    if error.status != 422:
+        return DeployError(start)
+    if re.search("exceed your .*limit", str(error)):
+        return QuotaError(f"{start} So the account has no GPU quota left. {_ASK_FOR_QUOTA}")
+    advice = order.stock_advice or "Try again later, or choose another `size` or `region`."
+    return DeployError(f"{start} {advice}" if "available" in str(error) else start)
+
+
+def _what_is_left(api: Api, deployment_id: str) -> str:
+    with suppress(TritonupError):
+        if running := droplets.belonging_to(api, deployment_id):
+            return "\n".join(
+                f"Droplet {one.id} ({one.size} in {one.region}) goes on running under its former "
+                "limits. To stay with it, set `size` and `region` back."
+                for one in running
+            )
+        if paused := droplets.paused(api, deployment_id):
+            return (
+                "No droplet runs or bills now. The next `pulumi up` continues the budget, from the "
+                f"{words.usd(paused.meter.accrued_usd)} spent so far."
+            )
+    return ""
+
+
+def _once_active(api: Api, droplet: Droplet) -> Droplet:
+    deadline, pause = time.monotonic() + _ACTIVE_SECONDS, 0.25
+    while found := droplets.read(api, droplet.id, droplet.identity.deployment_id):
+        if found.status == "active" and found.public_address:
+            return found
+        if time.monotonic() > deadline:
+            raise DeployError(f"Droplet {droplet.id} did not start within an hour.")
+        time.sleep(pause)
+        pause = min(pause * 1.5, 4)
+    raise DeployError(f"DigitalOcean accepted droplet {droplet.id}, and then dropped it.")
+
+
+def _rate(running: Sequence[Droplet]) -> float:
+    return sum(droplet.hourly_usd for droplet in running)
+
+
+def _at_rate(ledger: Ledger, hourly_usd: float, when: float) -> Ledger:
+    return ledger.succeeded_by(replace(ledger, meter=ledger.meter.at_rate(hourly_usd, when)))

@@ -1,0 +1,57 @@
+"""Make sure that a token is of the deployment's own team.
+
+To another team's token DigitalOcean answers "not found", which would read as "already deleted".
+"""
+
+import os
+from contextlib import suppress
+
+from infra.digitalocean.account import UNTAGGED
+from tritonup.guard import droplets
+from tritonup.guard.digitalocean import Api, ApiError, ScopeError
+from tritonup.guard.droplet_tags import deployment_tag
+from tritonup.guard.errors import GuardError
+
+DELETED_BY_HAND = "TRITONUP_DELETED_BY_HAND"
+
+
+class WrongTeamError(GuardError):
+    """The token sees nothing of the deployment."""
+
+
+def sees_tag(api: Api, deployment_id: str) -> bool:
+    try:
+        api.call("GET", f"/v2/tags/{deployment_tag(deployment_id)}")
+    except ApiError as error:
+        if error.status != 404:
+            raise
+        return False
+    return True
+
+
+def require_team(api: Api, deployment_id: str) -> None:
+    """Raise `WrongTeamError` unless the token sees the tag, firewall, key or a droplet."""
+    with suppress(ScopeError):
+        if sees_tag(api, deployment_id):
+            return
+    if any(kind.ids(api, deployment_id) for kind in UNTAGGED) or droplets.live(api, deployment_id):
+        return
+    if os.environ.get(DELETED_BY_HAND, "").strip() != deployment_id:
+        raise WrongTeamError(
+            f"This DigitalOcean token sees no tag, firewall or SSH key of the deployment "
+            f"{deployment_id}, so it is probably of another team, and the droplet may still be "
+            "billing in its own. Nothing was created or deleted. Use a token of the team in which "
+            "the deployment was made.\nIf this is that team, and you have deleted the droplet and "
+            f"all the rest by hand, run the command again with {DELETED_BY_HAND}={deployment_id} "
+            "in front of it."
+        )
+
+
+def require_guard_in_team(api: Api, guard: Api, deployment_id: str) -> None:
+    """Refuse a guard's token that does not see what the user's own token sees."""
+    if not sees_tag(guard, deployment_id) and sees_tag(api, deployment_id):
+        raise GuardError(
+            "`guardToken` is of another DigitalOcean team than DIGITALOCEAN_TOKEN, so the droplet "
+            "could not delete itself. Make one in the same team, and run "
+            "`pulumi config set --secret guardToken`."
+        )

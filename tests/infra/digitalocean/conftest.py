@@ -1,0 +1,1 @@
+from tests.infra.digitalocean.support import api  # noqa: F401
