@@ -58,9 +58,9 @@ class OldStack:
         with self.run_by(code):
             self.project.up(self.name)
 
-    def upgrade(self):
-        """Run today's `up`, and return its preview."""
-        with self.run_by(CHECKOUT):
+    def upgrade(self, code=CHECKOUT):
+        """Run a later version's `up`, and return its preview."""
+        with self.run_by(code):
             preview = self.project.pulumi("preview", "--json", "--stack", self.name)
             self.project.up(self.name)
         return json.loads(preview.stdout)

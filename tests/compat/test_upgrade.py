@@ -1,5 +1,6 @@
 """Today's code takes over a stack that a release deployed, through the real Pulumi CLI."""
 
+import shutil
 import sys
 from datetime import datetime, timedelta
 
@@ -117,6 +118,26 @@ def test_on_sagemaker_new_scripts_replace_only_the_model_and_its_config(release,
         assert stack.ask("infer", "scale", "5") == {"y": [10]}
         stack.project.destroy(stack.name)
         assert stack.leftovers() == []
+
+
+@exhaustive
+@needs_linux
+@pytest.mark.parametrize(("release", "target"), [("ee3d050", "local")])
+def test_a_silent_restart_and_a_renamed_resource_are_noticed(stack, release, tmp_path):
+    damaged = shutil.copytree(code_of(release), tmp_path / "damaged")
+    source = damaged / "infra/local.py"
+    resources, running = stack.resources(), stack.running()
+
+    always = source.read_text().replace("bool(changed(_olds, _news, keys))", "True")
+    source.write_text(always.replace("bool(_restart_reasons(_olds, _news))", "True"))
+    assert not announces_a_restart(stack.upgrade(damaged))
+    assert stack.running() != running
+    assert lost(resources, stack.resources()) == set()
+
+    source.write_text(always.replace('f"{name}-server"', 'f"{name}-process"'))
+    preview = stack.upgrade(damaged)
+    [server] = [urn for urn in resources if urn.endswith("::triton-server")]
+    assert planned_losses(preview) == lost(resources, stack.resources()) == {server}
 
 
 def container_scripts(code):
