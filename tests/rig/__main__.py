@@ -1,5 +1,10 @@
-"""Usage: tests/rig/run COMMAND...   Run COMMAND in a scratch project that uses the stand-ins.
-tests/rig/run --build      Only fill the rig's cache.
+"""Usage: tests/rig/run [--real-aws-provider] COMMAND...
+       tests/rig/run --build
+
+Run COMMAND in a scratch project that uses the stand-ins.
+
+--real-aws-provider   Put the real Terraform AWS provider between Pulumi and the stand-in AWS.
+--build               Only fill the rig's cache.
 """
 
 import contextlib
@@ -15,14 +20,16 @@ from tests.rig.rig import Rig, build, unavailable
 from tests.support.environment import scrubbed
 
 
-def run(command: list[str]) -> int:
+def run(command: list[str], *, real_aws_provider: bool) -> int:
     if "/" in command[0] and Path(command[0]).exists():
         command[0] = str(Path(command[0]).absolute())
     with Rig() as rig, rig.slot.adopting(), contextlib.ExitStack() as stack:
         host, workdir = rig.host(wait=False), rig.new_workdir()
         project = projects.new_project(workdir, rig.digitalocean)
         (workdir / "aws").mkdir()
-        cloud = stack.enter_context(aws.start(workdir / "aws", workdir / "bin"))
+        cloud = stack.enter_context(
+            aws.start(workdir / "aws", workdir / "bin", real_provider=real_aws_provider)
+        )
         project.env |= cloud.env
         projects.add_stack(project, "local", {})
         projects.add_stack(project, "sagemaker", dict(cloud.config))
@@ -44,7 +51,9 @@ def run(command: list[str]) -> int:
 
 
 def main(arguments: list[str]) -> int:
-    if not arguments or (arguments[0].startswith("-") and arguments != ["--build"]):
+    real_aws_provider = arguments[:1] == ["--real-aws-provider"]
+    command = arguments[1:] if real_aws_provider else arguments
+    if not command or (command[0].startswith("-") and arguments != ["--build"]):
         print(__doc__, end="", file=sys.stderr)
         return 0 if arguments in (["-h"], ["--help"]) else 2
     clean = scrubbed()
@@ -56,7 +65,7 @@ def main(arguments: list[str]) -> int:
         if arguments == ["--build"]:
             build()
             return 0
-        return run(arguments)
+        return run(command, real_aws_provider=real_aws_provider)
     except RigError as error:
         print(f"rig: {error}", file=sys.stderr)
         return 1

@@ -10,10 +10,14 @@ from moto.moto_api._internal.models import moto_api_backend
 from werkzeug.serving import WSGIRequestHandler, make_server
 
 from tests.rig.aws import catalog
+from tests.rig.aws.budgets import Budgets
 from tests.rig.aws.endpoints import SageMaker
 from tests.rig.aws.front import Front
 from tests.rig.aws.functions import Functions
 from tests.rig.aws.iam import ACCOUNT, AWS_ITSELF, DEPLOYER, REGION, Roles
+from tests.rig.aws.scaling import Scaling
+from tests.rig.aws.terraform import download, process
+from tests.rig.aws.terraform.enclosure import Enclosure
 from tritonup.local.interpreter import find_interpreter
 from tritonup.progress import silent
 
@@ -45,7 +49,8 @@ class Cloud:
         self.denied = set()  # Actions that the deployer may not do.
         self.prices = dict(catalog.PRICES)
         self.roles, self.sagemaker = Roles(self), SageMaker(self)
-        self.functions = Functions(self)
+        self.functions, self.budgets, self.scaling = Functions(self), Budgets(), Scaling(self)
+        self.enclosure = None  # The real provider's network, if that provider is in use.
         self._clients, self._lock = {}, threading.Lock()
         self._session = boto3.Session(AWS_ITSELF, "x")
         with socket.create_server(("127.0.0.1", 0), backlog=128) as listener:
@@ -68,8 +73,19 @@ class Cloud:
         """The settings that tell a stack how the stand-in's image differs from AWS's."""
         return {"imagePython": find_interpreter(silent).version}
 
-    def serve(self, listener):
-        return _Server(Front(self), listener)
+    def serve(self, listener, app=None):
+        return _Server(app or Front(self), listener)
+
+    def admit_real_provider(self):
+        """Fetch it, give it a way here, and tell its plugin through `env`."""
+        program, folder = download.program(), self.workdir / "provider"
+        folder.mkdir()
+        self.enclosure = Enclosure(self)
+        self.env |= {
+            process.PROGRAM: str(program),
+            process.NETWORK: self.enclosure.path,
+            process.FOLDER: str(folder),
+        }
 
     def client(self, service, region=REGION):
         """A boto3 client that may do anything."""
@@ -117,4 +133,6 @@ class Cloud:
     def close(self):
         self.functions.close()
         self.sagemaker.close()
+        if self.enclosure:
+            self.enclosure.close()
         self._server.stop()

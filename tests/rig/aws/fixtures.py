@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+from contextlib import contextmanager
 
 import pytest
 
@@ -19,9 +20,17 @@ needs_instances = pytest.mark.skipif(
 
 @pytest.fixture(scope="module")
 def cloud(tmp_path_factory):
+    with running_cloud(tmp_path_factory.mktemp("aws")) as running:
+        yield running
+
+
+@contextmanager
+def running_cloud(folder, **options):
     """The stand-in, with this process and its children pointed at it."""
-    folder = tmp_path_factory.mktemp("aws")
-    with aws.start(folder, folder / "bin") as running, pytest.MonkeyPatch.context() as patch:
+    with (
+        aws.start(folder, folder / "bin", **options) as running,
+        pytest.MonkeyPatch.context() as patch,
+    ):
         running.functions.scheduled = False
         for name, value in running.env.items():
             patch.setenv(name, value)

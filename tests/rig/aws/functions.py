@@ -29,7 +29,6 @@ _BOOTSTRAP = (
 class Functions:
     def __init__(self, cloud):
         self._cloud = cloud
-        self._alerts = {}  # A budget's notifications, by its name.
         self.scheduled = True  # False: schedules fire only on `tick`.
         self._closed = threading.Event()
         threading.Thread(target=self._every_minute, daemon=True).start()
@@ -52,8 +51,7 @@ class Functions:
         results, budgets = [], self._cloud.client("budgets")
         for budget in budgets.describe_budgets(AccountId=ACCOUNT).get("Budgets", ()):
             name, limit = budget["BudgetName"], float(budget["BudgetLimit"]["Amount"])
-            for alert in self._alerts[name]:
-                rule = alert["Notification"]
+            for rule, subscribers in self._cloud.budgets.alerts(name):
                 threshold = limit * rule["Threshold"] / 100
                 if rule["NotificationType"] != "ACTUAL" or actual_usd <= threshold:
                     continue
@@ -62,16 +60,12 @@ class Functions:
                 date = f"{datetime.now(UTC):%B %d, %Y}"
                 text = text.format(date=date, account=ACCOUNT, name=name, **figures)
                 subject = f"AWS Budgets: {name} has exceeded your alert threshold"
-                for topic in (subscriber["Address"] for subscriber in alert["Subscribers"]):
+                for topic in (subscriber["Address"] for subscriber in subscribers):
                     sns = self._cloud.client("sns", topic.split(":")[3])
                     policy = sns.get_topic_attributes(TopicArn=topic)["Attributes"]["Policy"]
                     if admits(json.loads(policy), "budgets.amazonaws.com", "sns:Publish"):
                         results += self._deliver(topic, subject, text)
         return results
-
-    def CreateBudget(self, call, arguments):
-        name = arguments["Budget"]["BudgetName"]
-        self._alerts[name] = arguments.get("NotificationsWithSubscribers", [])
 
     def Publish(self, call, arguments):
         """moto would want Docker to run a function."""

@@ -1,0 +1,1 @@
+from tests.rig.aws.fixtures import cloud  # noqa: F401
