@@ -299,10 +299,9 @@ def engines(served):
     return set(re.findall(r'engine="(\w+)"', metrics(served)))
 
 
-def generated(served):
-    return float(
-        re.search(r'generation_tokens_total\{.*model="smollm".*\} (\S+)', metrics(served))[1]
-    )
+def generated(served, model="smollm"):
+    pattern = rf'generation_tokens_total\{{.*model="{model}".*\}} (\S+)'
+    return float(re.search(pattern, metrics(served))[1])
 
 
 @pytest.mark.parametrize("streaming", [True, False])
@@ -330,6 +329,34 @@ def test_a_short_request_overtakes_a_long_one_which_stops_when_cancelled(served,
 
     wait_for(only_mine_are_counted)
     assert generated(served) - before < 2000
+
+
+def test_a_request_whose_client_leaves_while_it_waits_makes_no_token(served):
+    def waiting(tokens):
+        given = GREEDY | {"max_tokens": tokens, "return_num_output_tokens": True}
+        return stream(served, "gpt2", "a", **given)
+
+    inputs = calls.tensors({"text_input": strings(["a"])})
+    # These fill the cache. The round counts if they outlast a few of the engine's empty responses.
+    for ahead in (8, 16, 32, 64):
+        before = generated(served, "gpt2")
+        with ThreadPoolExecutor(1) as pool, InferenceServerClient(served.grpc_url) as client:
+            crowd = pool.submit(generate, served, "gpt2", "a", n=ahead, max_tokens=250, **GREEDY)
+            wait_for(lambda before=before: generated(served, "gpt2") > before)
+            client.start_stream(lambda result, error: None)
+            client.async_stream_infer("gpt2", inputs)
+            leaver = waiting(100)
+            first = next(leaver)
+            leaver.close()
+            client.stop_stream(cancel_requests=True)
+            counts = [event["num_output_tokens"] for event in waiting(2)]
+        assert "error" not in crowd.result()
+        if counts[0] == 0:
+            break
+        list(waiting(101))  # Whatever is left of this round ends before this does.
+    assert (first["text_output"], first["num_output_tokens"]) == ("", 0)
+    assert (counts[0], counts[-2:]) == (0, [1, 1])
+    assert generated(served, "gpt2") - before == ahead * 250 + 2
 
 
 def test_a_reload_under_load_loses_no_request(served):

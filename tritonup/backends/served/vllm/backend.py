@@ -19,6 +19,7 @@ from . import settings
 from .contract import INPUTS, OUTPUTS, Exchange, fail
 from .params import BadRequest
 from .scheduler import Scheduler
+from .waiting import WatchedExchange
 
 # Each look at a request's cancellation is a round trip to Triton's own process.
 _CANCEL_POLL_SECONDS = 0.25
@@ -81,7 +82,7 @@ class TritonPythonModel:
         for request in requests:
             sender = request.get_response_sender()
             try:
-                self._arrivals.put(Exchange(request, sender, self._language))
+                self._arrivals.put(WatchedExchange(request, sender, self._language))
             except Exception as error:
                 _report(sender, error, self._failures)
 
