@@ -4,44 +4,71 @@ import json
 import re
 from collections.abc import Iterable
 
+from tritonup import vllm_log
+from tritonup.backends.served.causes import LINKS
 from tritonup.commands import tail
+from tritonup.ops.scrub import Scrubber
+from tritonup.tracebacks import end_with_causes
 
 # A logged error: `E1225 05:03:11.123456 77 model_lifecycle.cc:642] "text"`.
 _ERROR = re.compile(r"\bE\d{4} [\d:.]+ +\d+ [\w.-]+:\d+\] (.*)")
 _ABOUT_A_MODEL = ("failed to load", "Poll failed for model", "Invalid argument: ")
 _HARMLESS = ("CudaDriverHelper has not been initialized",)  # Logged wherever there is no GPU.
+_MODEL = re.compile(r"'([^']+)'")
+_PLUMBING = re.compile(r"\s+(<frozen importlib|.*/(tritonup_causes|tritonup_served/causes)\.py\()")
 _MOST_REASONS = 5
-_SHORTEST_SECRET = 8
+_MOST_LINES = 16
+_LAST_LINES = 20
 
 
 def failure_reason(log: str, *, hide: Iterable[str] = ()) -> str:
-    """Triton's own errors, indented and each once; else the end of the log.
+    """Triton's own errors, indented and each once, and vLLM's; else the end of the log.
 
     `hide` holds values that may be secret, which a model's error can quote.
     """
-    return hidden(_reason(log), hide)
+    # Without colours, which vLLM puts around the name of each process.
+    return hidden(_reason(hidden(log, ())), hide)
 
 
 def hidden(text: str, values: Iterable[str]) -> str:
-    """`text` without those of the values that are long enough to be secrets."""
-    for value in sorted(values, key=len, reverse=True):
-        for line in map(str.strip, value.splitlines()):
-            if len(line) >= _SHORTEST_SECRET:
-                text = text.replace(line, "[hidden]")
-    return text
+    """`text` fit for a terminal, without those of the values that are long enough to be secrets."""
+    return "\n".join(Scrubber(values).lines(text))
+
+
+def load_error(error: str) -> str:
+    """The telling part of one model's error, indented.
+
+    A Python model's has its message, then its causes, then its stack from the innermost frame.
+    """
+    lines = [line for line in error.splitlines() if line.strip() and not _PLUMBING.match(line)]
+    causes = [line for line in lines[_MOST_LINES:] if line.startswith(LINKS)]
+    return _indented([*lines[:_MOST_LINES], *causes])
 
 
 def _reason(log: str) -> str:
     errors = list(dict.fromkeys(_unquote(match[1]) for match in _ERROR.finditer(log)))
     errors = [error for error in errors if not error.startswith(_HARMLESS)]
     # A backend logs its error first, and then the model manager repeats it with the model's name.
-    named = [error for error in errors if error.startswith(_ABOUT_A_MODEL)]
-    return "\n".join(map(_shortened, (named or errors)[:_MOST_REASONS])) or tail(log)
+    reasons = [error for error in errors if error.startswith(_ABOUT_A_MODEL)] or errors
+    parts = [load_error(error) for error in reasons[:_MOST_REASONS]]
+    if not parts:
+        parts = [_indented(end_with_causes(log.strip().splitlines(), _LAST_LINES))]
+    if more := reasons[_MOST_REASONS:]:
+        names = dict.fromkeys(found[1] for error in more if (found := _MODEL.search(error)))
+        about = f", about {', '.join(names)}" if names else ""
+        parts.append(f"  The log has {len(more)} more error{'s' * (len(more) > 1)}{about}.")
+    blamed = any(map(vllm_log.blames_engine, errors))
+    if (blamed or not errors) and (causes := vllm_log.engine_causes(log)):
+        parts += ["vLLM's engine failed with:", _indented(causes)]
+    elif blamed and (words := vllm_log.last_words(log)):
+        said = "vLLM's engine logged no error, as when it is killed for lack of memory"
+        parts += [f"{said}. Its last lines:", _indented(words)]
+    return "\n".join(parts)
 
 
-def _shortened(error: str) -> str:
-    # A Python model's error ends with its stack, innermost frame first.
-    return tail("\n".join(filter(str.strip, error.splitlines()[:16])))
+def _indented(lines: list[str]) -> str:
+    text = "\n".join(lines)
+    return tail(text, len(text))
 
 
 def _unquote(text: str) -> str:

@@ -3,6 +3,7 @@
 import re
 
 from tritonup.commands import tail
+from tritonup.tracebacks import end_with_causes
 
 # Triton's notes, warnings and tables, which bury the script's own words.
 _CHATTER = re.compile(
@@ -17,7 +18,8 @@ _MOST_LINES = 30
 def app_failure(log: str) -> str:
     """The last that the script said, indented. The launcher has hidden the secrets in it."""
     lines = [line for line in log.splitlines() if not _CHATTER.match(line)]
-    return tail("\n".join(lines), _MOST_LINES) or tail(log) or "  It printed nothing."
+    shown = "\n".join(f"  {line}" for line in end_with_causes(lines, _MOST_LINES))
+    return shown or tail(log) or "  It printed nothing."
 
 
 def too_slow(seconds: float) -> str:
