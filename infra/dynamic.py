@@ -6,12 +6,14 @@ never moves or changes its name, and leaves the logic to the layers below.
 
 import functools
 import sys
+import traceback
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, ParamSpec, TypeVar
 
 from pulumi import dynamic
 
-from tritonup.errors import TritonupError
+from tritonup.errors import DeployError, TritonupError
+from tritonup.redaction import redact, remember, secrets_in
 
 Props = dict[str, Any]
 _P = ParamSpec("_P")
@@ -26,20 +28,31 @@ class Provider(dynamic.ResourceProvider):
 
 def report(message: str) -> None:
     """Show progress: the engine relays a provider's standard error as it comes."""
-    print(message, file=sys.stderr, flush=True)
+    print(redact(message), file=sys.stderr, flush=True)
 
 
 def plain_errors(method: Callable[_P, _R]) -> Callable[_P, _R]:
-    """Have Pulumi show a `TritonupError` from a provider's method without its traceback."""
+    """Have Pulumi show a `TritonupError` from a provider's method without its traceback.
+
+    The secrets among the method's inputs are hidden in any error, and in all later progress.
+    """
 
     @functools.wraps(method)
     def wrapper(*args: _P.args, **kwargs: _P.kwargs) -> _R:
+        for props in (*args, *kwargs.values()):
+            if isinstance(props, Mapping):
+                remember(secrets_in(props))
         try:
             return method(*args, **kwargs)
-        except TritonupError as error:
+        except Exception as error:
+            expected = isinstance(error, TritonupError)
+            text = str(error) if expected else traceback.format_exc()
+            shown = redact(text)
+            if shown == text and not expected:
+                raise
             # The SDK reports `traceback.format_exc()`, and this is the only way to shorten that.
             sys.tracebacklimit = 0
-            raise error from None
+            raise (error if shown == text else DeployError(shown)) from None
 
     return wrapper
 

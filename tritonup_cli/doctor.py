@@ -9,6 +9,7 @@ import typer
 
 from tritonup.errors import SettingsError, TritonupError
 from tritonup.ops.scrub import printable
+from tritonup.redaction import redact
 from tritonup.settings.stack_file import ProjectFiles
 from tritonup_cli.checkup import Checkup, Doubt, Result, computer
 from tritonup_cli.stack import JsonOption, Stack, StackOption
@@ -41,7 +42,7 @@ def doctor(stack: StackOption = None, as_json: JsonOption = False) -> None:
         found = Stack.find(stack) if has_pulumi else Stack(project, stack or "local")
         _check_stack(checkup, found, has_pulumi=has_pulumi)
     if as_json:
-        checks = [asdict(result) for result in checkup.results]
+        checks = [asdict(one) | {"detail": redact(one.detail)} for one in checkup.results]
         typer.echo(json.dumps({"ok": checkup.passed, "checks": checks}, indent=2))
     if not checkup.passed:
         raise typer.Exit(1)
@@ -72,5 +73,5 @@ def _check_stack(checkup: Checkup, stack: Stack, *, has_pulumi: bool) -> None:
 
 def _show(result: Result) -> None:
     state = typer.style(f"{result.state:<8}", fg=_COLOURS[result.state])
-    detail = f"\n{'':21}".join(map(printable, result.detail.splitlines()))
+    detail = f"\n{'':21}".join(map(printable, redact(result.detail).splitlines()))
     typer.echo(f"{state}{result.name:<13}{detail}")

@@ -2,11 +2,13 @@
 
 import importlib
 import sys
+import traceback
 
 import typer
 
 from tritonup.errors import TritonupError
 from tritonup.garbage import collect_rarely
+from tritonup.redaction import redact, remember_from
 
 _COMMANDS = (
     *("init", "setup", "check", "doctor"),
@@ -40,8 +42,18 @@ def main() -> None:
     """Exit with 0 on success, 1 on a finding or failure, and 2 on wrong usage."""
     collect_rarely()
     first = next(iter(sys.argv[1:]), None)
+    remember_from(_stack_secrets)
     try:
         build_app(first if first in _COMMANDS else None)()
     except TritonupError as error:
-        print(f"error: {error}", file=sys.stderr)
+        print(f"error: {redact(str(error))}", file=sys.stderr)
         sys.exit(1)
+    except Exception:
+        print(redact(traceback.format_exc()), end="", file=sys.stderr)
+        sys.exit(1)
+
+
+def _stack_secrets() -> set[str]:
+    from tritonup_cli.ops.secrets import of_opened_stacks  # Most runs have no error to redact.
+
+    return of_opened_stacks()

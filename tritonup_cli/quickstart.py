@@ -11,6 +11,7 @@ from tritonup.app.release import release_of
 from tritonup.client import connect
 from tritonup.errors import TritonupError
 from tritonup.proof import prove
+from tritonup.redaction import redact
 from tritonup.settings.stack_file import ProjectFiles
 from tritonup_cli import private_backend
 from tritonup_cli.pulumi_cli import ensure_pulumi, find_pulumi
@@ -77,7 +78,7 @@ def main(verb: str) -> None:
         os.environ.update(private)
         {"setup": setup, "up": up, "down": down}[verb](project)
     except TritonupError as error:
-        sys.exit(f"error: {error}")
+        sys.exit(f"error: {redact(str(error))}")
 
 
 if __name__ == "__main__":

@@ -21,6 +21,9 @@ StackOption = Annotated[
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
+OPENED: dict["Stack", dict[str, Any]] = {}
+"""The stacks whose outputs this process has read. Their servers' errors may quote their secrets."""
+
 
 @dataclass(frozen=True)
 class Stack:
@@ -59,6 +62,7 @@ class Stack:
         outputs: dict[str, Any] = json.loads(
             self.pulumi(*arguments, doing=f"read the stack `{self.name}`")
         )
+        OPENED[self] = outputs
         return outputs
 
 

@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from tritonup.errors import InferenceError
+from tritonup.redaction import redact
 
 _PAUSE_AFTER_FAILURE = 0.05
 
@@ -138,7 +139,7 @@ class _Loop:
                 reply = await send(next(self._numbers))
             except InferenceError as error:
                 self._errors += 1
-                self._first_error = self._first_error or str(error)
+                self._first_error = self._first_error or redact(str(error))
                 await asyncio.sleep(_PAUSE_AFTER_FAILURE)
             else:
                 self._records.append(Record(start, time.perf_counter(), reply))

@@ -1,13 +1,14 @@
 """Failures of a request, told apart by what the caller should do next."""
 
 from tritonup.errors import InferenceError, UnreachableError
+from tritonup.redaction import redact
 
 
 class RefusedError(InferenceError):
     """The server answered with an error. `status` is its HTTP status, or 0 if none is known."""
 
     def __init__(self, message: str, status: int = 0) -> None:
-        super().__init__(message)
+        super().__init__(redact(message))  # A model's error may quote its `env`.
         self.status = status
 
 

@@ -52,7 +52,8 @@ def decode_response(body: bytes, json_size: int | None) -> Tensors:
 
 def foreign(body: bytes) -> UnreachableError:
     """For an answer from something else, such as a proxy's sign-in page."""
-    return UnreachableError(f"The answer is not Triton's. It begins: {body[:80]!r}")
+    start = f"{body[:80]!r}{'…' * (len(body) > 80)}"
+    return UnreachableError(f"The answer is not Triton's. It begins: {start}")
 
 
 def error_text(body: bytes) -> str:
@@ -61,7 +62,7 @@ def error_text(body: bytes) -> str:
         # A stream that fails at once still sends its reason as an event.
         return str(json.loads(body.removeprefix(b"data:"))["error"])
     except (ValueError, KeyError, TypeError):
-        return body[:300].decode(errors="replace").strip()
+        return body[:300].decode(errors="replace").strip() + "…" * (len(body) > 300)
 
 
 def server_sent_events(chunks: Iterable[bytes]) -> Iterator[dict[str, Any]]:

@@ -1,15 +1,26 @@
-"""The values that a stack's log must not show."""
+"""The values that a stack's log and its commands' errors must not show."""
 
 import json
 from contextlib import suppress
 from typing import Any
 
-from tritonup.errors import SettingsError
+from tritonup.errors import SettingsError, TritonupError
+from tritonup.redaction import secrets_in
 from tritonup.settings import Settings
 from tritonup.settings.stack_file import ENCRYPTED
-from tritonup_cli.stack import Stack
+from tritonup_cli.stack import OPENED, Stack
 
-_SECRET_INPUTS = ("apiKey", "guardToken", "notifyUrl", "secret")
+
+def of_opened_stacks() -> set[str]:
+    """The secrets of the stacks opened since the last call, as far as they can be read."""
+    found: set[str] = set()
+    while OPENED:
+        stack, outputs = OPENED.popitem()
+        found.update(secrets_in(outputs))
+        with suppress(TritonupError):
+            if stack.settings().secret_env_names():  # Decrypting takes a second or two.
+                found |= secret_values(stack, server_inputs(stack))
+    return found
 
 
 def server_inputs(stack: Stack) -> list[dict[str, Any]]:
@@ -28,13 +39,12 @@ def secret_values(stack: Stack, inputs: list[dict[str, Any]]) -> set[str]:
         settings = None
     found = set(_configured(stack, settings)) if settings else set()
     for one in inputs:
-        found.update(one[key] for key in _SECRET_INPUTS if isinstance(one.get(key), str))
-        found.update(one.get("hide") or ())
+        found.update(secrets_in(one))
         with suppress(KeyError, TypeError, ValueError):
             for name, value in json.loads(one["env"]).items():
                 # Only a variable that is still known to be plain is left readable.
                 plain = settings and name in settings.env.keys() - settings.secret_env_names()
-                if not plain or name in one.get("secretNames", ()):
+                if not plain:
                     found.add(value)
     return found
 

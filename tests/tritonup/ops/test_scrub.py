@@ -1,11 +1,14 @@
 import json
+import shlex
 import unicodedata
+from urllib.parse import quote, quote_plus
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tritonup.ops.scrub import Scrubber
+from tritonup.triton_log import failure_reason, hidden
 
 SECRET = 'pa"ss\\wörd/1'
 
@@ -41,3 +44,64 @@ def test_no_control_character_and_no_secret_passes(text, tail):
     shown = "".join(Scrubber([secret, tail]).lines(text + secret + text))
     assert {c for c in shown if unicodedata.category(c) == "Cc"} <= {"\t"}
     assert secret not in shown
+
+
+IN_TEXT = {
+    "plain": str,
+    "json": json.dumps,
+    "json in UTF-8": lambda text: json.dumps(text, ensure_ascii=False),
+    "json with slashes": lambda text: json.dumps(text).replace("/", "\\/"),
+    "repr": repr,
+    "repr among quotes": lambda text: repr(f"'\"{text}"),
+    "ascii": ascii,
+}
+QUOTINGS = IN_TEXT | {
+    "bytes": lambda text: repr(text.encode()),
+    "taken for ASCII": lambda text: repr(text.encode().decode("ascii", "surrogateescape")),
+    "shell": shlex.quote,
+    "path": quote,
+    "query": quote_plus,
+    "url in a url": lambda text: quote(quote(text, safe=""), safe=""),
+}
+AWKWARD = st.text(
+    st.sampled_from("\"'\\/ +%&=@:$.é語🙂\t\x01\x7f\u200b25nux") | st.characters(codec="utf-8")
+)
+# The ends are words of their own, so that either one shows a secret that got through.
+SECRETS = AWKWARD.map(lambda middle: f"OPENSESAME{''.join(middle.splitlines())}SHIBBOLETH")
+
+
+@settings(max_examples=300)
+@given(
+    SECRETS, st.sampled_from(list(QUOTINGS)), st.lists(st.sampled_from(list(IN_TEXT)), max_size=2)
+)
+def test_no_quoting_of_a_secret_passes_even_when_quoted_again(secret, first, later):
+    text = QUOTINGS[first](f"before {secret} after")
+    for name in later:
+        text = IN_TEXT[name](text)
+    logged = f"E1225 05:22:21.3 71 model_lifecycle.cc:642] {json.dumps(text)}"
+    for shown in (
+        Scrubber([secret]).hide(text),
+        hidden(text, [secret]),
+        failure_reason(logged, hide=[secret]),
+    ):
+        assert "OPENSESAME" not in shown and "SHIBBOLETH" not in shown
+        assert "before" in shown and "[hidden]" in shown and "after" in shown
+
+
+@given(SECRETS, st.sampled_from(["json", "repr", "query"]), st.data())
+def test_a_secret_that_was_cut_short_is_hidden_too(secret, quoting, data):
+    text = QUOTINGS[quoting](secret)
+    cut = data.draw(st.integers(len("'OPENSESAME"), len(text)))
+    assert "OPENSESAME" not in hidden(f"{text[:cut]}…", [secret])
+
+
+def test_secrets_that_overlap_leave_nothing_of_each_other():
+    assert hidden("<aaaaBBBBcccc>", ["aaaaBBBB", "BBBBcccc"]) == "<[hidden]>"
+
+
+def test_the_password_in_a_url_is_hidden_whoever_wrote_it():
+    index = "https://me:p%40ssw0rd-1@pip.example/simple"
+    assert hidden("401 for me with p@ssw0rd-1", [index]) == "401 for me with [hidden]"
+    assert hidden(f"Looking in {index}", []) == "Looking in https://me:[hidden]@pip.example/simple"
+    for harmless in ("ssh://git@example.com/x", "https://me:****@x", "http://x:80/?to=a@b"):
+        assert hidden(harmless, []) == harmless
