@@ -121,11 +121,15 @@ def watch_models() -> None:
     sys.meta_path.insert(0, _Finder())
 
 
-def install(packages: Path) -> None:
-    """Have each model do so that runs on the Python with this `site-packages` folder."""
+def site_files() -> dict[str, str]:
+    """By name, what a `site-packages` folder needs for its models to tell their causes."""
+    return {f"{_NAME}.py": Path(__file__).read_text(encoding="utf-8"), f"{_NAME}.pth": _AT_START}
 
-    source = Path(__file__).read_text(encoding="utf-8")
-    for name, text in ((f"{_NAME}.py", source), (f"{_NAME}.pth", _AT_START)):
+
+def install(packages: Path) -> None:
+    """Write `site_files` into that folder."""
+
+    for name, text in site_files().items():
         path = packages / name
         if not path.exists() or path.read_text(encoding="utf-8") != text:
             # In one step, since another stack's models may be starting on the same Python.
