@@ -4,6 +4,8 @@ It also runs alone, in the processes of users' Python models, so it imports only
 library. Run as a script, it installs itself in the Python that runs it.
 """
 
+from __future__ import annotations
+
 import functools
 import os
 import re
@@ -29,7 +31,8 @@ _MOST_LINES = 4
 
 def causes_of(error: BaseException) -> list[str]:
     """A line or a few for each cause, ending with the first. `from None` ends the chain."""
-    found, seen = [], {id(error)}
+    found: list[str] = []
+    seen = {id(error)}
     while True:
         direct = error.__cause__ is not None or error.__suppress_context__
         cause = error.__cause__ if direct else error.__context__
