@@ -101,17 +101,19 @@ def test_destroy_works_straight_from_the_releases_state(stack):
 @each_release
 @exhaustive
 @needs_instances
-def test_on_sagemaker_new_scripts_replace_only_the_model_and_its_config(release, tmp_path):
+@pytest.mark.parametrize("image", ["25.04", "25.09"])
+def test_on_sagemaker_new_scripts_replace_only_the_model_and_its_config(release, image, tmp_path):
     """A Python model with a secret carries our scripts in its archive, and AWS edits no model."""
     code = code_of(release)
     with TARGETS["sagemaker"](code, tmp_path) as stack:
+        stack.project.configure(stack.name, image=image)
         stack.project.set_secret(stack.name, "env.HF_TOKEN", "hf_only_for_this_test")
         stack.deploy(code)
         resources, running = stack.resources(), stack.running()
 
         preview = stack.upgrade()
 
-        changed = container_scripts(code) != container_scripts(CHECKOUT)
+        changed = container_scripts(code, image) != container_scripts(CHECKOUT, image)
         allowed = {urn for urn, one in resources.items() if changed and one["type"] in IMMUTABLE}
         assert planned_losses(preview) == lost(resources, stack.resources()) == allowed
         assert (stack.running() != running) == announces_a_restart(preview) == changed
@@ -140,8 +142,10 @@ def test_a_silent_restart_and_a_renamed_resource_are_noticed(stack, release, tmp
     assert planned_losses(preview) == lost(resources, stack.resources()) == {server}
 
 
-def container_scripts(code):
-    files = (code / "tritonup/sagemaker/container").iterdir()
+def container_scripts(code, image):
+    files = list((code / "tritonup/sagemaker/container").iterdir())
+    if image < "25.08":  # It runs `activate` itself, and so needs none of the other scripts.
+        files = [file for file in files if file.name in ("activate", "enter.py")]
     return {file.name: file.read_text() for file in files if file.is_file()}
 
 
