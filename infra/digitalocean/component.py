@@ -87,6 +87,7 @@ class DigitalOcean(Deployment):
                 "image": offer.image,
                 "hourlyUsd": offer.hourly_usd,
                 "stockAdvice": "" if offer.in_stock else offer.obstacle,
+                "soldOut": offer.sold_out,
                 "keyFingerprint": uploaded.fingerprint,
                 "firstKeys": pulumi.Output.secret(first_keys),
                 "running": running,

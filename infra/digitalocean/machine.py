@@ -154,6 +154,7 @@ def _order(props: Props, keys: Props) -> renting.Order:
         ledger=droplet_tags.ledger_in(props["tags"], props["deploymentId"]),
         planned_at=props["plannedAt"],
         stock_advice=props.get("stockAdvice") or "",
+        sold_out=bool(props.get("soldOut")),
     )
 
 

@@ -26,6 +26,8 @@ class Offer:
     obstacle: str
     """Why a create is most likely to be refused."""
     in_stock: bool
+    sold_out: bool = False
+    """Out of stock by a list that shows other GPUs. Some accounts never see any stock."""
 
 
 def require_nvidia(size: str) -> None:
@@ -80,7 +82,16 @@ def find_offer(size: str, region: str, listing: Listing | None) -> Offer:
         f"${hourly * HOURS_A_MONTH:,.0f} a month (from {source}).",
         obstacle=_QUOTA if in_stock else _no_stock(size, region, regions, listing or ()),
         in_stock=in_stock,
+        sold_out=not in_stock and bool(regions or _in_stock(listing or ())),
     )
+
+
+def _in_stock(listing: Listing) -> list[str]:
+    return [
+        f"{item['slug']} in {', '.join(item['regions'])}"
+        for item in listing
+        if item["slug"] in DROPLET_SIZES and item.get("available") and item.get("regions")
+    ]
 
 
 def _no_stock(size: str, region: str, regions: list[str], listing: Listing) -> str:
@@ -89,12 +100,7 @@ def _no_stock(size: str, region: str, regions: list[str], listing: Listing) -> s
         return (
             f"{start} It has some in {', '.join(regions)}: `pulumi config set region {regions[0]}`."
         )
-    others = [
-        f"{item['slug']} in {', '.join(item['regions'])}"
-        for item in listing
-        if item["slug"] in DROPLET_SIZES and item.get("available") and item.get("regions")
-    ]
-    if others:
+    if others := _in_stock(listing):
         return f"{start} Try later, or set `size` and `region` to one of: {'; '.join(others)}."
     return (
         f"{start} It lists no NVIDIA GPU anywhere, as it may for an account without quota. {_QUOTA}"

@@ -188,8 +188,11 @@ def _announce(plan: Plan[list[str]], offer: Offer, *, rents: bool, replaced: lis
     old = " and ".join(f"droplet {one.id} ({one.size} in {one.region})" for one in replaced)
     warning = f"`up` deletes {old} once its replacement has passed the proof. Both bill until then."
     if rents:
-        warning += " The replacement has another address."
-    if rents and offer.in_stock:
+        warning += (
+            " The replacement has another address. If it fails, set `size` and `region` back and "
+            "run `pulumi up` to stay with the old droplet."
+        )
+    if rents and not offer.sold_out:
         warning += (
             " If the account's GPU quota has no room for both, `up` deletes the old droplet first, "
             "and nothing serves until the new one is ready."

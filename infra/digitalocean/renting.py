@@ -20,11 +20,13 @@ from tritonup.guard.ledger import Ledger
 from tritonup.progress import Report, silent
 
 _ACTIVE_SECONDS = 3600
+# DigitalOcean can answer "not found" for a droplet that it has just accepted.
+_VISIBLE_SECONDS = 180
 _CREATE_SECONDS = 120
 # A deleted droplet may count against the quota for a moment longer.
 _QUOTA_ATTEMPTS = 6
 _ASK_FOR_QUOTA = (
-    "New accounts have none, and the API does not show it: ask for GPU Droplets at "
+    "A new account may have no GPU, and the API does not show this. Ask for more at "
     "https://cloud.digitalocean.com/account/resource-limits, then run `pulumi up` again."
 )
 
@@ -48,6 +50,8 @@ class Order:
     planned_at: float
     stock_advice: str = ""
     """Set if DigitalOcean lists no stock of the size in the region."""
+    sold_out: bool = False
+    """Whether that list can be believed."""
 
 
 def rent(api: Api, order: Order, report: Report = silent) -> Droplet:
@@ -120,7 +124,7 @@ def give_up(api: Api, droplet_id: int, deployment_id: str, report: Report = sile
     """Delete a droplet that has no guard, and return a sentence on how that went."""
     report("Deleting the droplet, since it could not be guarded")
     try:
-        droplets.delete(api, droplet_id, deployment_id)
+        droplets.delete(api, droplet_id, deployment_id, vouched=True)
     except TritonupError as refusal:
         return (
             f"Droplet {droplet_id} has no guard and STILL BILLS, since deleting it failed too: "
@@ -138,11 +142,11 @@ def give_up(api: Api, droplet_id: int, deployment_id: str, report: Report = sile
 
 def _create_in_their_place(api: Api, order: Order, refusal: QuotaError, report: Report) -> Droplet:
     older = droplets.belonging_to(api, order.ledger.identity.deployment_id)
-    if older and order.stock_advice:
+    if older and order.sold_out:
         raise DeployError(
             f"{refusal}\nDeleting the old droplet would free its quota, but the new one might "
             f"then be refused too. {order.stock_advice}\nTo take that risk, delete the old droplet "
-            "in DigitalOcean's console, and run `pulumi up` again."
+            "in DigitalOcean's console, and run `pulumi up` again, which starts a new budget."
         )
     ledger = _at_rate(order.ledger, _rate(older), order.planned_at)
     # The newest first, since an older one is there only if the newer never passed its proof.
@@ -189,7 +193,7 @@ def _create(api: Api, order: Order, ledger: Ledger) -> Droplet:
     return made
 
 
-def _got_no_verdict(error: Exception) -> bool:
+def _got_no_verdict(error: BaseException) -> bool:
     return isinstance(error, ApiError) and (error.status is None or error.status >= 500)
 
 
@@ -207,8 +211,8 @@ def _explained(error: ApiError, order: Order) -> DeployError:
         )
     if error.status != 422:
         return DeployError(start)
-    if re.search("exceed your .*limit", str(error)):
-        return QuotaError(f"{start} So the account has no GPU quota left. {_ASK_FOR_QUOTA}")
+    if limit := re.search("exceed your (.+) limit", str(error)):
+        return QuotaError(f"{start} So the account has no {limit[1]} quota left. {_ASK_FOR_QUOTA}")
     advice = order.stock_advice or "Try again later, or choose another `size` or `region`."
     return DeployError(f"{start} {advice}" if "available" in str(error) else start)
 
@@ -230,15 +234,18 @@ def _what_is_left(api: Api, deployment_id: str) -> str:
 
 
 def _once_active(api: Api, droplet: Droplet) -> Droplet:
-    deadline, pause = time.monotonic() + _ACTIVE_SECONDS, 0.25
-    while found := droplets.read(api, droplet.id, droplet.identity.deployment_id):
-        if found.status == "active" and found.public_address:
+    started, pause = time.monotonic(), 0.25
+    while True:
+        content, waited = api.droplet(droplet.id), time.monotonic() - started
+        found = content and Droplet.from_api(content, droplet.identity.deployment_id)
+        if found and found.status == "active" and found.public_address:
             return found
-        if time.monotonic() > deadline:
+        if not content and waited > _VISIBLE_SECONDS:
+            raise DeployError(f"DigitalOcean accepted droplet {droplet.id}, and then dropped it.")
+        if waited > _ACTIVE_SECONDS:
             raise DeployError(f"Droplet {droplet.id} did not start within an hour.")
         time.sleep(pause)
         pause = min(pause * 1.5, 4)
-    raise DeployError(f"DigitalOcean accepted droplet {droplet.id}, and then dropped it.")
 
 
 def _rate(running: Sequence[Droplet]) -> float:

@@ -65,3 +65,4 @@ def test_a_lack_of_stock_comes_with_the_nearest_way_out(listing, advice):
     offer = find_offer(H100, "tor1", listing)
     assert not offer.in_stock
     assert advice in offer.obstacle
+    assert offer.sold_out == ("without quota" not in advice)

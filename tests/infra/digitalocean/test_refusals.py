@@ -47,19 +47,27 @@ def test_wrong_settings_and_tokens_are_refused_before_anything_is_made(project, 
     project.configure("do-gpu", size="gpu-mi300x1-192gb")
     assert "has an AMD GPU" in refusal(project)
 
-    project.configure("do-gpu", size=None, region="toronto")
-    assert "has no region `toronto`" in project.pulumi("preview", check=False).output
-
-    project.configure("do-gpu", region=None, monthlyLimitUsd=100)
-    digitalocean.month_to_date_usage = "900.00"
-    assert "is $900.00, and `monthlyLimitUsd` is" in project.pulumi("preview", check=False).output
-
-    project.configure("do-gpu", monthlyLimitUsd=None, budgetUsd=None)
+    project.configure("do-gpu", size=None, budgetUsd=None)
     assert "nothing limits what that may cost" in refusal(project)
 
     project.configure("do-gpu", budgetUsd=14, guardToken=digitalocean.new_token("droplet:read"))
     assert "`guardToken` lacks the scope droplet:delete" in refusal(project)
     assert digitalocean.leftovers(tags=True) == []
+
+
+@pytest.mark.parametrize(
+    ("settings", "said"),
+    [
+        ({"region": "toronto"}, "has no region `toronto`"),
+        ({"monthlyLimitUsd": 100}, "is $900.00, and `monthlyLimitUsd` is $100.00"),
+    ],
+    ids=["region", "month"],
+)
+def test_the_preview_refuses(project, digitalocean, settings, said):
+    digitalocean.month_to_date_usage = "900.00"
+    project.configure("do-gpu", **settings)
+    shown = project.pulumi("preview", check=False)
+    assert (shown.code != 0, said in shown.output) == (True, True), shown.output
 
 
 def test_quota_and_stock_each_have_their_message_and_destroy_finds_strays(project, digitalocean):

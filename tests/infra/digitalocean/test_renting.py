@@ -100,7 +100,7 @@ def test_only_a_refusal_for_quota_deletes_first(move):
 def test_the_old_droplet_is_not_given_up_for_one_that_is_listed_as_out_of_stock(move):
     move.api.gpu_limit = 1
     with pytest.raises(DeployError, match=r"might then be refused too. No stock."):
-        move.rent(stock_advice="No stock.")
+        move.rent(stock_advice="No stock.", sold_out=True)
     assert only_droplet(move.api)["id"] == move.old
 
 
@@ -137,6 +137,12 @@ def test_a_create_whose_answer_is_lost_rents_one_droplet(move, went_through):
     move.api.fail(500, method="POST", path="/v2/droplets", after=went_through)
     new = move.rent()
     assert set(move.api.droplets) == {move.old, new.id}
+
+
+def test_a_new_droplet_that_is_not_found_at_first_is_waited_for(move):
+    move.api.fail(404, times=2, method="GET", path="/v2/droplets/")
+    assert move.rent().status == "active"
+    assert move.calls() == ["POST"]
 
 
 def test_a_create_that_never_gets_a_verdict_says_that_a_droplet_may_bill(move):
