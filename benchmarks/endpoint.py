@@ -1,10 +1,14 @@
 """One way to load every contender: JSON over HTTP, in the loop of `tritonup bench`."""
 
 import asyncio
+import functools
 import json
+import multiprocessing
+import os
 from collections.abc import AsyncIterator, Mapping, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from benchmarks.verdict import Figure
@@ -12,6 +16,8 @@ from tritonup.bench.load import Reply, Send, measure
 from tritonup.bench.transports import open_session
 
 CLIENTS = 32
+# One Python process cannot keep a GPU's server busy.
+LOADERS = max(1, min(4, len(os.sched_getaffinity(0)) // 4))
 
 
 @dataclass(frozen=True)
@@ -24,6 +30,14 @@ class Endpoint:
 
     def load(self, seconds: float, clients: int = CLIENTS) -> Figure:
         """Requests a second, or tokens where the answers count them."""
+        if LOADERS == 1 or clients % LOADERS:
+            return self._load(seconds, clients)
+        shares = [replace(self, bodies=self.bodies[first::LOADERS]) for first in range(LOADERS)]
+        jobs = [_loaders().submit(share._load, seconds, clients // LOADERS) for share in shares]
+        figures = [job.result() for job in jobs]
+        return Figure(sum(one.rate for one in figures), max(one.p95_ms for one in figures))
+
+    def _load(self, seconds: float, clients: int) -> Figure:
         encoded = [json.dumps(body).encode() for body in self.bodies]
 
         @asynccontextmanager
@@ -55,3 +69,17 @@ class Endpoint:
         if response.status != 200:
             raise RuntimeError(f"{url} answered {response.status}: {answer[:500]!r}")
         return json.loads(answer)
+
+
+@functools.cache
+def _loaders() -> ProcessPoolExecutor:
+    context = multiprocessing.get_context("spawn")
+    pool = ProcessPoolExecutor(LOADERS, context, _start, (context.Barrier(LOADERS),))
+    for job in [pool.submit(int) for _ in range(LOADERS)]:
+        job.result()
+    return pool
+
+
+def _start(others: Any) -> None:
+    """Loaders that began at different times would each have more than their share of a server."""
+    others.wait(120)

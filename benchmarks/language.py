@@ -11,6 +11,7 @@ from benchmarks.workloads import stories
 
 # Each worker takes its whole share of the clients: half of that was a third slower.
 _SETTINGS = [Setting(1, 32, 50), Setting(2, 16, 50)]
+_ALONE = Setting(1, 2)  # LitServe batches at least two, but need not wait for the second.
 _OPENING = 24
 
 
@@ -18,12 +19,15 @@ def smollm(ours: Ours) -> bool:
     """Only the tokens that were asked for count."""
     bodies = [{"prompt": prompt, "max_tokens": tokens} for prompt, tokens in stories()]
     expected = ours.smollm().answers(CLIENTS)
-    with rivals("litserve", "smollm", _SETTINGS, bodies) as choices:
+    with rivals("litserve", "smollm", [*_SETTINGS, _ALONE], bodies) as choices:
+        lone = {"ours": ours.smollm().load, "theirs": choices.pop(_ALONE).load}
         best = fastest("litserve", {one: partial(r.load, 5) for one, r in choices.items()}, 1)
         with choices[best].awake() as endpoint:
             _require_agreement(endpoint.answers(CLIENTS), expected)
         runs = {"ours": partial(ours.smollm().load, 5), "theirs": partial(choices[best].load, 5)}
         figures = in_turns(runs, 3)
+        alone = in_turns({name: partial(load, 2, 1) for name, load in lone.items()}, 3)
+    judge("smollm at one client, against litserve on transformers", alone["ours"], alone["theirs"])
     title = f"smollm, against litserve ({best}) on transformers"
     return judge(title, figures["ours"], figures["theirs"], 1.5)
 

@@ -14,12 +14,13 @@ from typing import Any, NamedTuple
 
 import requests
 
-from benchmarks.endpoint import Endpoint
+from benchmarks.endpoint import CLIENTS, LOADERS, Endpoint
 from benchmarks.verdict import Figure, note
 from tests.support.triton import free_ports
 from tritonup.backends.served.config import limit_spinning
 from tritonup.local.environment import ensure_environment
 from tritonup.local.interpreter import find_interpreter
+from tritonup.local.runtime import has_gpu
 
 _PEERS = Path(__file__).parent / "peers"
 _START_SECONDS = 600
@@ -47,8 +48,10 @@ def process(script: str, given: dict[str, Any], **options: Any) -> Iterator[Any]
     """A peer's program, whose workers share the cores as our instances do."""
     limit_spinning()
     threads = max(1, len(os.sched_getaffinity(0)) // given["workers"])
+    given = given | {"device": "cuda" if has_gpu() else "cpu", "fronts": LOADERS}
     with tempfile.TemporaryDirectory() as folder:
         env = {"PEER": json.dumps(given), "OMP_NUM_THREADS": str(threads), "TMPDIR": folder}
+        env["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"  # Else mosec's forked workers get no GPU.
         child = subprocess.Popen(
             [python(), _PEERS / script],
             env=os.environ | env | {"PYTHONDONTWRITEBYTECODE": "1"},
@@ -78,9 +81,9 @@ class Rival:
         finally:
             os.killpg(self._child.pid, signal.SIGSTOP)
 
-    def load(self, seconds: float) -> Figure:
+    def load(self, seconds: float, clients: int = CLIENTS) -> Figure:
         with self.awake() as endpoint:
-            return endpoint.load(seconds)
+            return endpoint.load(seconds, clients)
 
 
 @contextmanager

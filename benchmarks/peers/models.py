@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 SETTINGS = json.loads(os.environ["PEER"])
+DEVICE = SETTINGS["device"]
 DISTILBERT = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
@@ -31,10 +32,10 @@ def import_libraries():
 
 
 def precision():
-    """Ours: bfloat16 where the CPU has it."""
+    """The classifier's: bfloat16 on a CPU that has it, and float32 elsewhere."""
     from distilbert import product_type
 
-    return product_type("auto", "cpu")
+    return product_type("auto", DEVICE)
 
 
 def transformers():
@@ -44,11 +45,12 @@ def transformers():
 
     tokenizer = AutoTokenizer.from_pretrained(DISTILBERT)
     model = AutoModelForSequenceClassification.from_pretrained(DISTILBERT, dtype=precision())
+    model.to(DEVICE)
 
     @torch.inference_mode()
     def classify(requests):
         texts = [request["text"] for request in requests]
-        batch = tokenizer(texts, padding=True, truncation=True, return_tensors="pt")
+        batch = tokenizer(texts, padding=True, truncation=True, return_tensors="pt").to(DEVICE)
         logits = model(batch.input_ids, batch.attention_mask).logits
         return [{"probs": row} for row in logits.float().softmax(-1).tolist()]
 
@@ -63,7 +65,7 @@ def own():
 
     tokenizer = BertWordPieceTokenizer(hf_hub_download(DISTILBERT, "vocab.txt"), lowercase=True)
     tokenizer.enable_truncation(512)
-    classifier = Classifier(DISTILBERT, None)
+    classifier = Classifier(DISTILBERT, 0 if DEVICE == "cuda" else None)
 
     def classify(requests):
         ids = [tokenizer.encode(request["text"]).ids for request in requests]
@@ -78,14 +80,15 @@ def smollm():
     from transformers import AutoModelForCausalLM, AutoTokenizer
 
     tokenizer = AutoTokenizer.from_pretrained(SMOLLM, padding_side="left")
-    model = AutoModelForCausalLM.from_pretrained(SMOLLM, dtype=precision())
+    dtype = torch.bfloat16 if DEVICE == "cuda" else precision()
+    model = AutoModelForCausalLM.from_pretrained(SMOLLM, dtype=dtype).to(DEVICE)
     model.generation_config.eos_token_id = None
 
     @torch.inference_mode()
     def generate(requests):
         batch = tokenizer([r["prompt"] for r in requests], padding=True, return_tensors="pt")
         longest = max(request["max_tokens"] for request in requests)
-        made = model.generate(**batch, max_new_tokens=longest, do_sample=False)
+        made = model.generate(**batch.to(DEVICE), max_new_tokens=longest, do_sample=False)
         rows = made[:, batch.input_ids.shape[1] :].tolist()
         cut = [row[: request["max_tokens"]] for row, request in zip(rows, requests, strict=True)]
         return [

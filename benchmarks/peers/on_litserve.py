@@ -25,7 +25,8 @@ if __name__ == "__main__":
     api = Api(max_batch_size=2, batch_timeout=0.002)
     server = litserve.LitServer(
         api,
-        accelerator="cpu",
+        accelerator=SETTINGS["device"],
+        devices=1,
         workers_per_device=SETTINGS["workers"],
         timeout=False,
         fast_queue=True,
@@ -33,7 +34,7 @@ if __name__ == "__main__":
     server.run(
         host="127.0.0.1",
         port=SETTINGS["port"],
-        num_api_servers=1,
+        num_api_servers=SETTINGS["fronts"],
         log_level="warning",
         generate_client_file=False,
     )
