@@ -215,17 +215,16 @@ def test_a_triton_that_fell_back_to_the_cpu_fails_the_proof(site):
 
 
 def test_only_the_end_of_a_models_own_process_counts_as_a_crash(site):
-    # Its `curl` never finds Triton ready, and each pause moves its clock on by five seconds.
-    run = site.status().run
-    script = templates.script("await-triton.sh", invocation=run, seconds=45)
-    script = f"curl() {{ false; }}; sleep() {{ SECONDS=$((SECONDS + 5)); }}\n{script}"
-    site.sh(f"docker exec {layout.CONTAINER} sh -c 'sleep 0.1 &'")
     code = write_scale_model(site.models, factor=7) / "1/model.py"
     forks = "if not os.fork():\n    os.fork()\n    os._exit(0)\nos.wait()\n"
     code.write_text(f"import os\n{forks}{code.read_text()}")
     site.deploy()
+    site.sh(f"docker exec {layout.CONTAINER} sh -c 'sleep 0.1 &'")
     zombies = "ps -eo stat=,comm= | awk '/^Z/ { print $2 }'"
-    assert {"sleep", "triton_python_b"} <= set(site.sh(zombies).split())
+    wait_for(lambda: {"sleep", "triton_python_b"} <= set(site.sh(zombies).split()))
+    # Its `curl` never finds Triton ready, and each pause moves its clock on by five seconds.
+    script = templates.script("await-triton.sh", invocation=site.status().run, seconds=45)
+    script = f"curl() {{ false; }}; sleep() {{ SECONDS=$((SECONDS + 5)); }}\n{script}"
     assert site.host.run(script, check=False).returncode == 4  # Too slow, and not crashed.
 
 
