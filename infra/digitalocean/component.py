@@ -124,6 +124,7 @@ class DigitalOcean(Deployment):
                 "armed": True,
                 "tags": tags,
                 "retag": _part(situation, "retag"),
+                "alone": _part(situation, "alone"),
             },
             child,
         )

@@ -20,7 +20,7 @@ from provisioning import credentials, hostkey
 from provisioning.credentials import KeyPair
 from tritonup.errors import TritonupError
 from tritonup.guard import droplet_tags, droplets
-from tritonup.guard.digitalocean import Api
+from tritonup.guard.digitalocean import Api, ApiError
 from tritonup.guard.droplets import Droplet
 
 # Otherwise each retry would print a bare "stamina.retry_scheduled" among the progress.
@@ -103,7 +103,8 @@ class HandoverProvider(Provider):
     @plain_errors
     def delete(self, _id: str, _props: Props) -> None:
         """The first step of a `destroy`, so a refusal here leaves the whole state as it was."""
-        require_team(api_for(_props.get("account")), _id)
+        with suppress(ApiError):  # After a failed `up`, it may hold an expired token.
+            require_team(api_for(_props.get("account")), _id)
 
 
 def say(message: str) -> None:

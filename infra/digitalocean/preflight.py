@@ -115,9 +115,12 @@ def _of_deployment(
     found = droplets.belonging_to(api, deployment_id, vouched=recorded.ids)
     if not found:
         team.require_team(api, deployment_id)
-    knows_strays = deployment_id in recorded.ids
+    knows_strays, place = deployment_id in recorded.ids, (settings.size, settings.region)
+    # One that has no guard, and is no longer wanted, must not wait for a replacement.
+    unwanted = [one.id for one in found if (one.size, one.region) != place]
+    recorded.ids -= {str(one) for one in unwanted if not recorded.has_guarded(one)}
     known = [one for one in found if str(one.id) in recorded.ids or not knows_strays]
-    fitting = [one for one in known if (one.size, one.region) == (settings.size, settings.region)]
+    fitting = [one for one in known if (one.size, one.region) == place]
     replaced = [one for one in known if one not in fitting[-1:]]
     if settings.guard_token and not fitting:
         guard = Api(settings.guard_token.get_secret_value(), api.url)
@@ -126,7 +129,7 @@ def _of_deployment(
     paused, now = droplets.paused(api, deployment_id), api.now()
     plan = plan_droplet(
         settings,
-        max(reversed(found), key=_revision, default=None),
+        droplets.with_history(api, max(reversed(found), key=_revision)) if found else None,
         identity=_identity(deployment_id),
         hourly_usd=offer.hourly_usd,
         now=now,
@@ -136,7 +139,7 @@ def _of_deployment(
         paused=None if found else paused,
     )
     if not pulumi.runtime.is_dry_run():
-        renting.restore_tag(api, known)
+        renting.restore_tag(api, found)
     cleared = strays.clear(
         api, deployment_id, has_droplets=bool(found), recorded=recorded, ledger=plan.ledger
     )

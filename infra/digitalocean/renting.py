@@ -14,7 +14,7 @@ import stamina
 
 from tritonup.errors import DeployError, TritonupError
 from tritonup.guard import droplet_tags, droplets, words
-from tritonup.guard.digitalocean import Api, ApiError, Json, ScopeError
+from tritonup.guard.digitalocean import Api, ApiError, Json
 from tritonup.guard.droplets import Droplet
 from tritonup.guard.ledger import Ledger
 from tritonup.progress import Report, silent
@@ -65,18 +65,13 @@ def rent(api: Api, order: Order, report: Report = silent) -> Droplet:
     except TritonupError as error:
         raise DeployError(f"{error}\n{_what_is_left(api, deployment_id)}".strip()) from None
     try:
-        if ledger := created.ledger:
-            record(api, ledger)
         report(f"Waiting for droplet {created.id} to start")
-        return _once_active(api, created)
+        active = _once_active(api, created)
+        if ledger := active.ledger:
+            droplets.write_all(api, ledger)
+        return active
     except TritonupError as error:
         raise DeployError(f"{error}\n{give_up(api, created.id, deployment_id, report)}") from None
-
-
-def record(api: Api, ledger: Ledger) -> None:
-    """Put `ledger` on each droplet of the deployment, so that all their guards agree."""
-    for droplet in droplets.belonging_to(api, ledger.identity.deployment_id):
-        droplets.write(api, droplet, ledger)
 
 
 def restore_tag(api: Api, running: Sequence[Droplet]) -> None:
@@ -98,7 +93,12 @@ def keep_only(
     droplet = droplets.read(api, droplet_id, deployment_id)
     if droplet and (ledger := droplet.ledger):
         droplets.write(api, droplet, _at_rate(ledger, hourly_usd, api.now()))
-    with suppress(ScopeError):  # A later teardown's report outdates them anyway.
+    end_pause(api, deployment_id)
+
+
+def end_pause(api: Api, deployment_id: str) -> None:
+    """A guarded droplet has the ledger now, and its end is the budget's."""
+    with suppress(ApiError):  # The next `up` tries again.
         for tag in api.tags():
             if droplet_tags.is_pause(tag, deployment_id):
                 api.delete_tag(tag)
@@ -133,7 +133,7 @@ def give_up(api: Api, droplet_id: int, deployment_id: str, report: Report = sile
     with suppress(TritonupError):  # Until the next `up`, the meter then errs on the safe side.
         rest = droplets.belonging_to(api, deployment_id)
         if rest and (ledger := rest[-1].ledger):
-            record(api, _at_rate(ledger, _rate(rest), api.now()))
+            droplets.write_all(api, _at_rate(ledger, _rate(rest), api.now()))
     return (
         "The droplet was deleted, so that it cannot bill unguarded. "
         "`pulumi up` tries again with a new one."
@@ -154,7 +154,7 @@ def _create_in_their_place(api: Api, order: Order, refusal: QuotaError, report: 
         droplet = older.pop()
         report(f"The quota has no room for another GPU, so droplet {droplet.id} is deleted first")
         ledger = retire(api, droplet, ledger)
-        record(api, ledger)
+        droplets.write_all(api, ledger)
         try:
             for attempt in stamina.retry_context(
                 on=QuotaError, attempts=_QUOTA_ATTEMPTS, wait_initial=1, timeout=_CREATE_SECONDS

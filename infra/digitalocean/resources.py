@@ -111,6 +111,8 @@ class DropletGuardProvider(Provider):
                 f"Could not make sure that droplet {droplet_id} is the deployment's only one. "
                 f"{error}\nRun `pulumi up` again, or `pulumi destroy`."
             ) from None
+        if not props.get("alone"):
+            renting.end_pause(api, deployment_id)
         return dynamic.CreateResult(str(droplet_id), props)
 
     def read(self, id_: str, props: Props) -> dynamic.ReadResult:
@@ -137,7 +139,8 @@ class DropletGuardProvider(Provider):
     @plain_errors
     def delete(self, _id: str, _props: Props) -> None:
         """In a state of version 1, this comes before the droplet's deletion."""
-        require_team(api_for(_props.get("account")), _props["deploymentId"])
+        with suppress(ApiError):  # A guard that is being replaced may hold an expired token.
+            require_team(api_for(_props.get("account")), _props["deploymentId"])
 
 
 def _guard_new_droplet(props: Props) -> None:
@@ -163,7 +166,7 @@ def _guard_new_droplet(props: Props) -> None:
 def _write_limits(props: Props) -> None:
     if props.get("retag"):
         ledger = ledger_in(props["tags"], props["deploymentId"])
-        renting.record(api_for(props.get("account")), ledger)
+        droplets.write_all(api_for(props.get("account")), ledger)
 
 
 def _arm(access: Access, props: Props) -> None:

@@ -20,6 +20,7 @@ from tritonup.guard import droplets
 from tritonup.guard.digitalocean import Api, ApiError
 from tritonup.guard.ledger import Ledger, new_id
 
+_GUARD = "pulumi-python:dynamic/tritonup:DropletGuard"
 _FIREWALL_FIELDS = ("inbound_rules", "outbound_rules", "droplet_ids", "tags")
 
 
@@ -33,6 +34,10 @@ class Recorded:
         self.ids = {one["id"] for one in self._resources} | {
             one for ids in listed if isinstance(ids, list) for one in ids if isinstance(one, str)
         }
+
+    def has_guarded(self, droplet_id: int) -> bool:
+        """Whether an `up` got as far as arming this droplet's guard."""
+        return str(droplet_id) in self.of_type(_GUARD)
 
     def of_type(self, pulumi_type: str) -> list[str]:
         return [one["id"] for one in self._resources if one["type"] == pulumi_type]

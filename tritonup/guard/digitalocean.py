@@ -188,11 +188,13 @@ def _refusal(call: str, status: int, content: Mapping[str, Any] | None) -> ApiEr
             f"{_NEW_TOKEN}",
             status,
         )
-    if status == 403:
-        return ScopeError(f"The DigitalOcean token lacks the scope for `{call}`.", status)
     said = str((content or {}).get("message", "no reason given"))[:300]
+    answered = f"DigitalOcean answered `{call}` with {status}: {said}"
+    if status == 403:  # It is also the answer to an account that has an unpaid bill.
+        lacks = f"The DigitalOcean token lacks the scope for `{call}`."
+        return ScopeError(lacks if "not authorized" in said else answered, status)
     kind = _NotFoundError if status == 404 and content and "id" in content else ApiError
-    return kind(f"DigitalOcean answered `{call}` with {status}: {said}", status)
+    return kind(answered, status)
 
 
 def _asked_wait(response: web.Response, now: float) -> float:

@@ -4,13 +4,14 @@ import calendar
 import math
 import time
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from tritonup.guard import droplet_tags
 from tritonup.guard.digitalocean import Api, ApiError, BadTokenError, Json, ScopeError
 from tritonup.guard.droplet_tags import Ending
 from tritonup.guard.errors import ForeignError, GuardError
-from tritonup.guard.ledger import HOUR, Identity, Ledger, Meter
+from tritonup.guard.ledger import HOUR, Identity, Ledger, Meter, stored_usd
 
 _NO_SUCH_DROPLET = 0
 
@@ -30,6 +31,8 @@ class Droplet:
     size: str = ""
     region: str = ""
     public_address: str = ""
+    alone_since: int | None = None
+    """When another droplet, which its ledger meters too, had deleted itself."""
 
     @classmethod
     def from_api(cls, content: Json, deployment_id: str | None = None) -> "Droplet | None":
@@ -62,6 +65,8 @@ class Droplet:
 
     def at_own_price(self, meter: Meter) -> Meter:
         """Nothing says when the droplet became dearer, so that counts from as early as it can."""
+        if self.alone_since is not None:
+            return meter.at_rate(self.hourly_usd, self.alone_since)
         dearer = self.hourly_usd > meter.hourly_usd
         return meter.at_rate(self.hourly_usd, self.created) if dearer else meter
 
@@ -112,12 +117,31 @@ def read(api: Api, droplet_id: int, deployment_id: str) -> Droplet | None:
     if content is None:
         return None
     if droplet := Droplet.from_api(content, deployment_id):
-        return droplet
+        return with_history(api, droplet)
     tag = droplet_tags.deployment_tag(deployment_id)
     raise ForeignError(
         f"Droplet {droplet_id} lacks the tag `{tag}`, so tritonup will not delete it. "
         "Put the tag back, or delete the droplet in DigitalOcean's console."
     )
+
+
+def with_history(api: Api, droplet: Droplet) -> Droplet:
+    """`droplet`, with `alone_since` if the other droplet of an unfinished replacement has gone."""
+    deployment_id = droplet.identity.deployment_id
+    with suppress(GuardError):  # Both are then metered, which errs on the safe side.
+        ledger = droplet.ledger
+        if ledger and 0 < stored_usd(droplet.hourly_usd) < ledger.meter.hourly_usd:
+            ending = last_ending(api, deployment_id)
+            other = ending and ending.droplet_id != droplet.id and ending.when > ledger.meter.since
+            if ending and other and len(belonging_to(api, deployment_id)) == 1:
+                return replace(droplet, alone_since=ending.when + ledger.margin)
+    return droplet
+
+
+def write_all(api: Api, ledger: Ledger) -> None:
+    """Put `ledger` on each droplet of the deployment, so that all their guards agree."""
+    for droplet in belonging_to(api, ledger.identity.deployment_id):
+        write(api, droplet, ledger)
 
 
 def write(api: Api, droplet: Droplet, ledger: Ledger) -> None:

@@ -1,11 +1,18 @@
 """What stops a droplet from being rented, through the real Pulumi CLI. No host boots here."""
 
 import re
+import signal
+import subprocess
 from datetime import datetime, timedelta
 
 import pytest
 
-from tests.infra.digitalocean.support import assert_another_team_is_refused, refusal, resources
+from tests.infra.digitalocean.support import (
+    H100,
+    assert_another_team_is_refused,
+    refusal,
+    resources,
+)
 from tests.rig.projects import scratch_project
 from tests.support.triton import write_scale_model
 
@@ -115,6 +122,27 @@ def test_up_deletes_what_an_interrupted_one_left_out_of_the_state(project, digit
     [key], [firewall] = digitalocean.keys, digitalocean.firewalls
     assert f'"{key}"' in recorded
     assert firewall in recorded
+
+
+@pytest.mark.exhaustive
+def test_a_droplet_that_never_got_its_guard_does_not_wait_for_a_replacement(project, digitalocean):
+    def interrupt(request, _):  # One Ctrl-C lets the step that is under way end.
+        if (request.method, request.path) == ("POST", "/v2/droplets"):
+            up.send_signal(signal.SIGINT)
+
+    digitalocean.observer = interrupt
+    command = ["pulumi", "up", "--yes", "--skip-preview", "--non-interactive"]
+    with subprocess.Popen(command, cwd=project.path, env=project.env) as up:
+        assert up.wait(timeout=600) != 0
+    [unguarded], digitalocean.observer = digitalocean.droplets, None
+    assert "triton-gpu" in resources(project)
+
+    digitalocean.out_of_stock.add(H100)
+    project.configure("do-gpu", size=H100)
+    said = refusal(project)
+    assert f"left droplet {unguarded} out" in said
+    assert "continues the budget" in said
+    assert digitalocean.droplets == {}
 
 
 def test_another_teams_token_is_refused_and_there_is_a_way_out(project, digitalocean):

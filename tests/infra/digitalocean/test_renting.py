@@ -159,6 +159,30 @@ def test_a_replacement_that_cannot_be_guarded_goes_and_stops_being_metered(move)
     move.assert_continued(ledger_of(only_droplet(move.api)), 0.76)
 
 
+def test_a_replacement_that_deletes_itself_stops_being_metered(move):
+    new = move.rent()
+    when = new.ledger.meter.since + HOUR
+    move.client.create_tag(droplet_tags.encode_ending(move.id, Ending("idle", when, 7, new.id, 2)))
+
+    def meter():
+        old = droplets.read(move.client, move.old, move.id)
+        return old.metered(old.ledger).meter
+
+    assert meter().hourly_usd == BOTH_USD  # Its report is no proof that it has gone.
+    move.api.remove_droplet(new.id)
+    assert meter().spent(when + 10 * HOUR) == pytest.approx(1.52 + BOTH_USD + 7.6, abs=0.25)
+
+
+def test_a_refusal_over_an_unpaid_bill_is_not_taken_for_a_missing_scope(move):
+    def lock(request, reply):
+        if request.method == "POST":
+            reply.status, reply.body = 403, {"id": "forbidden", "message": "outstanding balance"}
+
+    move.api.observer = lock
+    with pytest.raises(DeployError, match="403: outstanding balance"):
+        move.rent(region="fra1")
+
+
 def test_a_droplet_without_any_tag_is_known_by_the_state_alone(move):
     move.api.droplets[move.old]["tags"] = []
     assert droplets.belonging_to(move.client, move.id) == []

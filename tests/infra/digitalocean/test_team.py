@@ -73,6 +73,12 @@ def test_the_providers_of_a_version_1_state_refuse_another_team(digitalocean, mo
             step()
 
 
+def test_an_expired_token_in_the_state_does_not_block_a_guards_replacement(digitalocean):
+    account = {"token": "dop_v1_expired", "apiEndpoint": digitalocean.url}
+    DropletGuardProvider().delete("1", {"account": account, "deploymentId": ID})
+    assert [request.status for request in digitalocean.requests] == [401]
+
+
 def test_a_guard_token_of_another_team_is_refused(digitalocean, client):
     digitalocean.tags.add(f"tritonup:{ID}")
     require_guard_in_team(client, Api(digitalocean.guard_token, digitalocean.url), ID)
