@@ -1,6 +1,7 @@
 """The Pulumi program: read the stack's settings, check its models, and deploy them."""
 
 import pkgutil
+from pathlib import Path
 
 import pulumi
 from pulumi.runtime import config as pulumi_config
@@ -8,10 +9,11 @@ from pulumi.runtime import config as pulumi_config
 from infra.deployment import Deployment
 from tritonup.app.release import release_of
 from tritonup.check import check_deployment
-from tritonup.errors import TritonupError
+from tritonup.errors import SettingsError, TritonupError
 from tritonup.garbage import collect_rarely
 from tritonup.settings import Settings, parse_settings
 from tritonup.settings.parse import own_values
+from tritonup.settings.stack_file import NotYamlError, ProjectFiles
 
 # Imported on demand, because each cloud's SDK is slow to load.
 _COMPONENTS = {
@@ -47,7 +49,22 @@ def deploy(settings: Settings, *, name: str = "triton") -> Deployment:
 def stack_settings() -> Settings:
     """The settings in the running stack's configuration."""
     project = pulumi.get_project()
+    _check_stack_file(project, pulumi.get_stack())
     # `pulumi.Config` cannot list keys, and a misspelt one must be noticed.
     own = own_values({**pulumi_config.get_config_env(), **pulumi_config.CONFIG.get()}, project)
     secret_keys = [key for key in own if pulumi_config.is_config_secret(f"{project}:{key}")]
     return parse_settings(own, secret_keys=secret_keys)
+
+
+def _check_stack_file(project: str, stack: str) -> None:
+    """Pulumi hands over only what it understood, so a misplaced limit shows in the file alone."""
+    try:
+        files = ProjectFiles.find(Path.cwd())
+    except SettingsError:
+        return  # A program that the Automation API runs inline has no files.
+    if files.name == project and files.stack_file(stack).is_file():
+        try:
+            files.require_all_read(stack)
+        except NotYamlError as error:
+            # Pulumi's parser has taken it, and allows a little more, such as a tab after a colon.
+            pulumi.log.warn(f"The stack's file was not searched for misplaced limits. {error}")

@@ -1,5 +1,6 @@
 """Turn a stack's keys and values into the settings of its target."""
 
+import difflib
 from collections.abc import Collection, Mapping
 
 from pydantic import ValidationError
@@ -20,6 +21,7 @@ TARGETS: Mapping[str, type[Settings]] = {
     "sagemaker": SageMakerSettings,
     "kubernetes": KubernetesSettings,
 }
+LIMITS = ("budgetUsd", "ttl", "idleTimeout", "monthlyLimitUsd")
 _COMMON_KEYS = (
     *("region", "env", "host", "port", "image"),
     *("context", "namespace", "name", "bucket", "cpu", "memory", "gpus", "serviceAccount"),
@@ -32,19 +34,39 @@ def keys_of(settings: type[Settings]) -> list[str]:
     return [to_camel(name) for name in settings.model_fields]
 
 
+def limit_meant(key: str) -> str | None:
+    """The limit that `key` is, or misspells."""
+    limits = {_letters(limit): limit for limit in LIMITS}
+    nearest = difflib.get_close_matches(_letters(key), limits, n=1, cutoff=0.8)
+    return limits[nearest[0]] if nearest else None
+
+
+def setting_meant(key: str) -> str | None:
+    """The setting that `key` is but for its case and marks, or the limit that it misspells."""
+    known = {_letters(one): one for settings in TARGETS.values() for one in keys_of(settings)}
+    return known.get(_letters(key)) or limit_meant(key)
+
+
 def own_values(config: Mapping[str, object], project: str) -> dict[str, object]:
     """The project's own keys in a stack's configuration, without their namespace."""
-    known = {key for settings in TARGETS.values() for key in keys_of(settings)}
     own = {}
     for full_key, value in config.items():
         namespace, _, key = full_key.rpartition(":")
-        if namespace in ("", project):
+        if namespace in ("", project, f"{project}:config"):  # To Pulumi these are all one.
+            if key in own:
+                raise SettingsError(
+                    f"`{key}` is set twice, with and without `{project}:`. Remove one of them."
+                )
             own[key] = value
         # Copied from another project, where it may have set a limit. Other tools share some names.
-        elif key in known and (namespace == "tritonup" or key not in _COMMON_KEYS):
+        elif (meant := setting_meant(key)) and (
+            namespace == "tritonup" or meant not in _COMMON_KEYS
+        ):
+            # Escaped, since a no-break space would not show.
+            shown = full_key.encode("ascii", "backslashreplace").decode()
             raise SettingsError(
-                f"`{full_key}` would be ignored, since this project is named {project}. "
-                f"Write `{project}:{key}`."
+                f"`{shown}` would be ignored, since this project is named {project}. "
+                f"Write `{project}:{meant}`."
             )
     return own
 
@@ -56,6 +78,12 @@ def parse_settings(values: Mapping[str, object], *, secret_keys: Collection[str]
     target = _target(given)
     known = keys_of(TARGETS[target])
     problems = [_unknown(key, target, known) for key in values if key not in known]
+    problems += [
+        f"`{key}` is empty, and so limits nothing. Give it a value, or remove it with "
+        f"`pulumi config rm {key}`."
+        for key in LIMITS
+        if key in known and key in values and key not in given
+    ]
     try:
         settings = TARGETS[target].model_validate(
             {key: given[key] for key in known if key in given} | {"target": target}
@@ -67,6 +95,10 @@ def parse_settings(values: Mapping[str, object], *, secret_keys: Collection[str]
         raise SettingsError(f"The stack's settings need mending:{listed}")
     settings._env_encrypted = "env" in secret_keys
     return settings
+
+
+def _letters(key: str) -> str:
+    return "".join(filter(str.isalnum, key)).casefold()
 
 
 def _target(values: Mapping[str, object]) -> str:

@@ -1,5 +1,7 @@
 """Read a project's files without Pulumi, and so without a login or a passphrase."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,6 +11,7 @@ import yaml
 from tritonup.errors import SettingsError, suggest
 from tritonup.settings.base import Settings
 from tritonup.settings.parse import own_values, parse_settings
+from tritonup.settings.stray_lines import stray_lines
 
 _MOST_BYTES = 1 << 20
 # Stands for a value that only Pulumi can decrypt. It has a URL's form, to pass as `notifyUrl`.
@@ -51,6 +54,7 @@ class ProjectFiles:
         path = self.stack_file(stack)
         if not path.is_file():
             raise SettingsError(f"There is no {path}.{suggest(stack, self.stack_names())}")
+        self.require_all_read(stack)
         config = load_yaml(path).get("config") or {}
         if not isinstance(config, dict):
             raise SettingsError(
@@ -60,22 +64,44 @@ class ProjectFiles:
         masked = {key: _masked(value) for key, value in own.items()}
         return parse_settings(masked, secret_keys=[key for key in own if masked[key] != own[key]])
 
+    def require_all_read(self, stack: str) -> None:
+        """Refuse a stack's file in which Pulumi would skip a setting, or take only one of two."""
+        path = self.stack_file(stack)
+        with _reading(path) as text:
+            strays = stray_lines(list(yaml.compose_all(text, Loader=_TextLoader)), self.name)
+            if strays:
+                listed = "".join(f"\n  - {path}:{line}: {fault}" for line, fault in strays)
+                raise SettingsError(f"The stack's file needs mending:{listed}")
+            first = next(yaml.load_all(text, Loader=_TextLoader), None)
+        if isinstance(first, dict) and isinstance(config := first.get("config"), dict):
+            own_values({str(key): value for key, value in config.items()}, self.name)
+
+
+class NotYamlError(SettingsError):
+    """A file cannot be parsed."""
+
 
 def load_yaml(path: Path) -> dict[str, Any]:
     """A YAML file's top-level map. Scalars stay text, as they do on their way through Pulumi."""
-    if path.stat().st_size > _MOST_BYTES:
-        raise SettingsError(f"{path} is larger than 1 MiB, so it is no Pulumi file.")
-    try:
-        content = yaml.load(path.read_bytes(), Loader=_TextLoader)
-    except yaml.MarkedYAMLError as error:
-        # Not the error's own text, which quotes the line, and the line may hold a token.
-        line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise SettingsError(f"{path}:{line}: not valid YAML: {error.problem}.") from None
-    except (yaml.YAMLError, RecursionError):
-        raise SettingsError(f"{path} is not YAML text. Save it as UTF-8.") from None
+    with _reading(path) as text:
+        content = yaml.load(text, Loader=_TextLoader)
     if not isinstance(content, dict | None):
         raise SettingsError(f"{path} must hold `key: value` lines.")
     return content or {}
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[bytes]:
+    if path.stat().st_size > _MOST_BYTES:
+        raise NotYamlError(f"{path} is larger than 1 MiB, so it is no Pulumi file.")
+    try:
+        yield path.read_bytes()
+    except yaml.MarkedYAMLError as error:
+        # Not the error's own text, which quotes the line, and the line may hold a token.
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        raise NotYamlError(f"{path}:{line}: not valid YAML: {error.problem}.") from None
+    except (yaml.YAMLError, RecursionError):
+        raise NotYamlError(f"{path} is not YAML text. Save it as UTF-8.") from None
 
 
 class _TextLoader(yaml.SafeLoader):
