@@ -4,6 +4,7 @@ import os
 import re
 import threading
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -11,6 +12,7 @@ from typing import Annotated
 
 import typer
 
+from tritonup.errors import TritonupError
 from tritonup.guard import policy, teardown, words
 from tritonup.guard.alerts import sns
 from tritonup.guard.alerts.alert import Alert
@@ -59,13 +61,14 @@ def alerts(
             raise typer.BadParameter(f"{topic} is not like arn:aws:sns:us-east-1:123456789012:NAME")
     found = Stack.find(stack)
     guarded = GuardedStack(found)
-    if not guarded.cloud:
+    if not guarded.clouds:
         found.settings()  # Says what is wrong with a stack that is missing or broken.
         raise GuardError(f"The stack `{guarded.name}` rents nothing. Name another with --stack.")
     sources = _sources(guarded, sns_topic or [], sns_name or [])
     path = journal or state_dir() / "alerts" / f"{found.project.name}.{guarded.name}.sqlite"
     kept = Journal(path)
-    act = partial(tear_down, found, deployment_id=deployment)
+    held = [one.deployment_id for one in guarded.held]
+    act = partial(tear_down, found, deployment_id=deployment, held_before=held)
     try:
         receiver = Receiver((address[1], int(address[2])), sources, kept, act, _report)
     except OSError as error:
@@ -77,9 +80,18 @@ def alerts(
         receiver.serve_forever()
 
 
-def tear_down(stack: Stack, alert: Alert, deployment_id: str | None = None) -> None:
-    """Raises unless the servers that the alert concerns are confirmed gone."""
+def tear_down(
+    stack: Stack, alert: Alert, deployment_id: str | None = None, held_before: Sequence[str] = ()
+) -> None:
+    """Raises unless the servers that the alert concerns are confirmed gone.
+
+    `held_before` has the ids that the state held as the receiver started.
+    """
     guarded = GuardedStack(stack)
+    if guarded.state is None and not deployment_id and held_before:
+        # The stack may have been renamed under the running receiver.
+        running = {one.identity.deployment_id for one in clouds.survey([guarded]).servers}
+        deployment_id = next((one for one in held_before if one in running), None)
     servers = _servers(guarded, alert, deployment_id)
     if not servers:
         _report(f"Nothing to tear down for: {alert.reason}. It concerns no running deployment.")
@@ -96,7 +108,7 @@ def _servers(stack: GuardedStack, alert: Alert, deployment_id: str | None) -> li
     servers = [
         one
         for one in clouds.survey_one(stack, known).servers
-        if stack.is_named_in(one.identity) and _concerns(alert, one)
+        if (deployment_id or stack.may_own(one.identity)) and _concerns(alert, one)
     ]
     if servers and not known and stack.state is None:
         raise GuardError(
@@ -112,26 +124,33 @@ def _rehearse(stack: GuardedStack, deployment_id: str | None) -> None:
     for problem in found.problems:
         _report(f"Alerts are kept, but no teardown can succeed yet. {problem}")
     if deployment_id:
-        named = [one for one in found.servers if stack.is_named_in(one.identity)]
-        if not found.problems and not clouds.of_deployment(named, deployment_id):
-            _report(f"No server of `{stack.name}` has the deployment id {deployment_id}.")
+        if not found.problems and not clouds.of_deployment(found.servers, deployment_id):
+            _report(f"No server has the deployment id {deployment_id}.")
     elif stack.state is None:
         _report(
             f"The state of `{stack.name}` cannot be read, so an alert that names no deployment "
             "is kept and deletes nothing. Mend the state, or give --deployment ID."
         )
+    elif not found.problems:
+        try:
+            for held in stack.held:
+                found.account_for(held)
+        except TritonupError as doubt:
+            _report(f"Alerts are kept, but no teardown can succeed yet. {doubt}")
 
 
 def _concerns(alert: Alert, server: Server) -> bool:
+    # The server's start is by the cloud's clock.
+    offset = round(server.now() - time.time()) if alert.by_own_clock else 0
     if (
-        alert.raised < server.started
+        alert.raised + offset < server.started
         or alert.deployment_id not in (None, server.identity.deployment_id)
         or (alert.endpoint_name is not None and server.name != f"endpoint {alert.endpoint_name}")
     ):
         return False
     if alert.month_usd is not None:
         with suppress(LedgerError):
-            seen = server.observe(time.time())
+            seen = server.observe(server.now())
             limit = seen.ledger.limits.monthly_limit_usd if seen else None
             return limit is not None and alert.month_usd >= limit
     return True

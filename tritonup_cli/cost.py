@@ -1,20 +1,18 @@
 """`tritonup cost`: what a deployment has cost, and how long it has left."""
 
 import json
-import time
 from contextlib import suppress
 from typing import Any
 
 import typer
 
 from tritonup.errors import TritonupError
-from tritonup.guard import droplet_tags, droplets, inferences, words
-from tritonup.guard.digitalocean import Api, ScopeError
-from tritonup.guard.errors import GuardError
-from tritonup.guard.servers import EndpointServer, Observation, Server
-from tritonup_cli.guard import clouds
+from tritonup.guard import health, inferences, words
+from tritonup.guard.servers import EndpointServer, Server
+from tritonup_cli.guard import clouds, outlook
 from tritonup_cli.guard.clouds import DeploymentOption, Survey
 from tritonup_cli.guard.figures import limits_json, limits_text
+from tritonup_cli.guard.outlook import Outlook
 from tritonup_cli.guard.stacks import GuardedStack
 from tritonup_cli.stack import JsonOption, Stack, StackOption
 
@@ -24,36 +22,52 @@ _Answer = tuple[dict[str, Any], list[str]]
 def cost(
     stack: StackOption = None, deployment: DeploymentOption = None, as_json: JsonOption = False
 ) -> None:
-    """Show a deployment's spend, its time left and its cost per thousand inferences."""
+    """Show a deployment's spend, its time left and its cost per thousand inferences.
+
+    It exits with 1 when the guard is not working.
+    """
     guarded = GuardedStack(Stack.find(stack))
-    if guarded.rents_nothing:
-        content, lines = {"state": "rents nothing"}, [f"The stack `{guarded.name}` rents nothing."]
-        if guarded.target == "kubernetes":
-            lines.append("Its cluster's nodes may bill, and the cost guard does not cover them.")
+    if guarded.rents_nothing and not deployment:
+        content, lines = _not_rented(guarded)
     else:
         content, lines = _rented(guarded, deployment)
     typer.echo(json.dumps(content, indent=2) if as_json else "\n".join(lines))
+    if content.get("guard") == health.NOT_WORKING:
+        raise typer.Exit(1)
+
+
+def _not_rented(stack: GuardedStack) -> _Answer:
+    content: dict[str, Any] = {"state": "rents nothing"}
+    lines = [f"The stack `{stack.name}` rents nothing."]
+    if stack.state is None:
+        lines = [f"The stack `{stack.name}` has the target `{stack.target}`, which rents nothing."]
+        content["problems"] = [
+            "Its state cannot be read, so a server from an earlier target would not show here. "
+            "`tritonup reap --dry-run` lists every server."
+        ]
+    if stack.target == "kubernetes":
+        lines.append("Its cluster's nodes may bill, and the cost guard does not cover them.")
+    return content, lines + content.get("problems", [])
 
 
 def _rented(stack: GuardedStack, deployment_id: str | None) -> _Answer:
-    found, now = clouds.survey_one(stack, deployment_id), time.time()
-    seen = found.servers[-1].observe(now) if found.servers else None
-    if seen is None:
-        return _gone(stack, found, deployment_id or stack.plain_outputs.get("deploymentId"))
-    *strays, server = found.servers
-    content, lines = _running(stack, server, seen, now)
-    content["problems"] = seen.blind_spots + [
-        f"The {stray.name} bills for this deployment too, and is not counted here. "
-        "`pulumi up` or `pulumi destroy` removes it."
-        for stray in strays
-    ]
+    found = clouds.survey_one(stack, deployment_id)
+    current = outlook.of(found.servers, stack)
+    if current is None:
+        known = [one.identity.deployment_id for one in found.servers]
+        known += [one.deployment_id for one in stack.held]
+        return _gone(stack, found, deployment_id or next(iter(known), None))
+    server = current.server
+    content, lines = _running(stack, current)
+    content["problems"] = current.problems
     if not deployment_id and not stack.holds(server.identity):
         outcome = f"see that {server.identity.deployment_id} is the id of your deployment"
         content["problems"].append(stack.doubt(server, outcome))
     return content, lines + content["problems"]
 
 
-def _running(stack: GuardedStack, server: Server, seen: Observation, now: float) -> _Answer:
+def _running(stack: GuardedStack, current: Outlook) -> _Answer:
+    server, seen, now = current.server, current.seen, current.now
     ledger, spent = seen.ledger, seen.verdict.spent_usd
     count = _inferences(stack, server)
     per_thousand = spent / count * 1000 if count else None
@@ -70,16 +84,18 @@ def _running(stack: GuardedStack, server: Server, seen: Observation, now: float)
         f"Spent: {words.usd(spent)} in {words.span(now - ledger.started)}, "
         f"now at {words.rate(ledger.meter.hourly_usd)}.",
         f"Limits: {limits_text(ledger)}.",
-        words.teardown(ledger, seen.verdict, now),
+        current.teardown,
         f"Inferences: {use}.",
     ]
-    if ledger.limits.idle_timeout is not None and not isinstance(server, EndpointServer):
+    guard = current.guard
+    lines += [] if guard.failing else guard.notes  # A failure is among the problems.
+    unseen = guard.state == health.NOT_CHECKED and not isinstance(server, EndpointServer)
+    if unseen and ledger.limits.idle_timeout is not None:
         lines.append("Only the droplet sees its idleness, which can end it sooner.")
-    if seen.status == "off":
-        lines.append("It bills while it is off, and cannot delete itself: run `tritonup reap`.")
     content = {"state": "billing", "server": server.name, "status": seen.status}
+    content["guard"] = guard.state
     use_json = {"inferences": count, "usdPerThousandInferences": per_thousand}
-    return content | limits_json(ledger, seen.verdict, now) | use_json, lines
+    return content | limits_json(ledger, current.verdict, now) | use_json, lines
 
 
 def _inferences(stack: GuardedStack, server: Server) -> int | None:
@@ -92,33 +108,11 @@ def _inferences(stack: GuardedStack, server: Server) -> int | None:
 
 
 def _gone(stack: GuardedStack, found: Survey, deployment_id: str | None) -> _Answer:
-    # After a failed first `up` the id is in no output, but the account's tags still name it.
-    apis = [cloud for cloud in found.clouds if isinstance(cloud, Api)]
-    tags = None
-    with suppress(ScopeError):
-        tags = [tag for api in apis for tag in api.tags()] if apis else None
-    held = (one.deployment_id for one in droplet_tags.identities(tags or ()) if stack.holds(one))
-    deployment_id = deployment_id or next(held, None)
     if not deployment_id:
         return {"state": "no server"}, [f"The stack `{stack.name}` has no server."]
-    if tags is not None and droplet_tags.deployment_tag(deployment_id) not in tags:
-        raise GuardError(
-            f"The token's team has no trace of the deployment {deployment_id}, so it cannot be "
-            "confirmed as gone. Use a token of the team in which it was made."
-        )
-    # By name too, for a server that has lost its tags is not gone. These raise for such a one.
-    outputs = (
-        stack.plain_outputs if stack.plain_outputs.get("deploymentId") == deployment_id else {}
-    )
-    for cloud in found.clouds:
-        if isinstance(cloud, Api) and outputs.get("dropletId"):
-            droplets.read(cloud, int(outputs["dropletId"]), deployment_id)
-        elif not isinstance(cloud, Api) and outputs.get("endpointName"):
-            cloud.read(outputs["endpointName"], deployment_id)
-
     content: dict[str, Any] = {"state": "gone", "deploymentId": deployment_id}
     lines = [f"The cloud confirms that the server of `{stack.name}` is gone."]
-    for ending in droplet_tags.endings(deployment_id, tags or ())[-1:]:
+    if ending := found.last_ending(deployment_id):
         content |= {"cause": ending.cause, "endsAt": words.iso(ending.when)}
         content["spentUsd"] = round(ending.spent_usd, 4)
         lines.append(

@@ -1,7 +1,6 @@
 """`tritonup extend`: give a running deployment more money or time."""
 
 import json
-import time
 from dataclasses import replace
 from typing import Annotated, Any
 
@@ -44,7 +43,7 @@ def extend(
     if (ttl and by) or (budget and add_usd):
         raise typer.BadParameter("give a limit either a new total or an addition, not both")
     guarded = GuardedStack(Stack.find(stack))
-    if guarded.rents_nothing:
+    if guarded.rents_nothing and not deployment:
         raise GuardError(f"The stack `{guarded.name}` rents nothing, so it has no limits.")
 
     # Only the newest: an older server is the stray of an interrupted `up`.
@@ -54,8 +53,7 @@ def extend(
             f"{guarded.doubt(servers[-1], 'its limits stay')} Mend the state, or if it is yours, "
             f"add `--deployment {servers[-1].identity.deployment_id}`."
         )
-    now = time.time()
-    seen = servers[-1].observe(now) if servers else None
+    seen = servers[-1].observe(servers[-1].now()) if servers else None
     if seen is None or seen.status == "Deleting":
         raise GuardError(
             f"The stack `{guarded.name}` has no server to extend. "
@@ -65,13 +63,16 @@ def extend(
     if stored != seen.stored:
         servers[-1].write(stored)
 
-    ledger = replace(seen.ledger, limits=stored.limits)
+    ledger, now = replace(seen.ledger, limits=stored.limits), servers[-1].now()
     verdict = policy.decide(ledger, now)
     if as_json:
         typer.echo(json.dumps(limits_json(ledger, verdict, now), indent=2))
     else:
         typer.echo(f"The limits of {ledger.identity} are now: {limits_text(ledger)}.")
-        typer.echo(words.teardown(ledger, verdict, now))
+        if verdict.ends is not None and not verdict.due:
+            limit, left = words.cause(verdict.cause, ledger), words.span(verdict.ends - now)
+            typer.echo(f"It reaches {limit} at about {words.moment(verdict.ends)}, in {left}.")
+        typer.echo("`tritonup cost` checks the guard, and says when the teardown comes.")
     if verdict.due:
         raise GuardError(
             f"It is still past {words.cause(verdict.cause, ledger)}, and will be torn down unless "

@@ -2,6 +2,9 @@
 
 import json
 import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -11,7 +14,8 @@ from tritonup.bulk import Options
 from tritonup.bulk.options import MOST_CONCURRENCY
 from tritonup.bulk.task import SAMPLING
 from tritonup.client import connect
-from tritonup.errors import InferenceError, suggest
+from tritonup.client.errors import TooSlowError
+from tritonup.errors import InferenceError, UnreachableError, suggest
 from tritonup_cli.inference.columns import chosen_columns
 from tritonup_cli.inference.many import run_file
 from tritonup_cli.inference.one import ask, read_value
@@ -116,7 +120,8 @@ def infer(
 
     found = Stack.find(stack)
     outputs = found.outputs()
-    with connect(outputs) as client:
+    why_lost = partial(_why_lost, found, outputs)
+    with _explaining(why_lost), connect(outputs) as client:
         served = sorted({*outputs.get("models", ()), *outputs.get("engines", ())})
         if model not in served:
             raise InferenceError(
@@ -149,9 +154,27 @@ def infer(
             any_release=any_release,
         )
         if input is not None:
-            run_file(client, model, input, output, options, as_json=as_json)
+            run_file(client, model, input, output, options, as_json=as_json, why_lost=why_lost)
         elif text is not None:
             ask(client, model, signature, text, options, as_json=as_json)
+
+
+@contextmanager
+def _explaining(why_lost: Callable[[str], str]) -> Iterator[None]:
+    try:
+        yield
+    except TooSlowError:
+        raise
+    except UnreachableError as error:
+        raise UnreachableError(why_lost(str(error))) from None
+
+
+def _why_lost(stack: Stack, outputs: dict[str, Any], symptom: str) -> str:
+    if not outputs.get("deploymentId"):
+        return symptom
+    from tritonup_cli.guard import ending  # boto3 is slow to import.
+
+    return ending.explain(stack, symptom)
 
 
 def _parameter(text: str) -> tuple[str, Any]:

@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from tritonup.errors import SettingsError
+from tritonup.errors import SettingsError, TritonupError
 from tritonup.guard import policy, servers, teardown, words
 from tritonup.guard.digitalocean import Api, ApiError
 from tritonup.guard.droplet_tags import Ending
@@ -20,7 +20,8 @@ from tritonup.settings.stack_file import ProjectFiles
 from tritonup_cli.guard import clouds, options
 from tritonup_cli.guard.clouds import DeploymentOption, Survey
 from tritonup_cli.guard.reaper import Reaper, describe
-from tritonup_cli.guard.stacks import AWS, DIGITALOCEAN, GuardedStack
+from tritonup_cli.guard.stacks import GuardedStack
+from tritonup_cli.guard.state import AWS, DIGITALOCEAN, Held
 from tritonup_cli.stack import JsonOption, Stack
 
 
@@ -65,14 +66,32 @@ def reap(
         raise GuardError(f"The stack `{named.name}` rents nothing. `pulumi destroy` removes it.")
 
     def wanted(identity: Identity) -> bool:
-        in_stack = named.is_named_in(identity) if named else stack in (None, identity.stack)
+        in_stack = named.may_own(identity) if named else stack in (None, identity.stack)
         return in_stack and deployment in (None, identity.deployment_id)
 
     only = cloud.value if cloud else named.cloud if named else None
     found = clouds.survey(stacks, only=only, regions=region or ())
+    # Without --stack, --region leaves out the stacks elsewhere on purpose.
+    everywhere = named or not region or clouds.ALL_REGIONS in region
+    sought = [
+        held
+        for one in stacks
+        for held in one.held
+        if only in (None, held.cloud)
+        and deployment in (None, held.deployment_id)
+        and (everywhere or held.region in (None, *(region or ())))
+    ]
+    # A `destroy` that was killed leaves the id in the state, and nothing by which to know the team.
+    proved = _account_for([h for h in sought if not now or h.droplet_ids or h.endpoint_name], found)
     chosen = [server for server in found.servers if wanted(server.identity)]
-    if named and not chosen:
+    if named and not chosen and not sought:
         named.require_file()
+        named.require_target()
+        if not deployment and not found.problems:
+            try:
+                named.require_none_among(found.servers)
+            except GuardError as doubt:
+                found.problems.append(str(doubt))
     if now and named and not deployment:
         own = [one for one in chosen if named.holds(one.identity)]
         found.problems += [_namesake(named, one) for one in chosen if not own]
@@ -84,11 +103,12 @@ def reap(
             report(describe(outcome))
             outcomes.append(outcome)
     if not outcomes and not found.problems:
-        report("No deployment has a server.")
+        whose = f" of `{stack}`" if stack else ""
+        report(f"No deployment{whose} has a server in {found.places}.")
     if now and not chosen and not dry_run:
         if deployment:
             found.problems.append(f"No server has the deployment id {deployment}.")
-        elif named and (named.state is None or not reaper.destroy(named)):
+        elif named and (named.state is None or not proved or not reaper.destroy(named)):
             why = ": its state cannot be read" if named.state is None else ""
             found.problems.append(f"The stack `{named.name}` was not destroyed{why}.")
 
@@ -112,6 +132,17 @@ def _stacks(name: str | None, *, required: bool) -> Sequence[GuardedStack]:
         return []
     names = [name] if name else project.stack_names()
     return [GuardedStack(Stack(project, one)) for one in names]
+
+
+def _account_for(sought: Sequence[Held], found: Survey) -> bool:
+    """Whether each was found or is proved to be gone. A doubt must not keep others from going."""
+    before = len(found.problems)
+    for held in sought:
+        try:
+            found.account_for(held)
+        except TritonupError as doubt:
+            found.problems.append(str(doubt))
+    return len(found.problems) == before
 
 
 def _self_deleted(found: Survey) -> list[Outcome]:
@@ -144,5 +175,7 @@ def _as_json(outcome: Outcome) -> dict[str, object]:
         "cause": outcome.cause,
         "endsAt": words.iso(outcome.ends),
         "spentUsd": None if outcome.spent_usd is None else round(outcome.spent_usd, 4),
+        "guard": outcome.guard,
         "problems": outcome.problems,
+        "notes": outcome.notes,
     }

@@ -9,6 +9,7 @@ import typer
 from rich.console import Console
 from rich.live import Live
 
+from tritonup.guard.health import NOT_WORKING
 from tritonup.ops.report import Health, Report
 from tritonup_cli.ops import view
 from tritonup_cli.ops.interrupt import until_stopped
@@ -30,7 +31,8 @@ def status(
 ) -> None:
     """Show a deployment's health, models, traffic, GPU use, spend and time left.
 
-    It exits with 1 unless every model is ready. It does not count as use for `idleTimeout`.
+    It exits with 1 when a model is not ready or the guard is not working.
+    It does not count as use for `idleTimeout`.
     """
     if not 0.1 <= interval <= 3600:
         raise typer.BadParameter("it must be from 0.1 to 3600 seconds", param_hint="--interval")
@@ -47,7 +49,7 @@ def status(
         typer.echo(json.dumps(report.as_json(), indent=2))
     else:
         console.print(view.render(report))
-    if report.health != Health.READY:
+    if report.health != Health.READY or report.guard == NOT_WORKING:
         raise typer.Exit(1)
 
 

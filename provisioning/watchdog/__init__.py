@@ -18,7 +18,7 @@ _UNITS = ("tritonup-guard.service", "tritonup-guard.timer")
 _STAGED = "/opt/tritonup-guard.new"
 _CONFIG_FILE = "/opt/tritonup-guard/config.json"
 _STATE_FILE = "/var/lib/tritonup-guard/state.json"
-_METRICS_FILE = "/run/tritonup-guard/metrics"  # nginx.conf names it too.
+METRICS_FILE = "/run/tritonup-guard/metrics"  # nginx.conf names it too.
 
 
 def arm(
@@ -64,7 +64,7 @@ def _config(droplet_id: int, deployment: str, url: str, token: str, notify: str 
         inference_address=layout.INFERENCE_SOURCE,
         # Arming is a deployment step, and until the next one the only sign of life.
         activity_files=[layout.ACTIVITY_FILE, _CONFIG_FILE],
-        metrics_file=_METRICS_FILE,
+        metrics_file=METRICS_FILE,
     )
     return json.dumps(asdict(config)).encode()
 

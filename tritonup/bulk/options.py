@@ -16,6 +16,10 @@ class BulkError(TritonupError):
     """A run cannot start, or cannot go on. No row is to blame, and none is marked."""
 
 
+class ServerLostError(BulkError):
+    """The server went away during the run, and stayed away."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Options:
     """Each is also an option of `tritonup infer`; docs/infer.md explains them."""

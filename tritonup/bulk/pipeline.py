@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from tritonup.bulk.options import BulkError
+from tritonup.bulk.options import BulkError, ServerLostError
 from tritonup.bulk.sender import Failure, Sender
 from tritonup.bulk.task import Payload, Result, Task
 from tritonup.bulk.workers import Gate, Workers
@@ -97,7 +97,7 @@ class Pipeline:
             job.future.result()
         except BulkError as error:
             if self.sender.gave_up:
-                raise BulkError(f"{error}\n{self._suspicion(job)}") from None
+                raise ServerLostError(f"{error}\n{self._suspicion(job)}") from None
             raise
         self._rows -= len(job.results)
         self._bytes -= job.size

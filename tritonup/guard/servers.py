@@ -6,10 +6,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from tritonup.guard import droplet_tags, droplets, endpoint_tags, policy
-from tritonup.guard.digitalocean import Api, ApiError
+from tritonup.guard.digitalocean import Api, ApiError, ScopeError
 from tritonup.guard.droplets import Droplet
 from tritonup.guard.endpoints import Aws, AwsError, Endpoint
-from tritonup.guard.errors import LedgerError
+from tritonup.guard.errors import GuardError, LedgerError
 from tritonup.guard.ledger import Identity, Ledger
 from tritonup.guard.policy import Verdict
 
@@ -34,6 +34,10 @@ class Server(ABC):
     """As in "droplet 123"."""
     started: float
 
+    def now(self) -> float:
+        """The cloud's time, by which its limits are judged. This computer's may be wrong."""
+        return time.time()
+
     @abstractmethod
     def observe(self, now: float) -> Observation | None:
         """Read the tags again and apply the policy. `None` means confirmed gone."""
@@ -53,26 +57,33 @@ class Server(ABC):
 
 class DropletServer(Server):
     def __init__(self, api: Api, droplet: Droplet) -> None:
-        self._api, self._droplet = api, droplet
+        self.api, self.droplet = api, droplet
         self.identity, self.name = droplet.identity, f"droplet {droplet.id}"
         self.started = _started(droplet, droplet.created)
 
+    @property
+    def is_off(self) -> bool:
+        return self.droplet.status == "off"
+
+    def now(self) -> float:
+        return self.api.now()
+
     def observe(self, now: float) -> Observation | None:
-        droplet = droplets.read(self._api, self._droplet.id, self.identity.deployment_id)
+        droplet = droplets.read(self.api, self.droplet.id, self.identity.deployment_id)
         if droplet is None:
             return None
-        self._droplet, stored = droplet, _required(droplet.ledger)
+        self.droplet, stored = droplet, _required(droplet.ledger)
         ledger, blind_spots = droplet.metered(stored), []
         verdict = policy.decide(ledger, now)
         if not verdict.due and ledger.limits.monthly_limit_usd is not None:
             try:
-                verdict = policy.decide(ledger, now, month_usd=self._api.month_to_date_usd())
+                verdict = policy.decide(ledger, now, month_usd=self.api.month_to_date_usd())
             except ApiError as error:
                 blind_spots.append(f"`monthlyLimitUsd` was not checked (billing:read). {error}")
         if not verdict.due and ledger.limits.idle_timeout is not None:
             # Only the droplet sees its idleness. It may have found it and failed to go.
             with suppress(ApiError):
-                ending = droplets.last_ending(self._api, self.identity.deployment_id)
+                ending = droplets.last_ending(self.api, self.identity.deployment_id)
                 if ending and (ending.droplet_id, ending.revision) == (droplet.id, stored.revision):
                     verdict = Verdict(True, ending.cause, ending.when, verdict.spent_usd)
         return Observation(droplet.status, stored, ledger, verdict, blind_spots)
@@ -81,32 +92,35 @@ class DropletServer(Server):
         """Nothing to store: every reader derives it from the droplet's own price and age."""
 
     def write(self, ledger: Ledger) -> None:
-        droplets.write(self._api, self._droplet, ledger)
+        droplets.write(self.api, self.droplet, ledger)
 
     def delete(self, cause: str, timeout: float) -> None:
-        droplets.delete(self._api, self._droplet.id, self.identity.deployment_id, timeout=timeout)
+        droplets.delete(self.api, self.droplet.id, self.identity.deployment_id, timeout=timeout)
 
 
 class EndpointServer(Server):
     def __init__(self, aws: Aws, endpoint: Endpoint, identity: Identity) -> None:
-        self._aws, self._endpoint = aws, endpoint
+        self.aws, self.endpoint = aws, endpoint
         self.identity, self.name = identity, f"endpoint {endpoint.name}"
         self.started = _started(endpoint, endpoint.modified)
 
+    def now(self) -> float:
+        return self.aws.now()
+
     def observe(self, now: float) -> Observation | None:
-        endpoint = self._aws.read(self._endpoint.name, self.identity.deployment_id)
+        endpoint = self.aws.read(self.endpoint.name, self.identity.deployment_id)
         if endpoint is None:
             return None
-        self._endpoint, stored = endpoint, _required(endpoint.ledger)
+        self.endpoint, stored = endpoint, _required(endpoint.ledger)
         ledger, blind_spots = endpoint.metered(stored, now), []
         last_used = month_usd = None
         if (idle_timeout := ledger.limits.idle_timeout) is not None:
-            last_used = self._aws.last_used(endpoint, idle_timeout, now)
+            last_used = self.aws.last_used(endpoint, idle_timeout, now)
             if last_used is None:
                 blind_spots.append("`idleTimeout` was not checked: CloudWatch did not answer.")
         if ledger.limits.monthly_limit_usd is not None:
             try:
-                month_usd = self._aws.month_to_date_usd(endpoint)
+                month_usd = self.aws.month_to_date_usd(endpoint)
             except AwsError as error:
                 blind_spots.append(f"`monthlyLimitUsd` was not checked. {error}")
         verdict = policy.decide(ledger, now, last_used=last_used, month_usd=month_usd)
@@ -115,27 +129,30 @@ class EndpointServer(Server):
         return Observation(endpoint.status, stored, ledger, verdict, blind_spots)
 
     def record(self, seen: Observation) -> None:
-        self._aws.tag(self._endpoint, endpoint_tags.encode_meter(seen.ledger.meter))
+        self.aws.tag(self.endpoint, endpoint_tags.encode_meter(seen.ledger.meter))
 
     def write(self, ledger: Ledger) -> None:
         limits = endpoint_tags.encode(ledger)[endpoint_tags.LIMITS]
-        self._aws.tag(self._endpoint, {endpoint_tags.LIMITS: limits})
-        self._aws.untag(self._endpoint, endpoint_tags.TEARDOWN)
+        self.aws.tag(self.endpoint, {endpoint_tags.LIMITS: limits})
+        self.aws.untag(self.endpoint, endpoint_tags.TEARDOWN)
 
     def delete(self, cause: str, timeout: float) -> None:
         # Should this process end before SageMaker lets go, the Lambda goes on from the mark.
         with suppress(AwsError):
-            self._aws.tag(self._endpoint, {endpoint_tags.TEARDOWN: cause})
-        self._aws.delete(self._endpoint.name, self.identity.deployment_id, timeout=timeout)
+            self.aws.tag(self.endpoint, {endpoint_tags.TEARDOWN: cause})
+        self.aws.delete(self.endpoint.name, self.identity.deployment_id, timeout=timeout)
 
     def invocations(self) -> int:
-        return self._aws.invocations(self._endpoint, self.started, time.time())
+        return self.aws.invocations(self.endpoint, self.started, self.now())
 
 
 def find(cloud: Api | Aws) -> list[Server]:
     """Every deployment's servers, by their tags alone."""
     if isinstance(cloud, Api):
-        return [DropletServer(cloud, droplet) for droplet in droplets.find(cloud)]
+        found = droplets.find(cloud)
+        if not found:
+            _require_tags(cloud)
+        return [DropletServer(cloud, droplet) for droplet in found]
     return [
         EndpointServer(cloud, endpoint, identity)
         for endpoint in cloud.tagged()
@@ -152,6 +169,16 @@ def self_deleted(api: Api) -> list[tuple[Identity, droplet_tags.Ending]]:
         for ending in droplet_tags.endings(identity.deployment_id, tags)[-1:]
         if api.droplet(ending.droplet_id) is None
     ]
+
+
+def _require_tags(api: Api) -> None:
+    try:
+        api.call("GET", "/v2/tags?per_page=1")
+    except ScopeError:
+        raise GuardError(
+            "The DigitalOcean token lacks the scope tag:read, without which no droplet shows whose "
+            "it is. Make a token with the scopes in docs/reap.md."
+        ) from None
 
 
 def _required(ledger: Ledger | None) -> Ledger:

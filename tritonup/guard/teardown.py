@@ -1,14 +1,14 @@
 """Judge one server from outside, and delete it if it must go."""
 
-import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 
 from tritonup.guard import notify, words
 from tritonup.guard.errors import GuardError, LedgerError
+from tritonup.guard.health import GuardHealth
 from tritonup.guard.ledger import Identity
-from tritonup.guard.servers import Observation, Server
+from tritonup.guard.servers import DropletServer, Observation, Server
 
 # An outcome's states, which `tritonup reap --json` prints.
 WITHIN_LIMITS = "within limits"
@@ -28,6 +28,9 @@ class Outcome:
     ends: int | None = None
     spent_usd: float | None = None
     problems: list[str] = field(default_factory=list)
+    guard: str | None = None
+    """How its own guard stands, for a server that stays."""
+    notes: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -45,11 +48,12 @@ def judge(
     dry_run: bool = False,
     timeout: float,
     tell: Callable[[Identity, str], None],
+    check_guard: Callable[[Server], GuardHealth] | None = None,
 ) -> Outcome:
     """Never raises a `GuardError`. `tell` gets the messages, and must not block."""
     outcome = Outcome(server.identity, server.name, WITHIN_LIMITS)
     try:
-        now = time.time()
+        now = server.now()
         seen = _observe(server, now, order)
         if seen:
             outcome.cause, outcome.ends = seen.verdict.cause, seen.verdict.ends
@@ -63,6 +67,8 @@ def judge(
             outcome.problems += seen.blind_spots
             if not dry_run:
                 server.record(seen)
+            if check_guard:
+                _add_guard(outcome, server, seen, check_guard(server))
             return outcome
         if dry_run:
             outcome.state = WOULD_TEAR_DOWN
@@ -76,6 +82,16 @@ def judge(
         outcome.state = TORN_DOWN
         tell(server.identity, notify.confirmed(server.identity, server.name))
     return outcome
+
+
+def _add_guard(outcome: Outcome, server: Server, seen: Observation, health: GuardHealth) -> None:
+    outcome.guard = health.state
+    if isinstance(server, DropletServer) and server.is_off:
+        outcome.notes += health.notes  # No fault: `reap` is the enforcer of such a droplet.
+        return
+    verdict = health.foresee(seen.verdict)
+    outcome.cause, outcome.ends = verdict.cause, verdict.ends
+    (outcome.problems if health.failing else outcome.notes).extend(health.notes)
 
 
 def _observe(server: Server, now: float, order: Order | None) -> Observation | None:

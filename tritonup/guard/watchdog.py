@@ -46,6 +46,8 @@ class State:
     told: list[str] = field(default_factory=list)
     told_of_failure: bool = False
     ending_revision: int | None = None
+    clock_offset: float = 0
+    """The seconds by which DigitalOcean's clock was last seen to be ahead of the host's."""
 
     @classmethod
     def load(cls, path: Path) -> "State":
@@ -95,10 +97,18 @@ def check(config: Config) -> None:
 
 
 def run(config: Config, now: float) -> None:
+    """`now` is by the host's clock. All that is judged and stored is by DigitalOcean's."""
     state = State.load(Path(config.state_file))
+    api = Api(config.token, config.api_url, patience=_PATIENCE_SECONDS)
     try:
-        _note_use(config, state, now)
-        _enforce(config, state, now)
+        try:
+            droplet = droplets.read(api, config.droplet_id, config.deployment_id)
+            state.clock_offset = round(api.now() - time.time())
+        finally:  # Use counts also while the API is away.
+            now += state.clock_offset
+            _note_use(config, state, now)
+        if droplet:
+            _enforce(config, api, droplet, state, now)
         state.told_of_failure = False
     except (BadTokenError, ScopeError, ForeignError, LedgerError) as error:
         text = f"Droplet {config.droplet_id} cannot delete itself, and goes on billing. {error}"
@@ -114,15 +124,11 @@ def _note_use(config: Config, state: State, now: float) -> None:
         # The counters start again with Triton, so a fall to anything but zero is use too.
         used |= requests.under_way > 0 or requests.finished not in (0, state.finished_requests)
         state.finished_requests = requests.finished
-    step = usage.last_touched(map(Path, config.activity_files))
+    step = usage.last_touched(map(Path, config.activity_files)) + state.clock_offset
     state.last_used = now if used else min(now, max(state.last_used, step))
 
 
-def _enforce(config: Config, state: State, now: float) -> None:
-    api = Api(config.token, config.api_url, patience=_PATIENCE_SECONDS)
-    droplet = droplets.read(api, config.droplet_id, config.deployment_id)
-    if droplet is None:
-        return
+def _enforce(config: Config, api: Api, droplet: Droplet, state: State, now: float) -> None:
     ledger = droplet.metered(_ledger(droplet, state))
     # A copy made from a snapshot runs this too, and its idleness says nothing of the original.
     original = usage.is_here(droplet.addresses) or not droplet.addresses

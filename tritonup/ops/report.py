@@ -94,6 +94,8 @@ class Report:
     pods: list[Pod] = field(default_factory=list)
     spend: Spend | None = None
     notes: list[str] = field(default_factory=list)
+    guard: str | None = None
+    """Of a rented server: one of the states in `tritonup.guard.health`."""
 
     def as_json(self) -> dict[str, Any]:
         return asdict(self, dict_factory=lambda pairs: {to_camel(k): v for k, v in pairs})

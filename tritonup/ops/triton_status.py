@@ -7,14 +7,11 @@ from urllib.parse import quote
 
 from tritonup.backends import PORTABLE
 from tritonup.client.protocol import error_text
-from tritonup.guard import metrics
-from tritonup.guard.ledger import HOUR
-from tritonup.ops.figures import Reading, samples
+from tritonup.ops import heartbeat
+from tritonup.ops.figures import Reading
 from tritonup.ops.report import Health, Model, Report, Spend
 from tritonup.ops.server import Reader
 
-# The watchdog runs every 15 seconds, and one run may take 90.
-_STALE_SECONDS = 180
 _DIED = "has died"  # In the gateway's answer for a model that has lost a process.
 
 
@@ -72,28 +69,14 @@ def with_traffic(model: Model, now: Reading, before: Reading | None) -> Model:
     return replace(model, traffic=traffic)
 
 
-def guard_spend(reader: Reader, report: Report) -> Spend | None:
+def guard_spend(reader: Reader, report: Report, clock_offset: float = 0) -> Spend | None:
     """What a droplet's own guard says, which needs no token and knows the idleness."""
-    answer = reader.get(reader.server.metrics_url.removesuffix("/metrics") + metrics.URL_PATH)
-    found = list(samples(answer.text)) if answer.ok else []
-    values, now = {name: value for name, _, value in found}, time.time()
-    if not values.keys() >= {metrics.CHECKED, metrics.SPENT, metrics.HOURLY}:
+    answer, now = reader.get(heartbeat.url(reader)), time.time() + clock_offset
+    beat = heartbeat.Heartbeat.parse(answer.text) if answer.ok else None
+    if beat and (silence := beat.silence(now)):
+        report.notes.append(silence)
         return None
-    age = max(0, now - values[metrics.CHECKED])
-    if age > _STALE_SECONDS:
-        report.notes.append(
-            f"The droplet's guard has not read its limits for {age / 60:.0f} minutes, so it may "
-            "not delete the droplet. `tritonup logs --source guard` says why."
-        )
-        return None
-    return Spend.at(
-        now,
-        spent=values[metrics.SPENT] + values[metrics.HOURLY] * age / HOUR,
-        hourly=values[metrics.HOURLY],
-        budget=values.get(metrics.BUDGET),
-        ends=values.get(metrics.TEARDOWN),
-        cause=next((labels["cause"] for _, labels, _ in found if "cause" in labels), None),
-    )
+    return beat.spend(now) if beat else None
 
 
 def _url(reader: Reader, model: Model) -> str:

@@ -6,10 +6,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 from tritonup.errors import TritonupError
 from tritonup.guard import notify, teardown, words
+from tritonup.guard.health import GuardHealth
 from tritonup.guard.ledger import Identity
 from tritonup.guard.servers import Server
 from tritonup.guard.teardown import Order, Outcome
 from tritonup.progress import Report
+from tritonup_cli.guard import guards
 from tritonup_cli.guard.destroy import destroy
 from tritonup_cli.guard.stacks import GuardedStack
 
@@ -34,7 +36,12 @@ class Reaper:
 
             def judge(server: Server) -> Outcome:
                 return teardown.judge(
-                    server, order=order, dry_run=self._dry_run, timeout=self._timeout, tell=tell
+                    server,
+                    order=order,
+                    dry_run=self._dry_run,
+                    timeout=self._timeout,
+                    tell=tell,
+                    check_guard=self._check_guard,
                 )
 
             outcomes = []
@@ -42,7 +49,7 @@ class Reaper:
                 self._report(describe(outcome))
                 outcomes.append(outcome)
             for stack in self._stacks:
-                named = [one for one in outcomes if stack.is_named_in(one.identity)]
+                named = [one for one in outcomes if stack.may_own(one.identity)]
                 if any(one.state == teardown.TORN_DOWN for one in named):
                     self._clean_up(stack, named)
         return outcomes
@@ -60,6 +67,10 @@ class Reaper:
         self.destroyed.append(stack.name)
         return True
 
+    def _check_guard(self, server: Server) -> GuardHealth:
+        holders = (stack for stack in self._stacks if stack.holds(server.identity))
+        return guards.check(server, next(holders, None))
+
     def _clean_up(self, stack: GuardedStack, named: Sequence[Outcome]) -> None:
         # The stack may have moved on to another server, or belong to a namesake's project.
         states = {one.state for one in named if stack.holds(one.identity)}
@@ -71,7 +82,7 @@ class Reaper:
     def _notify(self, identity: Identity, text: str) -> None:
         url = os.environ.get(NOTIFY_VARIABLE)
         for stack in self._stacks:
-            if not url and stack.is_named_in(identity):
+            if not url and stack.may_own(identity):
                 try:
                     url = stack.config("notifyUrl")
                 except TritonupError:
@@ -91,6 +102,6 @@ def describe(outcome: Outcome) -> str:
         teardown.FAILED: "FAILED, and may still bill.",
     }[outcome.state]
     spent = "" if outcome.spent_usd is None else f" Spent: {words.usd(outcome.spent_usd)}."
-    problems = "".join(f"\n  {problem}" for problem in outcome.problems)
+    problems = "".join(f"\n  {problem}" for problem in (*outcome.problems, *outcome.notes))
     who = f"{outcome.identity}, {outcome.server} (deployment {outcome.identity.deployment_id})"
     return f"{who}: {said}{spent}{problems}"

@@ -1,7 +1,5 @@
 """What the guard's commands want of a stack. Its file or its state may be broken or missing."""
 
-import json
-import re
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property
@@ -12,10 +10,13 @@ from tritonup.guard import words
 from tritonup.guard.errors import GuardError
 from tritonup.guard.ledger import Identity
 from tritonup.guard.servers import Server
+from tritonup.settings.parse import TARGETS
 from tritonup.settings.stack_file import load_yaml
+from tritonup_cli.guard.state import AWS as AWS
+from tritonup_cli.guard.state import DIGITALOCEAN as DIGITALOCEAN
+from tritonup_cli.guard.state import Held, held_in, outputs_in
 from tritonup_cli.stack import Stack
 
-DIGITALOCEAN, AWS = "digitalocean", "aws"
 _CLOUDS = {"digitalocean": DIGITALOCEAN, "sagemaker": AWS}
 
 
@@ -30,14 +31,29 @@ class GuardedStack:
     def target(self) -> str:
         return (self.config("target") or "").strip().lower()
 
+    @cached_property
+    def held(self) -> list[Held]:
+        return held_in(self.state)
+
+    @property
+    def clouds(self) -> set[str]:
+        """Those in the state. `target` counts only without any, since it may have changed."""
+        return set(filter(None, [one.cloud for one in self.held] or [_CLOUDS.get(self.target)]))
+
     @property
     def cloud(self) -> str | None:
-        return _CLOUDS.get(self.target)
+        """`None` unless it is known to be exactly one."""
+        return next(iter(self.clouds)) if len(self.clouds) == 1 else None
 
     @property
     def rents_nothing(self) -> bool:
-        """False for a stack whose target cannot be read."""
-        return bool(self.target) and self.cloud is None
+        """False for a stack whose target is unknown or cannot be read."""
+        return self.target in TARGETS and not self.clouds
+
+    def require_target(self) -> None:
+        """Without a deployment in the state, only a valid target says where one could be."""
+        if not self.held and self.target not in TARGETS:
+            self.stack.settings()  # Raises, and says what is wrong with the file.
 
     def require_file(self) -> None:
         """A mistyped name must not pass for a stack that has no server."""
@@ -46,7 +62,8 @@ class GuardedStack:
 
     def config(self, key: str) -> str | None:
         """One value, without judging the others. Only an encrypted one takes Pulumi."""
-        full_key = key if ":" in key else f"{self.stack.project.name}:{key}"
+        spellings = [key] if ":" in key else [f"{name}:{key}" for name in self._project_names]
+        full_key = next((one for one in spellings if one in self._config), spellings[0])
         value = self._config.get(full_key, self._config.get(key))
         if isinstance(value, dict):
             doing = f"decrypt `{key}` of the stack `{self.name}`"
@@ -62,29 +79,26 @@ class GuardedStack:
 
     @cached_property
     def plain_outputs(self) -> dict[str, Any]:
-        with suppress(ValueError):
-            deployment = json.loads(self.state or "{}").get("deployment") or {}
-            for resource in deployment.get("resources") or ():
-                if resource.get("type") == "pulumi:pulumi:Stack":
-                    return dict(resource.get("outputs") or {})
-        return {}
+        return outputs_in(self.state)
 
     def is_named_in(self, identity: Identity) -> bool:
-        return (identity.project, identity.stack) == (self.stack.project.name, self.name)
+        return identity.project in self._project_names and identity.stack == self.name
 
     def holds(self, identity: Identity) -> bool:
-        """Whether the state has this deployment. A failed `up` leaves the id in no output."""
-        held = re.search(f"(?<![0-9a-f]){identity.deployment_id}(?![0-9a-f])", self.state or "")
-        return self.is_named_in(identity) and held is not None
+        """Whether the state has this deployment, whatever the stack was called when it began."""
+        return any(one.deployment_id == identity.deployment_id for one in self.held)
+
+    def may_own(self, identity: Identity) -> bool:
+        return self.holds(identity) or self.is_named_in(identity)
 
     def own(self, servers: Sequence[Server]) -> list[Server]:
         """This stack's among `servers`, to show: without a state, it goes by name.
 
         A teammate's stack may have the same name, so whatever changes a server asks `holds` too.
         """
-        named = [server for server in servers if self.is_named_in(server.identity)]
         if self.state is not None:
-            return [server for server in named if self.holds(server.identity)]
+            return [server for server in servers if self.holds(server.identity)]
+        named = [server for server in servers if self.is_named_in(server.identity)]
         ids = sorted({server.identity.deployment_id for server in named})
         if len(ids) > 1:
             raise GuardError(
@@ -100,6 +114,35 @@ class GuardedStack:
             f"The {server.name}, started at {words.moment(server.started)}, has the name of the "
             f"stack `{self.name}`, but {why}. It may be somebody else's, so {outcome}."
         )
+
+    def require_none_among(self, servers: Sequence[Server]) -> None:
+        """For a stack with no known deployment: raise unless it is certain that it has none."""
+        self.require_file()
+        self.require_target()
+        if self.state is None:
+            alike = "".join(
+                f"\nThe {one.name} of {one.identity} has the id {one.identity.deployment_id}."
+                for one in servers
+                if one.identity.stack == self.name
+            )
+            raise GuardError(
+                f"The state of `{self.name}` cannot be read, so it may have a server, though none "
+                f"has the name {self.stack.project.name}/{self.name}. Check `pulumi stack ls`, or "
+                f"find its id with `tritonup reap --dry-run` and add --deployment ID.{alike}"
+            )
+        for one in servers:
+            if self.is_named_in(one.identity):
+                raise GuardError(
+                    f"{self.doubt(one)} If it is yours, add "
+                    f"`--deployment {one.identity.deployment_id}`."
+                )
+
+    @cached_property
+    def _project_names(self) -> list[str]:
+        """Renaming a project leaves its former name on the keys of its stacks' files."""
+        keys = (str(key) for key in self._config)
+        former = [key.removesuffix(":target") for key in keys if key.endswith(":target")]
+        return [self.stack.project.name, *former]
 
     @cached_property
     def _config(self) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 import json
 import logging
 import time
+from collections.abc import Callable
 from datetime import timedelta
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from rich import progress as bars
 from rich.console import Console
 
 from tritonup.bulk import BulkError, Options, Progress, infer_file
+from tritonup.bulk.options import ServerLostError
 from tritonup.client import Client
 from tritonup_cli.inference.terminal import harmless
 
@@ -18,8 +20,16 @@ _LOG_SECONDS = 10
 
 
 def run_file(
-    client: Client, model: str, input: Path, output: Path | None, options: Options, *, as_json: bool
+    client: Client,
+    model: str,
+    input: Path,
+    output: Path | None,
+    options: Options,
+    *,
+    as_json: bool,
+    why_lost: Callable[[str], str] = str,
 ) -> None:
+    """`why_lost` may put a better cause in place of the message about a server that stays away."""
     # The display tells of retries. Without a handler, each would also print a bare log line.
     logging.getLogger("stamina").addHandler(logging.NullHandler())
     display = _Display(bar=output is not None)
@@ -27,7 +37,8 @@ def run_file(
         with display.bar:
             done = infer_file(client, model, input, output, options, on_progress=display.show)
     except BulkError as error:
-        raise BulkError(f"{harmless(str(error))}{_kept(display.last, output)}") from None
+        said = why_lost(str(error)) if isinstance(error, ServerLostError) else str(error)
+        raise BulkError(f"{harmless(said)}{_kept(display.last, output)}") from None
     except KeyboardInterrupt:
         typer.echo(f"Stopped.{_kept(display.last, output)}", err=True)
         raise typer.Exit(130) from None

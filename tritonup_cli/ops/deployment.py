@@ -40,7 +40,7 @@ class Deployment:
             files.require_file()
             raise
         told = (target for key, target in _TELLING_OUTPUTS.items() if outputs.get(key))
-        target = next(told, files.target)
+        target = next(told, None) or _held_target(files) or files.target
         if target == "kubernetes" and not outputs.get("kubeContext"):
             outputs = _unproved_site(files)
         return cls(stack, target, outputs)
@@ -99,6 +99,11 @@ class Deployment:
             )
             urls = {"http_url": f"https://{http}", "metrics_url": f"https://{metrics}/metrics"}
             yield replace(server, grpc_url=grpc, **urls)
+
+
+def _held_target(stack: GuardedStack) -> str | None:
+    """Of a first `up` that failed, and so left no outputs."""
+    return next(("sagemaker" if one.endpoint_name else one.cloud for one in stack.held), None)
 
 
 def _unproved_site(stack: GuardedStack) -> dict[str, Any]:

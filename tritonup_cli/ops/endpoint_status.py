@@ -1,6 +1,5 @@
 """The status of a SageMaker endpoint, which shows none of Triton's own metrics."""
 
-import time
 from contextlib import suppress
 from dataclasses import replace
 
@@ -8,9 +7,13 @@ from tritonup.errors import TritonupError
 from tritonup.guard.endpoints import Aws, Endpoint
 from tritonup.guard.servers import EndpointServer
 from tritonup.ops import cloudwatch
-from tritonup.ops.report import Health, Report, Spend
+from tritonup.ops.report import Health, Report
 from tritonup.repository import Model, build_release
 from tritonup.sagemaker.account import Account
+from tritonup_cli.guard import outlook
+from tritonup_cli.guard.region import Region
+from tritonup_cli.guard.stacks import GuardedStack
+from tritonup_cli.ops import bill
 from tritonup_cli.ops.deployment import Deployment
 
 # In these the endpoint's instances go on answering.
@@ -22,10 +25,13 @@ def account_of(deployment: Deployment) -> Account:
 
 
 def observe(deployment: Deployment, report: Report) -> Report:
-    outputs = deployment.outputs
+    outputs, stack = deployment.outputs, GuardedStack(deployment.stack)
     try:
         account = account_of(deployment)
-        aws = Aws(account.session)
+        for held in stack.held:
+            if held.account_id not in (None, account.id):
+                replace(account, id=held.account_id).require_signed_in()  # Raises, and names both.
+        aws = Region(account.session, account.region)
         endpoint = aws.read(outputs["endpointName"], deployment.require("deploymentId"))
     except TritonupError as error:
         report.notes.append(str(error))
@@ -48,18 +54,18 @@ def observe(deployment: Deployment, report: Report) -> Report:
         replace(model, ready=ready, versions=versions.get(model.name, ()))
         for model in report.models
     ]
-    _add_figures(report, account, aws, endpoint)
+    _add_figures(report, stack, account, aws, endpoint)
     return report
 
 
-def _add_figures(report: Report, account: Account, aws: Aws, endpoint: Endpoint) -> None:
-    now = time.time()
+def _add_figures(
+    report: Report, stack: GuardedStack, account: Account, aws: Aws, endpoint: Endpoint
+) -> None:
+    now = aws.now()
     try:
-        if endpoint.identity and (
-            seen := EndpointServer(aws, endpoint, endpoint.identity).observe(now)
-        ):
-            report.spend = Spend.observed(seen, now)
-            report.notes += seen.blind_spots
+        servers = [EndpointServer(aws, endpoint, endpoint.identity)] if endpoint.identity else []
+        if current := outlook.of(servers, stack):
+            bill.Bill.foreseen(current).add_to(report)
     except TritonupError as error:
         report.notes.append(f"The spend is unknown. {error}")
     try:

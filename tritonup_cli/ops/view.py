@@ -5,6 +5,7 @@ from rich.table import Table
 from rich.text import Text
 
 from tritonup.guard import words
+from tritonup.guard.health import NOT_WORKING
 from tritonup.ops.figures import Gpu, Traffic
 from tritonup.ops.report import Health, Model, Pod, Report, Spend
 from tritonup.ops.scrub import printable
@@ -33,7 +34,7 @@ def render(report: Report) -> RenderableType:
         lines += [*map(_gpu, report.gpus)] or ["GPU: the server reports none."]
     lines += [_pod(pod, report.release) for pod in report.pods]
     if report.spend:
-        lines += _spend(report.spend)
+        lines += _spend(report.spend, report.guard)
     notes = (line for note in report.notes for line in note.splitlines())
     return Group(*parts, *map(_plain, (*lines, *notes)))
 
@@ -86,10 +87,12 @@ def _pod(pod: Pod, release: str | None) -> str:
     return f"Pod {pod.name} {pod.state}" + (f" ({', '.join(facts)})." if facts else ".")
 
 
-def _spend(spend: Spend) -> list[str]:
+def _spend(spend: Spend, guard: str | None) -> list[str]:
     budget = "" if spend.budget_usd is None else f" of {words.usd(spend.budget_usd)}"
     left = "no limit is in sight"
-    if spend.seconds_left is not None:
+    if guard == NOT_WORKING:
+        left = "unknown, since the guard is not working"
+    elif spend.seconds_left is not None:
         left = f"{words.span(spend.seconds_left)}, because of {words.cause(spend.cause)}"
     return [
         f"Spent: {words.usd(spend.spent_usd)}{budget}, at {words.rate(spend.hourly_usd)}.",

@@ -3,22 +3,18 @@
 import time
 from collections.abc import Callable, Generator
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 from tritonup.errors import TritonupError, UnreachableError
-from tritonup.guard import droplets
-from tritonup.guard.digitalocean import Api
-from tritonup.guard.servers import DropletServer
 from tritonup.kubernetes.api import ApiError
 from tritonup.ops import triton_status
 from tritonup.ops.figures import Reading
-from tritonup.ops.report import Health, Model, Report, Spend
+from tritonup.ops.report import Health, Model, Report
 from tritonup.ops.server import Reader, reading
-from tritonup_cli.guard import clouds
-from tritonup_cli.guard.stacks import GuardedStack
-from tritonup_cli.ops import endpoint_status
+from tritonup_cli.ops import bill, endpoint_status
 from tritonup_cli.ops.deployment import Deployment
 from tritonup_cli.stack import Stack
 
@@ -27,7 +23,6 @@ if TYPE_CHECKING:
 
 # Pulumi and the clouds' APIs are slow, limit their calls, and change seldom.
 _SLOW_SECONDS = 30
-_API_PATIENCE_SECONDS = 5
 
 
 def reports(stack: Stack, interval: float) -> Generator[Report, None, None]:
@@ -56,8 +51,7 @@ class _Watcher:
             self._ask_cluster(report)
         elif not report.address:
             report.health = Health.NOT_DEPLOYED
-            report.spend, note = self._seldom("stray", lambda: _unfinished(deployment))
-            report.notes.append(note)
+            self._seldom("stray", lambda: bill.of_unfinished(deployment)).add_to(report)
         elif deployment.target == "sagemaker":
             report = self._seldom("endpoint", lambda: endpoint_status.observe(deployment, report))
         else:
@@ -67,8 +61,10 @@ class _Watcher:
                 self._disconnect()
                 report.health = Health.DOWN if report.target == "local" else Health.UNREACHABLE
                 report.notes.append(str(error))
-            if deployment.target == "digitalocean" and report.spend is None:
+            if deployment.target == "digitalocean":
                 self._ask_digitalocean(report)
+        if report.address and deployment.target not in ("digitalocean", "sagemaker"):
+            self._seldom("former", lambda: bill.of_former_target(deployment)).add_to(report)
         return report
 
     def _outline(self) -> Report:
@@ -92,9 +88,7 @@ class _Watcher:
                 time.sleep(self._interval)
             self._before = before
         self._before = triton_status.observe(self._reader, report, self._before)
-        if report.target == "digitalocean":
-            report.spend = triton_status.guard_spend(self._reader, report)
-        elif report.target == "local":
+        if report.target == "local":
             dead = _dead_locally(self._deployment)
             triton_status.note_dead(report, dead, "`pulumi up` restarts Triton.")
 
@@ -112,12 +106,16 @@ class _Watcher:
             report.notes.append("No `pulumi up` has finished. `pulumi destroy` ends its pods.")
 
     def _ask_digitalocean(self, report: Report) -> None:
-        """The API knows the spend of a droplet whose guard does not say, and whether it is gone."""
-        gone, report.spend, note = self._seldom("droplet", lambda: _droplet(self._deployment))
-        if gone and report.health == Health.UNREACHABLE:
-            report.health, report.notes = Health.GONE, [note]
-        elif note and not gone:
-            report.notes.append(note)
+        known: bill.Bill = self._seldom("droplet", lambda: bill.of_droplet(self._deployment))
+        if known.gone and report.health == Health.UNREACHABLE:
+            report.health, report.notes = Health.GONE, []
+        if not known.gone and known.spend is None and self._reader:
+            # Without a token, the droplet's own guard still tells the spend.
+            offset = known.guard.clock_offset if known.guard else 0
+            with suppress(UnreachableError):
+                spend = triton_status.guard_spend(self._reader, replace(report, notes=[]), offset)
+                known = known.with_spend(spend) if spend else known
+        known.add_to(report)
 
     def _seldom(self, name: str, ask: Callable[[], Any]) -> Any:
         if name not in self._slow:
@@ -142,39 +140,3 @@ def _dead_locally(deployment: Deployment) -> list[str]:
 
     server = LocalServer(Path(deployment.require("logFile")).parent.name)
     return server.dead_models(urlsplit(deployment.require("httpUrl")).port or 80)
-
-
-def _unfinished(deployment: Deployment) -> tuple[Spend | None, str]:
-    """A first `up` that failed, or still runs, has rented a server that is in no output."""
-    stack, now = GuardedStack(deployment.stack), time.time()
-    nothing = "The stack serves nothing. Run `pulumi up`."
-    # A state without resources has rented nothing, and needs no credentials to say so.
-    if stack.cloud is None or '"urn"' not in (stack.state or ""):
-        return None, nothing
-    try:
-        for server in clouds.survey_one(stack).servers[-1:]:
-            if seen := server.observe(now):
-                return Spend.observed(seen, now), (
-                    f"No `pulumi up` has finished, but the {server.name} bills. "
-                    "`pulumi up` goes on with it, and `pulumi destroy` ends it."
-                )
-    except TritonupError as error:
-        return None, f"{nothing} Whether a server bills is unknown. {error}"
-    return None, nothing
-
-
-def _droplet(deployment: Deployment) -> tuple[bool, Spend | None, str]:
-    """Whether it is gone, its spend, and a note."""
-    outputs, stack, now = deployment.outputs, GuardedStack(deployment.stack), time.time()
-    try:
-        account = (stack.config(f"digitalocean:{key}") for key in ("token", "apiEndpoint"))
-        api = Api.from_environment(*account, patience=_API_PATIENCE_SECONDS)
-        droplet = droplets.read(api, int(outputs["dropletId"]), outputs["deploymentId"])
-        seen = droplet and DropletServer(api, droplet).observe(now)
-    except TritonupError as error:
-        return False, None, f"The spend is unknown. {error}"
-    if not seen:
-        gone = f"DigitalOcean has no droplet {outputs['dropletId']}."
-        return True, None, f"{gone} `tritonup cost` says why, and `pulumi up` rents another."
-    off = "The droplet is off. It still bills, and cannot delete itself: run `tritonup reap`."
-    return False, Spend.observed(seen, now), off if seen.status == "off" else ""

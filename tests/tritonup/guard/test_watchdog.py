@@ -87,6 +87,33 @@ def test_at_its_deadline_a_droplet_says_why_and_deletes_itself_alone(host, api, 
     assert (ending.cause, ending.spent_usd, ending.droplet_id) == ("ttl", 1.52, host.id)
 
 
+@pytest.mark.parametrize("hosts_clock", [-9 * HOUR, 24 * HOUR])
+@pytest.mark.parametrize("limit", ["ttl", "idle_timeout"])
+def test_limits_follow_the_clouds_clock_and_not_the_hosts(host, api, hosts_clock, limit):
+    api.clock_offset = -hosts_clock
+    host.arm(age=hosts_clock, **{limit: HOUR})
+    host.activity.touch()
+    assert host.survives(hosts_clock + HOUR - 300)
+    assert not host.survives(hosts_clock + HOUR + 300)
+
+
+def test_use_counts_while_the_api_refuses(host, api):
+    host.arm(idle_timeout=600)
+    host.finished = 3
+    api.fail(401)
+    with pytest.raises(BadTokenError):
+        host.survives(500)
+    assert host.survives(1099)
+    assert not host.survives(1100)
+
+
+def test_the_check_fails_for_a_token_that_cannot_read_tags(host, api):
+    host.arm(ttl=600)
+    token = api.new_token(*api._scopes[api.guard_token] - {"tag:read"})
+    with pytest.raises(GuardError, match="tag:read"):
+        watchdog.check(replace(host.config, token=token))
+
+
 def test_limits_that_were_moved_in_the_tags_count(host):
     host.arm(budget_usd=1)
     assert host.survives(60)
@@ -169,7 +196,7 @@ def test_an_extension_calls_off_a_teardown_that_has_not_gone_through(host, api):
 def test_it_deletes_without_a_disk_a_webhook_or_the_scope_to_leave_a_report(host, api, webhook):
     host.arm(ttl=600)
     webhook.status = 500
-    token = api.new_token(*api._scopes[api.guard_token] - {"tag:create", "tag:read"})
+    token = api.new_token(*api._scopes[api.guard_token] - {"tag:create"})
     host.config = replace(host.config, token=token, state_file=str(host.folder / "no/state.json"))
     assert not host.survives(600)
 

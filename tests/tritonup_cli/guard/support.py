@@ -12,6 +12,21 @@ def as_json(project, *arguments, code=0, **options):
     return json.loads(result.stdout)
 
 
+def import_state(project, stack, outputs, *resources):
+    """Give the stack the state that an `up` leaves. A resource is its type, id and properties."""
+    prefix, root = f"urn:pulumi:{stack}::{project.name}::", "pulumi:pulumi:Stack"
+    listed = [
+        {"urn": f"{prefix}{root}::{project.name}-{stack}", "type": root, "outputs": outputs},
+        *(
+            {"urn": f"{prefix}{kind}::r{n}", "type": kind, "custom": True, "id": str(identifier)}
+            | {"inputs": properties, "outputs": properties}
+            for n, (kind, identifier, properties) in enumerate(resources)
+        ),
+    ]
+    state = {"version": 3, "deployment": {"resources": listed}}
+    project.pulumi("stack", "import", "--stack", stack, input=json.dumps(state))
+
+
 def states(report):
     """What `reap --json` says of each server, by the droplet's id or the endpoint's name."""
     names = {one["server"].split()[1]: one for one in report["servers"]}

@@ -130,6 +130,19 @@ def test_a_stack_that_was_only_initialised_has_no_server(project):
     assert as_json(project, "cost", "--stack", "fresh") == {"state": "no server"}
 
 
+def test_without_a_state_no_server_is_never_taken_for_granted(api, project):
+    _, renamed = deploy(api, project="former", budget_usd=14)
+    refusal = project.tritonup("cost", "--stack", "do-gpu", check=False)
+    assert refusal.code == 1
+    assert f"of former/do-gpu has the id {renamed.identity.deployment_id}" in refusal.stderr
+
+
+def test_a_token_that_is_shown_no_tags_does_not_pass_for_an_empty_account(api, project):
+    deploy(api, ttl=60)
+    env = {"DIGITALOCEAN_TOKEN": api.new_token("droplet:read", "droplet:delete")}
+    assert "tag:read" in as_json(project, "reap", code=1, env=env)["problems"][0]
+
+
 def test_extend_leaves_alone_and_cost_doubts_a_server_that_is_known_only_by_name(api, project):
     _, theirs = deploy(api, project=project.name, budget_usd=14)
     refusal = project.tritonup("extend", "--stack", "do-gpu", "--add-usd", "5", check=False)
@@ -153,7 +166,7 @@ def test_extend_moves_the_limits_that_cost_shows_and_reap_obeys(api, project):
     assert shown["spentUsd"] == pytest.approx(7.6, abs=0.1)
     assert 2 * HOUR - 400 < shown["secondsLeft"] <= 2 * HOUR
     assert (shown["budgetUsd"], shown["cause"], shown["inferences"]) == (12, "ttl", None)
-    assert shown["problems"] == []
+    assert (shown["problems"], shown["guard"]) == ([], "not checked")
     assert states(as_json(project, "reap")) == {droplet_id: ("within limits", "ttl")}
 
 

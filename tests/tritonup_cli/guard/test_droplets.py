@@ -177,6 +177,7 @@ def test_a_serving_droplet_is_metered_extended_and_reaped_past_a_stale_lock(rig,
     assert "`tritonup extend` moved" in project.up("do-gpu", "--expect-no-changes").output
     assert set(api.droplets[droplet_id]["tags"]) == tags
     assert project.outputs("do-gpu")["expiresAt"] == moved["endsAt"] > outputs["expiresAt"]
+    assert as_json(project, "cost", *STACK)["guard"] == "working"  # By a refreshed state too.
 
     # Powered off, it cannot delete itself.
     api.power_off(droplet_id)

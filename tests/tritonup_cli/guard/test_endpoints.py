@@ -9,11 +9,13 @@ import boto3
 import pytest
 
 from tests.rig import aws
+from tests.rig.aws.iam import ACCOUNT
 from tests.support.project import Project
 from tests.tritonup.guard.senders import budget_text
 from tests.tritonup.guard.support import HOUR, ledger, until
-from tests.tritonup_cli.guard.support import as_json, states
-from tritonup.guard import aws_handler, endpoint_tags
+from tests.tritonup_cli.guard.schedule import Schedule
+from tests.tritonup_cli.guard.support import as_json, import_state, states
+from tritonup.guard import aws_handler, endpoint_tags, lambda_health
 from tritonup.guard.endpoints import Aws, AwsError, budget_name
 from tritonup.guard.errors import LedgerError
 from tritonup.guard.ledger import Identity, new_id
@@ -93,9 +95,21 @@ class Deployed:
             Tags=[{"Key": key, "Value": value} for key, value in tags.items()],
         )
         self.live = cloud.sagemaker.endpoints[self.name]
+        self.region = region
         if wait:
             self.settle()
             self.live.modified = self.started
+
+    def guarded(self):
+        self.schedule = Schedule(self.cloud, self.name, self.region)
+        self.schedule.ran()
+        return self
+
+    def held_by(self, project, account=ACCOUNT):
+        outputs = {"endpointName": self.name, "region": self.region, "deploymentId": self.id}
+        named = {"name": self.name, "account": {"id": account, "region": self.region}}
+        kind = "pulumi-python:dynamic/tritonup:SageMakerName"
+        import_state(project, "sagemaker", outputs, (kind, self.id, named))
 
     def settle(self):
         until(lambda: self.live.status == "InService")
@@ -219,7 +233,7 @@ def test_only_its_own_budgets_actual_spend_over_the_limit_in_force_counts(cloud)
 def test_reap_finds_endpoints_by_their_tags_in_every_region(cloud, project):
     late, far = (Deployed(cloud, ttl=60, region=r) for r in ("us-east-1", "eu-west-1"))
     idle, busy = (Deployed(cloud, idle_timeout=1800) for _ in range(2))
-    busy.used(HOUR - 600, 1)
+    busy.guarded().used(HOUR - 600, 1)
     monthly = Deployed(cloud, monthly_limit_usd=100)
     cloud.client("budgets").create_budget(
         AccountId="123456789012",
@@ -257,7 +271,7 @@ def test_the_lambda_finishes_what_reap_could_not_wait_for(cloud, project):
 
 
 def test_cost_counts_invocations_and_the_lambda_obeys_extend(cloud, project):
-    it = Deployed(cloud, project=project.name, age=2 * HOUR, ttl=3 * HOUR)
+    it = Deployed(cloud, project=project.name, age=2 * HOUR, ttl=3 * HOUR).guarded()
     it.used(60, 1500)
     it.used(HOUR, 2500)
     shown = as_json(project, "cost", "--stack", "sagemaker")
@@ -266,3 +280,65 @@ def test_cost_counts_invocations_and_the_lambda_obeys_extend(cloud, project):
     project.tritonup("extend", "--stack", "sagemaker", "--deployment", it.id, "--ttl", "5h")
     assert it.tick(5 * HOUR - 1) == WITHIN
     assert it.tick(5 * HOUR) == ("gone", "ttl")
+
+
+def test_the_state_leads_to_an_endpoint_whatever_the_stack_is_now_called_or_says(cloud, project):
+    project.init_stack("sagemaker", target="sagemakr", region="us-east-1")
+    it = Deployed(cloud, project=project.name, region="eu-west-1", ttl=3 * HOUR).guarded()
+    it.held_by(project)
+    project.pulumi("stack", "rename", "prod")
+    shown = as_json(project, "cost")
+    assert (shown["state"], shown["deploymentId"], shown["guard"]) == ("billing", it.id, "working")
+
+    it.schedule.events.disable_rule(Name=it.schedule.name)
+    report = as_json(project, "status", code=1)
+    assert (report["health"], report["guard"]) == ("ready", "not working")
+    assert (report["spend"]["endsAt"], "is disabled" in report["notes"][0]) == (None, True)
+    (server,) = as_json(project, "reap", "--stack", "prod", code=1)["servers"]
+    assert (server["endsAt"], "is disabled" in server["problems"][0]) == (None, True)
+
+
+def test_an_endpoint_is_gone_only_in_its_own_account_and_region(cloud, project):
+    project.init_stack("sagemaker")
+    it = Deployed(cloud, project=project.name, ttl=3 * HOUR)
+    _deployer(cloud).delete(it.name, it.id)
+    it.held_by(project, account="999999999999")
+    for command in (["cost"], ["status"], ["reap", "--dry-run"]):
+        refusal = project.tritonup(*command, check=False)
+        assert refusal.code == 1
+        assert "in the AWS account 999999999999" in refusal.output
+        assert "No deployment" not in refusal.output
+    it.held_by(project)
+    elsewhere = as_json(project, "reap", "-s", "sagemaker", "--region", "eu-west-1", code=1)
+    assert "us-east-1 on AWS, which was not searched" in elsewhere["problems"][0]
+    assert as_json(project, "cost")["state"] == "gone"
+
+
+@pytest.mark.parametrize(
+    ("harm", "age", "state", "said"),
+    [
+        (lambda it: it.ran(), HOUR, "working", ""),
+        (lambda it: it.ran(ago=900), HOUR, "not working", "has not run for 10 minutes"),
+        (lambda it: it.ran(failing=True), HOUR, "not working", "has failed at every run"),
+        (lambda it: None, 120, "not checked", "It is new"),
+        (Schedule.remove_target, 120, "not working", "does not call it"),
+        (Schedule.remove_rule, 120, "not working", "-guard, does not exist"),
+        (Schedule.remove_function, 120, "not working", "-guard does not exist"),
+        (Schedule.throttle, 120, "not working", "is throttled"),
+    ],
+)
+def test_a_lambda_that_no_longer_runs_is_noticed(cloud, harm, age, state, said):
+    name, now = f"tritonup-{new_id()}", time.time()
+    harm(Schedule(cloud, name))
+    health = lambda_health.check(cloud.client, name, started=now - age, now=now)
+    assert (health.state, said in health.reason) == (state, True)
+
+
+def test_a_narrow_policy_judges_the_lambda_by_its_runs_or_says_that_it_cannot(cloud):
+    name, now = f"tritonup-{new_id()}", time.time()
+    Schedule(cloud, name).ran()
+    check = functools.partial(lambda_health.check, boto3.client, name, started=0, now=now)
+    cloud.denied |= {"events:DescribeRule", "lambda:GET"}
+    assert check().state == "working"
+    cloud.denied.add("cloudwatch:GetMetricStatistics")
+    assert check().state == "not checked"

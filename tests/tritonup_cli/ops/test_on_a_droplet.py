@@ -116,6 +116,19 @@ def test_status_measures_the_traffic_and_has_the_spend_without_a_token(site):
     assert spend["secondsLeft"] == pytest.approx(4 * 3600, abs=120)
 
 
+def test_cost_agrees_with_status_and_notices_a_stopped_timer_at_once(site):
+    site.host.run("systemctl start tritonup-guard.service")
+    spend, shown = as_json(site.project, "status")["spend"], as_json(site.project, "cost")
+    assert (shown["guard"], shown["cause"]) == ("working", "idle")
+    assert shown["secondsLeft"] == pytest.approx(spend["secondsLeft"], abs=120)
+    site.host.run("systemctl stop tritonup-guard.timer")
+    try:
+        shown = as_json(site.project, "cost", code=1)
+    finally:
+        site.host.run("systemctl start tritonup-guard.timer")
+    assert (shown["endsAt"], "timer was stopped" in shown["problems"][0]) == (None, True)
+
+
 def test_a_file_goes_through_the_gateway_while_it_restarts(site):
     project, rows = site.project, [f"row {number}" for number in range(400)]
     rows[200], rows[300] = "fail", "é" * 2_000_000

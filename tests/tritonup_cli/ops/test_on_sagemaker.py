@@ -11,6 +11,7 @@ from tests.rig.aws.deployer import Deployer
 from tests.rig.aws.fixtures import beyond_the_documented_policy, cloud, sagemaker_project
 from tests.rig.aws.iam import REGION
 from tests.support.triton import write_scale_model
+from tests.tritonup_cli.guard.schedule import Schedule
 from tests.tritonup_cli.ops.support import TOKEN, as_json, refusal, running
 from tritonup.sagemaker.endpoint import log_group
 
@@ -31,6 +32,7 @@ def site(cloud, tmp_path_factory):
     deployer.admit()
     deployer.begin()
     deployer.watch()
+    Schedule(cloud, deployer.name).ran()
     outputs = {
         "endpointName": deployer.name,
         "region": REGION,
@@ -68,6 +70,7 @@ def test_status_has_cloudwatchs_figures_and_the_tags_spend(cloud, site):
     assert [(m["name"], m["versions"]) for m in report["models"]] == [("scale", ["2"])]
     assert (report["spend"]["hourlyUsd"], report["spend"]["cause"]) == (0.736, "ttl")
     assert report["spend"]["secondsLeft"] == pytest.approx(3 * 3600, abs=600)
+    assert report["guard"] == "working"
 
 
 def test_logs_follow_every_instance_and_show_a_late_event_once(cloud, site):

@@ -20,6 +20,8 @@ class Alert:
     endpoint_name: str | None = None
     month_usd: float | None = None
     """From the deployment's own Budget, whose limit `extend` may have moved since."""
+    by_own_clock: bool = False
+    """Whether `raised` is by the receiver's clock, or by one that is known to agree with it."""
 
 
 class RefusedError(Exception):

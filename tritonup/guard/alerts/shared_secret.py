@@ -42,6 +42,7 @@ class SharedSecret:
                         min(began, now),
                         f"Alertmanager: {one_line(labels.get('alertname', 'an alert'))}",
                         deployment_id=_optional(labels.get("tritonup_deployment")),
+                        by_own_clock=began > now,
                     )
                 )
         if not alerts:
@@ -61,7 +62,8 @@ class SharedSecret:
             raise RefusedError(HTTPStatus.FORBIDDEN, "`stack` or `project` names another")
         reason = one_line(content.get("reason", "a signed request"))
         deployment_id = _optional(content.get("deploymentId"))
-        return [Alert(f"signed:{expected}", min(int(sent), now), reason, deployment_id)]
+        raised = min(int(sent), now)
+        return [Alert(f"signed:{expected}", raised, reason, deployment_id, by_own_clock=True)]
 
     def _is_ours(self, project: object, stack: object) -> bool:
         return stack == self.stack and project in (None, self.project)

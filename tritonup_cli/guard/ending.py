@@ -1,0 +1,69 @@
+"""Tell a client that has lost a rented server whether the guard ended it."""
+
+import time
+
+from tritonup.errors import TritonupError
+from tritonup.guard import policy, words
+from tritonup_cli.guard import clouds
+from tritonup_cli.guard.stacks import GuardedStack
+from tritonup_cli.guard.state import AWS
+from tritonup_cli.stack import Stack
+
+_PATIENCE_SECONDS = 5
+_AGAIN = "`pulumi up` rents a new server, which starts a new budget."
+_RAISE = "To give that one more room, first raise `{}`."
+_SETTINGS = {
+    policy.BUDGET: "budgetUsd",
+    policy.TTL: "ttl",
+    policy.IDLE: "idleTimeout",
+    policy.MONTHLY: "monthlyLimitUsd",
+}
+
+
+def explain(stack: Stack, symptom: str) -> str:
+    """The cause in place of `symptom`, where the cloud shows one."""
+    guarded = GuardedStack(stack)
+    try:
+        return _ended(guarded) or symptom
+    except TritonupError:
+        # A client needs no credentials for the cloud, and often has none.
+        expires = guarded.plain_outputs.get("expiresAt")
+        if expires and expires <= words.iso(time.time()):
+            return (
+                "The server does not answer, and the cost guard has probably deleted it: as of the "
+                f"last `pulumi up`, its budget or ttl ended at {expires}. `tritonup cost` confirms "
+                f"that. {_AGAIN}"
+            )
+        return (
+            f"{symptom}\nThe cost guard may have deleted the server, which `tritonup cost` tells. "
+            f"If so, {_AGAIN}"
+        )
+
+
+def _ended(stack: GuardedStack) -> str | None:
+    found = clouds.survey_one(stack, patience=_PATIENCE_SECONDS)
+    for server in found.servers[-1:]:
+        if seen := server.observe(server.now()):
+            cause = seen.verdict.cause
+            # On a droplet only `reap` enforces the monthly limit, so being past it ends nothing.
+            if not seen.verdict.due or (cause == policy.MONTHLY and stack.cloud != AWS):
+                return None
+            limit = words.cause(cause, seen.ledger)
+            return f"The cost guard is ending the {server.name} because of {limit}. {_next(cause)}"
+    for held in stack.held:
+        ending = found.last_ending(held.deployment_id)
+        if ending and ending.droplet_id in held.droplet_ids:
+            return (
+                f"The cost guard deleted droplet {ending.droplet_id} at "
+                f"{words.moment(ending.when)} because of {words.cause(ending.cause)}, when it had "
+                f"cost {words.usd(ending.spent_usd)}. {_next(ending.cause)}"
+            )
+    log = " `tritonup logs --source guard` says if a limit ended it." if stack.cloud == AWS else ""
+    return (
+        "The cloud confirms that the server is gone: the cost guard, `tritonup reap` or a person "
+        f"deleted it.{log} {_AGAIN}"
+    )
+
+
+def _next(cause: str | None) -> str:
+    return f"{_AGAIN} {_RAISE.format(_SETTINGS[cause])}" if cause in _SETTINGS else _AGAIN
