@@ -7,7 +7,8 @@ from typing import Any
 import typer
 
 from tritonup.errors import TritonupError
-from tritonup.guard import health, inferences, words
+from tritonup.guard import droplets, health, inferences, words
+from tritonup.guard.digitalocean import Api
 from tritonup.guard.servers import EndpointServer, Server
 from tritonup_cli.guard import clouds, outlook
 from tritonup_cli.guard.clouds import DeploymentOption, Survey
@@ -112,6 +113,14 @@ def _gone(stack: GuardedStack, found: Survey, deployment_id: str | None) -> _Ans
         return {"state": "no server"}, [f"The stack `{stack.name}` has no server."]
     content: dict[str, Any] = {"state": "gone", "deploymentId": deployment_id}
     lines = [f"The cloud confirms that the server of `{stack.name}` is gone."]
+    apis = (cloud for cloud in found.clouds if isinstance(cloud, Api))
+    if paused := next(filter(None, (droplets.paused(api, deployment_id) for api in apis)), None):
+        content["spentUsd"] = round(paused.meter.accrued_usd, 4)
+        lines.append(
+            "`pulumi up` deleted it to make room for another. The next `pulumi up` goes on from "
+            f"the {words.usd(content['spentUsd'])} spent, and `pulumi destroy` removes the rest."
+        )
+        return content, lines
     if ending := found.last_ending(deployment_id):
         content |= {"cause": ending.cause, "endsAt": words.iso(ending.when)}
         content["spentUsd"] = round(ending.spent_usd, 4)

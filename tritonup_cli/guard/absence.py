@@ -26,7 +26,7 @@ def look_again(held: Held, searched: Sequence[Api | Aws]) -> list[Server]:
                 return []
             doubts.append(
                 "The DigitalOcean token's team has no trace of it. Use a token of the team in "
-                "which it was made; if you deleted all of it by hand, run `pulumi destroy`."
+                "which it was made; if you deleted all of it by hand, `pulumi destroy` says more."
             )
         elif isinstance(cloud, Region) and held.cloud != DIGITALOCEAN:
             if held.region not in (None, cloud.region):

@@ -7,7 +7,8 @@ from typing import Any
 
 DIGITALOCEAN, AWS = "digitalocean", "aws"
 _STACK = "pulumi:pulumi:Stack"
-_DROPLET = "digitalocean:index/droplet:Droplet"
+_DROPLET = "pulumi-python:dynamic/tritonup:GpuDroplet"
+_DROPLET_OF_VERSION_1 = "digitalocean:index/droplet:Droplet"
 _TAG = "pulumi-python:dynamic/tritonup:DeploymentTag"
 _NAME = "pulumi-python:dynamic/tritonup:SageMakerName"
 
@@ -35,7 +36,7 @@ def held_in(state: str | None) -> list[Held]:
     The resources come first, since a failed first `up` leaves the id in no output.
     """
     resources, found = _resources(state), {}
-    droplets = tuple(int(r["id"]) for r in resources if r.get("type") == _DROPLET and r.get("id"))
+    droplets = tuple(int(number) for one in resources for number in _droplet_ids(one))
     for one in resources:
         if one.get("type") == _TAG:
             found[one["id"]] = Held(one["id"], DIGITALOCEAN, droplets)
@@ -49,6 +50,12 @@ def held_in(state: str | None) -> list[Held]:
         if told.get("dropletId"):
             return [Held(last, DIGITALOCEAN, (int(told["dropletId"]),))]
     return list(found.values())
+
+
+def _droplet_ids(resource: dict[str, Any]) -> list[str]:
+    if resource.get("type") == _DROPLET:
+        return list(resource["outputs"]["dropletIds"])
+    return [resource["id"]] if resource.get("type") == _DROPLET_OF_VERSION_1 else []
 
 
 def _resources(state: str | None) -> list[dict[str, Any]]:

@@ -56,7 +56,7 @@ class Site:
             "do-gpu",
             urls | {"deploymentId": self.id, "dropletId": str(self.number), "models": ["echo"]},
             (f"{DYNAMIC}:DeploymentTag", self.id, {}),
-            ("digitalocean:index/droplet:Droplet", self.number, {}),
+            (f"{DYNAMIC}:GpuDroplet", self.id, {"dropletIds": [str(self.number)]}),
             (f"{DYNAMIC}:DropletGuard", self.number, guard),
         )
 
@@ -156,6 +156,8 @@ def test_only_the_droplets_own_team_can_say_that_it_is_gone(api, site):
             assert post(url, signed()) == 202
             until(lambda: "will be tried again" in log())
     assert deletions(api) == []
+    api.droplets[site.number]["tags"].clear()
+    assert "lacks the tag" in project.tritonup("cost", check=False).stderr
     api.remove_droplet(site.number)
     assert as_json(project, "cost")["state"] == "gone"
 

@@ -2,6 +2,7 @@
 
 import shlex
 import sys
+from dataclasses import replace
 
 import pytest
 import yaml
@@ -135,6 +136,16 @@ def test_without_a_state_no_server_is_never_taken_for_granted(api, project):
     refusal = project.tritonup("cost", "--stack", "do-gpu", check=False)
     assert refusal.code == 1
     assert f"of former/do-gpu has the id {renamed.identity.deployment_id}" in refusal.stderr
+
+
+def test_cost_has_the_spend_that_up_carries_between_two_droplets(api, project):
+    droplet_id, made = deploy(api, budget_usd=14)
+    api.remove_droplet(droplet_id)
+    stopped = replace(made, meter=made.meter.at_rate(0, made.started + HOUR))
+    api.tags.add(droplet_tags.encode_pause(stopped))
+    said = project.tritonup("cost", "-s", "do-gpu", "--deployment", made.identity.deployment_id)
+    assert "goes on from the $0.76 spent" in said.stdout
+    assert "new budget" not in said.stdout
 
 
 def test_a_token_that_is_shown_no_tags_does_not_pass_for_an_empty_account(api, project):
