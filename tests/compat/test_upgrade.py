@@ -66,6 +66,7 @@ def test_up_keeps_all_that_the_release_deployed(stack, release, target):
         assert cost["state"] == "rents nothing"
 
     preview = stack.upgrade()
+    stack.project.up(stack.name, "--expect-no-changes")
 
     after = stack.resources()
     renewed = with_new_scripts(resources, after)
