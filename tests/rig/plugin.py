@@ -31,6 +31,23 @@ class Refused(Exception):
     """A failure that the provider shows to the user."""
 
 
+class Incomplete(Refused):
+    """A create that failed after the resource came to exist, so the engine records it."""
+
+    def __init__(self, reason, identifier):
+        super().__init__(reason)
+        self.identifier = identifier
+
+    def status(self, messages, request):
+        """The failure as gRPC's `grpc-status-details-bin`."""
+        status = importlib.import_module(f"{messages.__package__}.status_pb2").Status
+        inputs = {"properties": request.properties, "inputs": request.properties}
+        detail = messages.ErrorResourceInitFailed(id=self.identifier, reasons=[str(self)], **inputs)
+        unknown = status(code=2, message=str(self))
+        unknown.details.add().Pack(detail)
+        return unknown.SerializeToString()
+
+
 @dataclass(frozen=True, kw_only=True)
 class Resource:
     """One resource type. `client` below is what `Provider.connect` returned."""
@@ -239,6 +256,9 @@ def serve(provider: Provider) -> None:
             try:
                 fields = getattr(calls, name)(plain(json_format.MessageToDict(request)))
                 return json_format.ParseDict(fields, response())
+            except Incomplete as error:
+                reason, details = str(error), error.status(messages, request)
+                context.set_trailing_metadata([("grpc-status-details-bin", details)])
             except Refused as error:
                 reason = str(error)
             except Exception as error:

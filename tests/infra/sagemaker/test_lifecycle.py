@@ -85,6 +85,7 @@ def test_a_failed_create_shows_the_reason_and_the_log_and_leaves_nothing_billing
     assert "unexpected state 'Failed'" in result.output  # The provider saw it before it went.
     assert "Traceback" not in result.output
     assert cloud.sagemaker.endpoints == {}
+    assert "initErrors" in project.export(STACK)  # The next `up` has to get past that record.
 
 
 def test_the_shipped_stack_serves_the_linear_model_though_its_role_is_late(cloud, project):

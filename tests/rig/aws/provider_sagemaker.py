@@ -3,7 +3,7 @@
 import time
 
 from tests.rig.aws.bridge import Drift, api, in_place, resource, tag_list, unless_gone
-from tests.rig.plugin import Refused
+from tests.rig.plugin import Incomplete, Refused
 
 _TIMEOUTS = ("modelDataDownloadTimeoutInSeconds", "containerStartupHealthCheckTimeoutInSeconds")
 ROLE_IS_LATE = (
@@ -79,7 +79,7 @@ def _in_service(aws, name):
 
 
 def _create_endpoint(aws, inputs):
-    """A failure leaves the endpoint outside the state. A role that is too new is tried again."""
+    """A failure leaves the endpoint in the state. A role that is too new is tried again."""
     name, config = inputs["name"], inputs["endpointConfigName"]
     while True:
         aws("sagemaker").create_endpoint(
@@ -89,7 +89,7 @@ def _create_endpoint(aws, inputs):
             return name, _in_service(aws, name)
         except Refused as error:
             if ROLE_IS_LATE not in str(error):
-                raise
+                raise Incomplete(str(error), name) from None
         _delete_endpoint(aws, name, {})
 
 
