@@ -18,6 +18,7 @@ from tritonup import backends, model_processes
 from tritonup.app import launcher
 from tritonup.app.log import app_failure, too_slow
 from tritonup.app.release import NAME
+from tritonup.backends.served import causes
 from tritonup.errors import DeployError
 from tritonup.repository.config import CONFIG
 from tritonup.rollout.control import SERIAL_LOAD_ENV, SERIAL_LOAD_OPTION, TRITON_OPTIONS
@@ -68,6 +69,7 @@ def service_files(
         "fence": templates.script("fence.sh"),
         "gpu-options.sh": gpu_options(gpu),
         "env": env_file(env),
+        "causes.py": "" if command else Path(causes.__file__).read_text(encoding="utf-8"),
     }
     if not command:
         files["revive.py"] = templates.render("revive.py")

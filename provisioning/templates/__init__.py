@@ -11,10 +11,11 @@ from pathlib import Path
 
 from provisioning import layout
 from tritonup import model_processes
+from tritonup.backends.served import causes
 
 _FOLDER = Path(__file__).parent
 _PLACEHOLDER = re.compile(r"@\{(\w+)\}")  # `$` belongs to the shell and to nginx.
-_PYTHON_ON_HOSTS = ("store.py", "revive.py", "model_processes.py")
+_PYTHON_ON_HOSTS = ("store.py", "revive.py", "model_processes.py", "causes.py")
 _LAYOUT = {name: value for name, value in vars(layout).items() if name.isupper()}
 
 
@@ -37,7 +38,7 @@ def script(name: str, /, **values: str | int | Sequence[str]) -> str:
 def digest() -> str:
     """A hash of all templates, which changes when a host needs newer ones."""
     total = hashlib.sha256()
-    for path in (*sorted(_FOLDER.iterdir()), Path(model_processes.__file__)):
+    for path in (*sorted(_FOLDER.iterdir()), Path(model_processes.__file__), Path(causes.__file__)):
         if path.suffix in (".sh", ".service", ".conf") or path.name in _PYTHON_ON_HOSTS:
             total.update(path.read_text(encoding="utf-8").encode() + b"\0")
     return total.hexdigest()

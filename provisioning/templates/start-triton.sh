@@ -24,8 +24,9 @@ exec docker run --rm --name @{CONTAINER} --user 0 --security-opt no-new-privileg
     --log-driver json-file --log-opt max-size=20m --log-opt max-file=5 \
     --volume @{MODELS}:/models:ro --volume @{ROOT}/cache:/root/.cache \
     --volume "$here/env:/run/tritonup/env:ro" \
+    --volume "$here/causes.py:/run/tritonup/causes.py:ro" \
     --env HF_HOME=/root/.cache/huggingface --env PYTHONUNBUFFERED=1 \
     "${gpu[@]}" "${backends[@]}" --entrypoint @{entrypoint} @{image} \
-    sh -c '. /run/tritonup/env && exec "$@"' sh \
+    sh -c 'python3 -I /run/tritonup/causes.py 2> /dev/null; . /run/tritonup/env && exec "$@"' sh \
     /opt/tritonserver/bin/tritonserver --model-repository=/models/live --exit-timeout-secs=30 \
     @{options} "$@"

@@ -182,11 +182,13 @@ def test_a_requirement_cannot_replace_the_images_numpy(served):
 def test_a_failed_update_shows_tritons_reason_and_goes_back(served, method, reason):
     with (served.project.models / "scale/1/model.py").open("a") as model:
         model.write(f"\n    def {method}(self, _):\n        import os\n")
-        model.write("        raise ValueError('bad weights for ' + os.environ['HF_TOKEN'])\n")
+        model.write("        raise ValueError('bad weights for ' + os.environ['HF_TOKEN'])")
+        model.write(" from OSError('why')\n")
     served.configure(apiKeyVersion=f"with a failed {method}", models=["scale"])
     output = served.failed_up()
     write_scale_model(served.project.models, factor=3)
     assert reason in output and "bad weights for [hidden]" in output
+    assert ("Caused by OSError: why" in output) == (method == "initialize")
     assert "The previous release serves again." in output
     assert served.scaled() == 3
     assert served.project.outputs(STACK) == served.outputs

@@ -14,7 +14,7 @@ from tritonclient.utils import InferenceServerException
 
 from provisioning import layout, templates
 from tests.infra.ssh_site import ROOT, Site
-from tests.support.triton import write_scale_model
+from tests.support.triton import wait_for, write_scale_model
 from tritonup.client import connect
 
 pytestmark = pytest.mark.integration
@@ -122,6 +122,21 @@ def test_server_sent_events_arrive_before_the_answer_ends(served):
         assert served.sh(from_gateway)
         served.sh(f"touch {ROOT}/cache/gate2")
         assert [part["part"] for part in parts] == [2]
+
+
+def test_a_model_learns_that_the_client_of_its_stream_has_left(served):
+    with connect(served.outputs) as client:
+        parts = client.stream("gated", {"gate": 20})
+        next(parts)
+        parts.close()
+    wait_for(served.host.path(f"{ROOT}/cache/left20").exists)
+
+    client, responses = served.grpc(), queue.SimpleQueue()
+    client.start_stream(lambda result, error: responses.put(result), headers=served.bearer)
+    client.async_stream_infer("gated", [tensor(grpc_client, "gate", 21, np.int32, "INT32")])
+    assert responses.get(timeout=60)
+    client.stop_stream(cancel_requests=True)
+    wait_for(served.host.path(f"{ROOT}/cache/left21").exists)
 
 
 def test_a_grpc_stream_flows_both_ways_while_it_is_open(served):

@@ -10,6 +10,7 @@ from tritonup.app import launcher
 from tritonup.app.release import NAME as APP
 from tritonup.archive import Archive
 from tritonup.backends import PORTABLE
+from tritonup.backends.served import causes
 from tritonup.repository import Release
 from tritonup.repository.files import ModelFile
 
@@ -19,7 +20,8 @@ _CONTAINER = Path(__file__).with_name("container")
 def scripts() -> dict[str, str]:
     """By file name. As text, since line ends differ between checkouts."""
     own = (_CONTAINER / name for name in ("fetch.py", "install.py", "serve.py", "alive.py"))
-    return {path.name: path.read_text("utf-8") for path in (*own, Path(model_processes.__file__))}
+    shared = (Path(model_processes.__file__), Path(causes.__file__))
+    return {path.name: path.read_text("utf-8") for path in (*own, *shared)}
 
 
 def pack(release: Release, *, gpu: bool) -> Archive:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tritonup import backends
+from tritonup.backends.served import causes
 from tritonup.cache import cached_folder
 from tritonup.commands import run
 from tritonup.errors import DeployError
@@ -88,6 +89,8 @@ def ensure_runtime(release: Release, report: Report) -> Runtime:
     interpreter = find_interpreter(report)
     triton = None if release.app else ensure_triton(interpreter, report)
     environment = ensure_environment(interpreter, requirements(release), report)
+    if triton:  # Each time, so that an environment from an earlier version need not be built anew.
+        causes.install(environment / f"lib/python{interpreter.version}/site-packages")
 
     def build(folder: Path) -> None:
         (folder / "backends").mkdir(parents=True)

@@ -9,8 +9,8 @@ from google.protobuf import json_format
 from tritonclient.grpc import InferenceServerClient
 from tritonclient.utils import InferenceServerException
 
-from tritonup.commands import tail
 from tritonup.errors import DeployError
+from tritonup.triton_log import load_error
 
 _UNLOAD_SECONDS = 120
 
@@ -62,7 +62,8 @@ class GrpcControl:
                 ) from None
             if not self._answers():
                 raise NoVerdictError(f"Triton went away while it loaded `{name}`.") from None
-            raise DeployError(f"Triton could not load `{name}`:\n{tail(error.message())}") from None
+            reason = load_error(error.message())
+            raise DeployError(f"Triton could not load `{name}`:\n{reason}") from None
 
     def unload(self, name: str) -> None:
         deadline = time.monotonic() + _UNLOAD_SECONDS

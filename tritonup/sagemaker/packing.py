@@ -10,6 +10,7 @@ from pathlib import Path
 from google.protobuf import text_format
 
 from tritonup.archive import Archive
+from tritonup.backends.served import causes
 from tritonup.progress import Report
 from tritonup.repository import Model, Release
 from tritonup.repository.config import CONFIG
@@ -74,6 +75,9 @@ def _support(models: list[Model], image: Image, report: Report, secrets: bool) -
     files = [*_scripts(image), ModelFile.of_bytes("python-version", image.python.encode())]
     if requirements := [line for model in models for line in model.requirements]:
         files += _files_below(bundle(requirements, image, report), "packages")
+        # Not in the fingerprint: better messages alone are no reason to restart an endpoint.
+        for name, text in causes.site_files().items():
+            files.append(ModelFile.of_bytes(f"packages/{name}", text.encode()))
     if secrets:
         sdk = _files_below(bundle(["botocore"], replace(image, packages=()), report), "aws")
         files += [file for file in sdk if not _OTHER_SERVICES.match(file.path)]

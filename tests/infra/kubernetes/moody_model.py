@@ -12,7 +12,7 @@ class TritonPythonModel:
         self.factor = Path(__file__).with_name("factor.txt").read_text()
         print("moody has", os.environ["HF_TOKEN"], os.environ.get("AWS_ACCESS_KEY_ID"), flush=True)
         if self.factor == "unloadable":
-            raise ValueError(f"the registry refuses {os.environ['HF_TOKEN']}")
+            raise ValueError(f"the registry refuses {os.environ['HF_TOKEN']}") from OSError("why")
 
     def execute(self, requests):
         [x] = (pb.get_input_tensor_by_name(request, "x").as_numpy() for request in requests)

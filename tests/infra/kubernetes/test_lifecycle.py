@@ -37,7 +37,8 @@ def served(rig):
 def test_a_first_up_that_fails_says_why_and_can_be_looked_into(served):
     served.write("unloadable")
     served.configure(gpus=GPUS // 2)
-    assert "the registry refuses [hidden]" in served.failed_up()
+    said = served.failed_up()
+    assert "the registry refuses [hidden]" in said and "Caused by OSError: why" in said
     report = as_json(served.project, "status", code=1)
     assert (report["health"], [pod["ready"] for pod in report["pods"]]) == (
         "not deployed",

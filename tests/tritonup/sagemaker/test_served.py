@@ -32,6 +32,7 @@ CHILD = "import os, six; print(six.__file__, 'A_TOKEN' in os.environ)"
 class TritonPythonModel:
     def execute(self, requests):
         found = {"token": os.environb[b"A_TOKEN"].decode(), "mode": os.environ["MODE"],
+                 "tells_causes": hasattr(TritonPythonModel.execute, "__wrapped__"),
                  "six": six.__file__, "numpy": np.__file__,
                  "torch": bool(importlib.util.find_spec("torch")),
                  "child": subprocess.check_output([sys.executable, "-c", CHILD]).decode().split()}
@@ -136,6 +137,7 @@ def test_a_model_gets_its_secrets_and_packages_and_keeps_the_images_numpy(reques
 
     assert (found["token"], found["mode"], found["torch"]) == (AWKWARD, "fast", False)
     assert "/_tritonup/packages/" in found["six"]
+    assert found["tells_causes"]
     assert "/_tritonup/" not in found["numpy"]
     assert found["child"] == [found["six"], "True"]  # vLLM starts its engine so.
     fleet = deployer.live.fleet

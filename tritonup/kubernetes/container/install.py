@@ -67,6 +67,9 @@ def install(environment: Path, requirements: list[str]) -> None:
     packages = sysconfig.get_path("purelib", "posix_prefix", {"base": str(environment)})
     lines = [f"import site; site.addsitedir({folder!a})\n" for folder in site.getsitepackages()]
     Path(packages, "image.pth").write_text("".join(lines))
+    run([f"{environment}/bin/python3", "-I", str(Path(__file__).with_name("causes.py"))], packages)
+    if not requirements:
+        return
     pins = own_pins()
     with tempfile.TemporaryDirectory(dir=environment) as scratch:
         Path(scratch, "requirements.txt").write_text("\n".join(requirements), encoding="utf-8")
@@ -105,7 +108,7 @@ def main(work: Path) -> None:
         return
     added = link_backends(work, plan)
     requirements = plan["requirements"] + [line for n in added for line in plan["portable"][n]]
-    if requirements:
+    if requirements or "python" in plan["backends"].values():
         install(work / "python", list(dict.fromkeys(requirements)))
     VERDICT.write_text(json.dumps({"portable": added}))
 

@@ -1,4 +1,7 @@
-"""Answers in two parts. For a gate above 1, the second waits for that file in the cache."""
+"""Answers in two parts. For a gate above 1, the second waits for that file in the cache.
+
+It writes another there if the client leaves meanwhile.
+"""
 
 import time
 from pathlib import Path
@@ -14,6 +17,9 @@ class TritonPythonModel:
             sender = request.get_response_sender()
             sender.send(_part(1))
             while gate > 1 and not Path(f"/root/.cache/gate{gate}").exists():
+                if sender.is_cancelled():
+                    Path(f"/root/.cache/left{gate}").touch()
+                    break
                 time.sleep(0.05)
             sender.send(_part(2), flags=pb.TRITONSERVER_RESPONSE_COMPLETE_FINAL)
 
