@@ -180,6 +180,7 @@ def test_a_requirement_cannot_replace_the_images_numpy(served):
     [("initialize", "could not load `scale`"), ("execute", "`scale` did not answer")],
 )
 def test_a_failed_update_shows_tritons_reason_and_goes_back(served, method, reason):
+    before = served.scaled()
     with (served.project.models / "scale/1/model.py").open("a") as model:
         model.write(f"\n    def {method}(self, _):\n        import os\n")
         model.write("        raise ValueError('bad weights for ' + os.environ['HF_TOKEN'])")
@@ -190,7 +191,7 @@ def test_a_failed_update_shows_tritons_reason_and_goes_back(served, method, reas
     assert reason in output and "bad weights for [hidden]" in output
     assert ("Caused by OSError: why" in output) == (method == "initialize")
     assert "The previous release serves again." in output
-    assert served.scaled() == 3
+    assert before and served.scaled() == before
     assert served.project.outputs(STACK) == served.outputs
     assert f"release={served.outputs['release']}" in served.sh(f"cat {layout.PROVEN}")
 
