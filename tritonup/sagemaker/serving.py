@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from tritonup.errors import RepositoryError, SettingsError
 from tritonup.repository import Model, Release
+from tritonup.rollout.control import SERIAL_LOAD_ENV, SERIAL_LOAD_OPTION
 from tritonup.sagemaker.images import Image
 from tritonup.sagemaker.signatures import client_config, to_text
 from tritonup.settings import Settings
@@ -17,6 +18,7 @@ _DEFAULT_MODEL = "SAGEMAKER_TRITON_DEFAULT_MODEL_NAME"
 _INFERENCE_TYPE = "SAGEMAKER_TRITON_INFERENCE_TYPE"
 _RESERVED = (_DEFAULT_MODEL, _INFERENCE_TYPE, "SAGEMAKER_MULTI_MODEL", SECRET_ARN, SECRET_VERSION)
 _MOST_VARIABLES, _MOST_VALUE_BYTES, _MOST_ENV_BYTES, _MOST_SECRET_BYTES = 90, 1024, 31_000, 60_000
+_MORE_ARGUMENTS = "SAGEMAKER_TRITON_ADDITIONAL_ARGS"
 _ENGINES = {
     "ensemble": "Triton's ensemble scheduler",
     "python": "Triton's Python backend",
@@ -63,6 +65,9 @@ def plan_serving(release: Release, image: Image, settings: Settings) -> Serving:
         if not several:
             own[_DEFAULT_MODEL] = name
     plain, secret_names = _split_env(settings)
+    if "vllm" in release.backends and len(release.models) > 1:
+        own |= SERIAL_LOAD_ENV
+        plain[_MORE_ARGUMENTS] = f"{SERIAL_LOAD_OPTION} {plain.get(_MORE_ARGUMENTS, '')}".strip()
     notices = []
     if secret_names and not _can_receive_secrets(release):
         notices.append(f"No model runs Python, so none is given {', '.join(secret_names)}.")

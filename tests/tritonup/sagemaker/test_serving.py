@@ -1,5 +1,6 @@
 import io
 import re
+import shutil
 import tarfile
 
 import numpy as np
@@ -56,6 +57,23 @@ def test_a_vllm_model_streams_from_the_users_own_image():
 
     assert planned.environment["SAGEMAKER_TRITON_INFERENCE_TYPE"] == "generate_stream"
     assert client(planned).signature("smollm").generates_text
+    assert "SAGEMAKER_TRITON_ADDITIONAL_ARGS" not in planned.environment
+
+
+def test_vllm_in_an_ensemble_loads_alone(tmp_path):
+    shutil.copytree(EXAMPLES / "smollm", tmp_path / "smollm")
+    (tmp_path / "chat").mkdir()
+    (tmp_path / "chat/config.pbtxt").write_text("""
+        platform: "ensemble"
+        input { name: "q" data_type: TYPE_STRING dims: 1 }
+        output { name: "a" data_type: TYPE_STRING dims: -1 }
+        ensemble_scheduling { step { model_name: "smollm" model_version: -1
+          input_map { key: "text_input" value: "q" }
+          output_map { key: "text_output" value: "a" } } }
+    """)
+    more = "SAGEMAKER_TRITON_ADDITIONAL_ARGS"
+    planned = serving(tmp_path, models="chat", image=OWN, env={more: "--log-format=ISO8601"})
+    assert planned.environment[more] == "--model-load-thread-count=1 --log-format=ISO8601"
 
 
 @pytest.mark.parametrize(
