@@ -52,8 +52,8 @@ class Launch:
         """What serves after a failure that came before Triton was changed."""
         if self._old:
             return "Triton was left as it was."
-        bill = " The host still bills, until `pulumi destroy`."
-        return "Nothing is being served." + (bill if self._wanted.rented else "")
+        bill = " It still bills, until a `pulumi up` replaces it or `pulumi destroy` deletes it."
+        return "This host serves nothing." + (bill if self._wanted.rented else "")
 
     def run(self, triton_files: Files, gateway_files: Files) -> None:
         """Serve, prove and record the release. The error of a failure says what serves instead."""

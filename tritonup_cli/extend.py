@@ -46,7 +46,7 @@ def extend(
     if guarded.rents_nothing and not deployment:
         raise GuardError(f"The stack `{guarded.name}` rents nothing, so it has no limits.")
 
-    # Only the newest: an older server is the stray of an interrupted `up`.
+    # The newest has the current ledger, and its `write` reaches one that it is to replace.
     servers = clouds.survey_one(guarded, deployment).servers
     if servers and not deployment and not guarded.holds(servers[-1].identity):
         raise GuardError(

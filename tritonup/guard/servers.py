@@ -92,7 +92,7 @@ class DropletServer(Server):
         """Nothing to store: every reader derives it from the droplet's own price and age."""
 
     def write(self, ledger: Ledger) -> None:
-        droplets.write(self.api, self.droplet, ledger)
+        droplets.write_all(self.api, ledger)
 
     def delete(self, cause: str, timeout: float) -> None:
         droplets.delete(self.api, self.droplet.id, self.identity.deployment_id, timeout=timeout)

@@ -38,8 +38,8 @@ class Outlook:
             *health.overdue(self.seen.verdict, self.guard, droplet=droplet),
             *self.seen.blind_spots,
             *(
-                f"The {other.name} bills for this stack too. Unless a `pulumi up` is replacing it "
-                "just now, it is not counted here, and `pulumi up` or `pulumi destroy` removes it."
+                f"The {other.name} bills for this stack too, until `pulumi up` or `pulumi destroy` "
+                "removes it. It is counted here only if a change of size or region is replacing it."
                 for other in self.others
             ),
         ]

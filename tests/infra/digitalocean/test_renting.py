@@ -13,7 +13,10 @@ from tritonup.errors import DeployError
 from tritonup.guard import droplet_tags, droplets
 from tritonup.guard.digitalocean import Api
 from tritonup.guard.droplet_tags import Ending
+from tritonup.guard.extension import extended
+from tritonup.guard.ledger import Limits
 from tritonup.guard.plan import plan_droplet
+from tritonup.guard.servers import DropletServer
 from tritonup.settings.guard import DropletGuardSettings
 
 SETTINGS = DropletGuardSettings(target="digitalocean", guardToken="t", budgetUsd=14)
@@ -157,6 +160,13 @@ def test_a_replacement_that_cannot_be_guarded_goes_and_stops_being_metered(move)
     assert "was deleted" in renting.give_up(move.client, new.id, move.id)
     assert only_droplet(move.api)["size_slug"] == SMALL
     move.assert_continued(ledger_of(only_droplet(move.api)), 0.76)
+
+
+def test_an_extension_reaches_both_droplets(move):
+    new = move.rent()
+    more = extended(new.ledger, to=Limits(), by=Limits(budget_usd=20))
+    DropletServer(move.client, new).write(more)
+    assert [ledger_of(one).limits.budget_usd for one in move.api.droplets.values()] == [34, 34]
 
 
 def test_a_replacement_that_deletes_itself_stops_being_metered(move):
