@@ -11,6 +11,7 @@ import tritonclient.grpc as triton_grpc
 import yaml
 from tritonclient.utils import InferenceServerException
 
+from tests.compat.releases import record_of
 from tests.infra.kubernetes.served import HERE, NAME, STACK, TOKEN, Served
 from tests.infra.test_ssh import write_onnx_model
 from tests.rig.cache import RigError
@@ -53,6 +54,7 @@ def test_a_mended_release_serves_though_the_failed_pods_held_every_gpu(served):
     served.up()
     assert served.infer() == {"y": [2.0]}
     outputs = served.project.outputs(STACK)
+    assert record_of("ee3d050")["outputs"]["kubernetes"].keys() <= outputs.keys()
     assert outputs["httpUrl"] == f"http://{NAME}.serving.svc:8000"
     assert outputs["grpcUrl"] == f"{NAME}.serving.svc:8001"
     assert outputs["metricsUrl"] == f"http://{NAME}.serving.svc:8002/metrics"

@@ -7,9 +7,8 @@ import pytest
 
 from tests.rig.aws.fixtures import beyond_the_documented_policy, needs_instances, sagemaker_project
 from tests.rig.aws.iam import arn
+from tests.rig.aws.ledger import endpoint, ledger, spend
 from tests.support.triton import wait_for, write_scale_model
-from tritonup.guard import endpoint_tags
-from tritonup.guard.ledger import Meter
 
 pytestmark = [pytest.mark.integration, needs_instances]
 STACK = "sagemaker"
@@ -24,20 +23,6 @@ def project(cloud, tmp_path_factory):
     (write_scale_model(project.models) / "sample_request.json").write_text(sample)
     project.set_secret(STACK, "notifyUrl", WEBHOOK)
     return project
-
-
-def endpoint(cloud):
-    (only,) = cloud.sagemaker.endpoints.values()
-    return only
-
-
-def ledger(cloud):
-    return endpoint_tags.decode(endpoint(cloud).tags)
-
-
-def spend(cloud, usd):
-    meter = ledger(cloud).meter
-    endpoint(cloud).tags |= endpoint_tags.encode_meter(Meter(usd, meter.hourly_usd, meter.since))
 
 
 def states(results):

@@ -11,6 +11,7 @@ import numpy as np
 import psutil
 import pytest
 
+from tests.compat.releases import record_of
 from tests.rig.aws.fixtures import beyond_the_documented_policy, needs_instances, sagemaker_project
 from tests.rig.aws.iam import arn
 from tests.rig.aws.provider_sagemaker import ROLE_IS_LATE
@@ -101,6 +102,7 @@ def test_the_shipped_stack_serves_the_linear_model_though_its_role_is_late(cloud
     answer = project.tritonup("infer", "linear_regression_model", "3", "--json", "--stack", STACK)
     assert json.loads(answer.stdout)["output"] == [[pytest.approx(7, abs=0.05)]]
     outputs, variant = project.outputs(STACK), endpoint(cloud).fleet.variant
+    assert record_of("ee3d050")["outputs"]["sagemaker"].keys() <= outputs.keys()
     assert (outputs["endpointName"], outputs["hourlyUsd"]) == (endpoint(cloud).name, 0.736)
     assert outputs["engines"] == {"linear_regression_model": "NVIDIA's PyTorch backend"}
     assert variant["ModelDataDownloadTimeoutInSeconds"] == 1200

@@ -124,6 +124,11 @@ class Functions:
                 env=environment,
                 timeout=config["Timeout"],
             )
+        about = {"Dimensions": [{"Name": "FunctionName", "Value": name}]}
+        counts = {"Invocations": 1, "Errors": int(done.returncode != 0)}
+        points = [about | {"MetricName": metric, "Value": n} for metric, n in counts.items()]
+        metrics = self._cloud.client("cloudwatch", region)
+        metrics.put_metric_data(Namespace="AWS/Lambda", MetricData=points)
         if done.returncode:
             return {"errorMessage": done.stderr}
         return json.loads(done.stdout.splitlines()[-1])
