@@ -110,7 +110,12 @@ def _inferences(stack: GuardedStack, server: Server) -> int | None:
 
 def _gone(stack: GuardedStack, found: Survey, deployment_id: str | None) -> _Answer:
     if not deployment_id:
-        return {"state": "no server"}, [f"The stack `{stack.name}` has no server."]
+        hints = clouds.renamed_hints(found.alike)
+        told: dict[str, Any] = {"state": "no server"}
+        return told | ({"problems": hints} if hints else {}), [
+            f"The stack `{stack.name}` has no server.",
+            *hints,
+        ]
     content: dict[str, Any] = {"state": "gone", "deploymentId": deployment_id}
     lines = [f"The cloud confirms that the server of `{stack.name}` is gone."]
     apis = (cloud for cloud in found.clouds if isinstance(cloud, Api))

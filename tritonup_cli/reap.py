@@ -18,6 +18,7 @@ from tritonup.guard.ledger import Identity
 from tritonup.guard.teardown import Order, Outcome
 from tritonup.settings.stack_file import ProjectFiles
 from tritonup_cli.guard import clouds, options
+from tritonup_cli.guard.absence import ElsewhereError
 from tritonup_cli.guard.clouds import DeploymentOption, Survey
 from tritonup_cli.guard.reaper import Reaper, describe
 from tritonup_cli.guard.stacks import GuardedStack
@@ -62,12 +63,13 @@ def reap(
 
     stacks = _stacks(stack, required=now and not deployment)
     named = stacks[0] if stack and stacks else None
-    if named and named.rents_nothing:
+    if named and named.rents_nothing and not deployment:
         raise GuardError(f"The stack `{named.name}` rents nothing. `pulumi destroy` removes it.")
 
     def wanted(identity: Identity) -> bool:
-        in_stack = named.may_own(identity) if named else stack in (None, identity.stack)
-        return in_stack and deployment in (None, identity.deployment_id)
+        if deployment:  # Its tags may have a former name.
+            return deployment == identity.deployment_id
+        return named.may_own(identity) if named else stack in (None, identity.stack)
 
     only = cloud.value if cloud else named.cloud if named else None
     found = clouds.survey(stacks, only=only, regions=region or ())
@@ -82,7 +84,8 @@ def reap(
         and (everywhere or held.region in (None, *(region or ())))
     ]
     # A `destroy` that was killed leaves the id in the state, and nothing by which to know the team.
-    proved = _account_for([h for h in sought if not now or h.droplet_ids or h.endpoint_name], found)
+    rented = [held for held in sought if not now or held.droplet_ids or held.endpoint_name]
+    elsewhere = _account_for(rented, found)
     chosen = [server for server in found.servers if wanted(server.identity)]
     if named and not chosen and not sought:
         named.require_file()
@@ -105,10 +108,13 @@ def reap(
     if not outcomes and not found.problems:
         whose = f" of `{stack}`" if stack else ""
         report(f"No deployment{whose} has a server in {found.places}.")
+        if stack and not sought and not deployment:
+            for hint in clouds.renamed_hints(found.servers):
+                report(hint)
     if now and not chosen and not dry_run:
         if deployment:
             found.problems.append(f"No server has the deployment id {deployment}.")
-        elif named and (named.state is None or not proved or not reaper.destroy(named)):
+        elif named and (named.state is None or elsewhere or not reaper.destroy(named)):
             why = ": its state cannot be read" if named.state is None else ""
             found.problems.append(f"The stack `{named.name}` was not destroyed{why}.")
 
@@ -135,14 +141,15 @@ def _stacks(name: str | None, *, required: bool) -> Sequence[GuardedStack]:
 
 
 def _account_for(sought: Sequence[Held], found: Survey) -> bool:
-    """Whether each was found or is proved to be gone. A doubt must not keep others from going."""
-    before = len(found.problems)
+    """Note each doubt, and go on. Returns whether one is in another team or account."""
+    elsewhere = False
     for held in sought:
         try:
             found.account_for(held)
         except TritonupError as doubt:
             found.problems.append(str(doubt))
-    return len(found.problems) == before
+            elsewhere |= isinstance(doubt, ElsewhereError)
+    return elsewhere
 
 
 def _self_deleted(found: Survey) -> list[Outcome]:

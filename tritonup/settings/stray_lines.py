@@ -36,7 +36,8 @@ def stray_lines(documents: Sequence[yaml.Node], project: str) -> list[tuple[int,
         # Elsewhere, as among a cloud's tags, a plain `ttl` is somebody else's word.
         ours = key.value.rpartition(":")[0] in ("", project)
         for place, limit in _limits_in(value, in_force, plain_ttl=ours and lacks_ttl):
-            found.append((place, _ignored(limit, "it is part of the entry above it")))
+            if ours or not _is_anothers_key(place, project):
+                found.append((place, _ignored(limit, "it is part of the entry above it")))
     return sorted({(place.start_mark.line + 1, fault) for place, fault in found})
 
 
@@ -65,6 +66,13 @@ def _limits_in(
             merged = in_force.get(name) is value
             if limit and not merged and (namespaced or limit != "ttl" or plain_ttl):
                 yield key, limit
+
+
+def _is_anothers_key(place: yaml.Node, project: str) -> bool:
+    """Such as the tag `finance:budget`. Text that has swallowed a line spans several."""
+    namespace = str(place.value).rpartition(":")[0]
+    one_line = place.start_mark.line == place.end_mark.line
+    return one_line and namespace.lower() not in ("", project.lower(), "tritonup")
 
 
 def _pairs(node: yaml.Node) -> list[tuple[yaml.ScalarNode, yaml.Node]]:

@@ -15,6 +15,10 @@ from tritonup_cli.guard.region import Region
 from tritonup_cli.guard.state import AWS, DIGITALOCEAN, Held
 
 
+class ElsewhereError(GuardError):
+    """The credentials are not those of the team or account in which a deployment was made."""
+
+
 def look_again(held: Held, searched: Sequence[Api | Aws]) -> list[Server]:
     """The servers of a deployment that no listing showed. Raises unless none means gone."""
     doubts = []
@@ -47,7 +51,7 @@ def look_again(held: Held, searched: Sequence[Api | Aws]) -> list[Server]:
                 )
     place = f"{held.region} on AWS" if held.region else "DigitalOcean"
     unsearched = f"It is in {place}, which was not searched. Check your credentials and --region."
-    raise GuardError(
+    raise (ElsewhereError if doubts else GuardError)(
         f"The deployment {held.deployment_id} cannot be confirmed as gone, and may still bill. "
         + " ".join(dict.fromkeys(doubts) or [unsearched])
     )

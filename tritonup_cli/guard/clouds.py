@@ -18,7 +18,7 @@ from tritonup.guard.droplet_tags import Ending
 from tritonup.guard.endpoints import Aws, AwsError
 from tritonup.guard.errors import GuardError
 from tritonup.guard.servers import Server
-from tritonup_cli.guard import absence
+from tritonup_cli.guard import absence, options
 from tritonup_cli.guard.region import Region
 from tritonup_cli.guard.stacks import GuardedStack
 from tritonup_cli.guard.state import AWS, DIGITALOCEAN, Held
@@ -30,7 +30,12 @@ _NOT_ENABLED = ("UnrecognizedClientException", "InvalidClientTokenId")
 _Candidates = dict[tuple[str | None, ...], Api | Aws]
 
 DeploymentOption = Annotated[
-    str | None, typer.Option(metavar="ID", help="The deployment's id, when the state is lost.")
+    str | None,
+    typer.Option(
+        parser=options.deployment_id,
+        metavar="ID",
+        help="The deployment's id, when the state is lost.",
+    ),
 ]
 
 
@@ -41,6 +46,8 @@ class Survey:
     clouds: list[Api | Aws] = field(default_factory=list)
     servers: list[Server] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
+    alike: list[Server] = field(default_factory=list)
+    """Where one stack was sought: servers of other projects' stacks of that name."""
 
     @property
     def places(self) -> str:
@@ -131,7 +138,17 @@ def survey_one(
         found.account_for(held)
     if not sought and not found.servers:
         stack.require_none_among(everyones)
+        found.alike = [one for one in everyones if one.identity.stack == stack.name]
     return found
+
+
+def renamed_hints(others: Iterable[Server]) -> list[str]:
+    """For a stack whose server was not found. Tags keep the names of the last `pulumi up`."""
+    return [
+        f"The {one.name} of {one.identity} is running. If you have renamed that project or stack, "
+        f"add `--deployment {one.identity.deployment_id}`."
+        for one in others
+    ]
 
 
 def of_deployment(among: Iterable[Server], deployment_id: str) -> list[Server]:

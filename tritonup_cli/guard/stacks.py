@@ -10,7 +10,7 @@ from tritonup.guard import words
 from tritonup.guard.errors import GuardError
 from tritonup.guard.ledger import Identity
 from tritonup.guard.servers import Server
-from tritonup.settings.parse import TARGETS
+from tritonup.settings.parse import LIMITS, TARGETS
 from tritonup.settings.stack_file import load_yaml
 from tritonup_cli.guard.state import AWS as AWS
 from tritonup_cli.guard.state import DIGITALOCEAN as DIGITALOCEAN
@@ -47,8 +47,10 @@ class GuardedStack:
 
     @property
     def rents_nothing(self) -> bool:
-        """False for a stack whose target is unknown or cannot be read."""
-        return self.target in TARGETS and not self.clouds
+        """False for an unknown target, and where limits show that a former one may rent."""
+        names = (str(key).rpartition(":")[2] for key in self._config)
+        doubt = self.state is None and any(name in (*LIMITS, "guardToken") for name in names)
+        return self.target in TARGETS and not self.clouds and not doubt
 
     def require_target(self) -> None:
         """Without a deployment in the state, only a valid target says where one could be."""

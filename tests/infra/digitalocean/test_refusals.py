@@ -124,8 +124,10 @@ def test_up_deletes_what_an_interrupted_one_left_out_of_the_state(project, digit
     assert firewall in recorded
 
 
-@pytest.mark.exhaustive
-def test_a_droplet_that_never_got_its_guard_does_not_wait_for_a_replacement(project, digitalocean):
+@pytest.fixture
+def unguarded(project, digitalocean):
+    """The id of a droplet that is in the state, and never got its guard."""
+
     def interrupt(request, _):  # One Ctrl-C lets the step that is under way end.
         if (request.method, request.path) == ("POST", "/v2/droplets"):
             up.send_signal(signal.SIGINT)
@@ -136,7 +138,22 @@ def test_a_droplet_that_never_got_its_guard_does_not_wait_for_a_replacement(proj
         assert up.wait(timeout=600) != 0
     [unguarded], digitalocean.observer = digitalocean.droplets, None
     assert "triton-gpu" in resources(project)
+    return unguarded
 
+
+@pytest.mark.exhaustive
+def test_reap_now_destroys_a_stack_whose_droplet_has_lost_its_tags(
+    project, digitalocean, unguarded
+):
+    digitalocean.droplets[unguarded]["tags"].clear()
+    said = project.tritonup("reap", "--now", "--stack", "do-gpu", check=False).output
+    assert (digitalocean.leftovers(), "Destroyed the stack" in said) == ([], True)
+
+
+@pytest.mark.exhaustive
+def test_a_droplet_without_a_guard_does_not_wait_for_its_successor(
+    project, digitalocean, unguarded
+):
     digitalocean.out_of_stock.add(H100)
     project.configure("do-gpu", size=H100)
     said = refusal(project)

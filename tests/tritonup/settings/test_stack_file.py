@@ -75,6 +75,7 @@ def test_no_committed_stack_has_a_salt():
         ("\xa0\xa0demo:idleTimeout: 1h", r":11: `idleTimeout` would be ignored.*U\+00A0"),
         ("  \u200bdemo:idleTimeout: 1h", r"`\\u200bdemo:idleTimeout` would be ignored"),
         ("    idleTimeout: 1h", ":11: `idleTimeout` would be ignored, since it is part of"),
+        ("  aws:defaultTags:\n    demo:idleTimeout: 1h", ":12: `idleTimeout` would be ignored"),
         ("Config:\n  demo:idleTimeout: 1h", ":12: `idleTimeout` would be ignored"),
         ("  demo:image: |\n    a\n    demo:idleTimeout: 1h", "`idleTimeout` would be ignored"),
         ("---\nconfig:\n  demo:idleTimeout: 1h", ":12: Pulumi ignores all that follows `---`"),
@@ -90,6 +91,7 @@ def test_a_limit_that_would_silently_not_count_is_refused(tmp_path, line, messag
     [
         ("", "    ttl: 300"),
         ("", "  aws:defaultTags:\n    tags:\n      ttl: 7d"),
+        ("", "  aws:defaultTags:\n    tags:\n      acme:budget: research\n      janitor:ttl: 7d"),
         ("", "environment:\n  values:\n    pulumiConfig:\n      demo:idleTimeout: 1h"),
         ("shared: &limits\n  demo:idleTimeout: 1h\n", "  <<: *limits"),
         ("---\nsecretsprovider: passphrase\nowner: &loop [*loop]\n", ""),

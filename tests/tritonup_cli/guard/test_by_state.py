@@ -143,6 +143,31 @@ def test_an_empty_state_does_not_hide_a_droplet_of_its_name(api, site):
     assert (refusal.code, made.identity.deployment_id in refusal.stderr) == (1, True)
 
 
+def test_a_part_of_an_id_is_refused_and_never_reads_as_gone(api, site):
+    _, made = deploy(api, ttl=8 * HOUR)
+    refusal = site.project.tritonup(
+        "cost", "--deployment", made.identity.deployment_id[:8], check=False
+    )
+    assert (refusal.code, "16" in refusal.stderr) == (2, True)
+
+
+def test_a_droplet_with_former_names_is_pointed_out_and_reached_by_its_id(api, site):
+    number, made = deploy(api, project="former", ttl=8 * HOUR)
+    by_id = ("--deployment", made.identity.deployment_id)
+    for command in ("cost", "reap"):
+        assert " ".join(by_id) in site.project.tritonup(command, "-s", "do-gpu").stdout
+    site.project.configure("do-gpu", target="ssh")
+    report = as_json(site.project, "reap", "--now", "-s", "do-gpu", *by_id)
+    assert states(report) == {number: ("torn down", "request")}
+
+
+def test_a_changed_target_does_not_hide_a_droplet_when_the_state_cannot_be_read(api, site):
+    site.up(ttl=8 * HOUR)
+    site.project.configure("do-gpu", target="ssh", ttl="8h")
+    lost = {"PULUMI_BACKEND_URL": f"file://{site.project.workdir / 'missing'}"}
+    assert as_json(site.project, "cost", "-s", "do-gpu", env=lost)["deploymentId"] == site.id
+
+
 def test_only_the_droplets_own_team_can_say_that_it_is_gone(api, site):
     project, site.url = site.project, f"http://127.0.0.1:{site.ssh_port}"
     site.up(ttl=8 * HOUR)
