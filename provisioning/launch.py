@@ -15,6 +15,7 @@ from tritonup.repository import Release
 from tritonup.rollout.changes import Changes, restart_reasons
 from tritonup.rollout.control import GrpcControl
 from tritonup.rollout.swap import RolledBackError, swap
+from tritonup.triton_log import engine_explained
 
 _BY_ITSELF = "Within two minutes, the host goes back by itself to the last release that was proven."
 
@@ -62,10 +63,11 @@ class Launch:
             run = self._restart() if self.restarts else self._before.run
             if self._wanted.gpu:
                 self._require_gpu(run)
-            if self.changes and not self.restarts:
-                self._swap()
-            else:
-                self._prove()
+            with engine_explained(lambda: triton.log_end(self._remote, run)):
+                if self.changes and not self.restarts:
+                    self._swap()
+                else:
+                    self._prove()
             record.commit(self._remote, self._new, run)
         except SupersededError:
             raise

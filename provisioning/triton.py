@@ -142,7 +142,7 @@ def _await_ready(remote: Remote, run: str, seconds: float, *, app: bool) -> None
     done = remote.run(script, doing="wait for Triton", timeout=seconds + 60, check=False)
     if app and done.code in (_ENDED, _TOO_SLOW, _CRASHED):
         what = too_slow(seconds) if done.code == _TOO_SLOW else "The app did not start:"
-        raise DeployError(f"{what}\n{app_failure(_log(remote, run))}")
+        raise DeployError(f"{what}\n{app_failure(log_end(remote, run))}")
     if done.code == _ENDED:
         raise DeployError(f"Triton did not start:\n{_reason(remote, run)}")
     if done.code == _CRASHED:
@@ -157,14 +157,15 @@ def _await_ready(remote: Remote, run: str, seconds: float, *, app: bool) -> None
 
 
 def _reason(remote: Remote, run: str) -> str:
-    return failure_reason(_log(remote, run))
+    return failure_reason(log_end(remote, run))
 
 
 def _journal_of(run: str) -> str:
     return f"journalctl _SYSTEMD_INVOCATION_ID={run} --all --quiet --output cat --no-pager"
 
 
-def _log(remote: Remote, run: str) -> str:
+def log_end(remote: Remote, run: str) -> str:
+    """The last lines that this run of Triton logged."""
     script = f"journalctl --sync; {_journal_of(run)} --lines {_LOG_LINES}"
     log = remote.run(script, doing="read Triton's log").stdout
     # What systemd's commands say as they clear up after a container that is gone already.

@@ -2,11 +2,13 @@
 
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 
 from tritonup import vllm_log
 from tritonup.backends.served.causes import LINKS
 from tritonup.commands import tail
+from tritonup.errors import DeployError
 from tritonup.ops.scrub import Scrubber
 from tritonup.tracebacks import end_with_causes
 
@@ -35,6 +37,19 @@ def hidden(text: str, values: Iterable[str]) -> str:
     return "\n".join(Scrubber(values).lines(text))
 
 
+@contextmanager
+def engine_explained(read_log: Callable[[], str]) -> Iterator[None]:
+    """Add vLLM's own cause to a failed load or request that only refers to Triton's log."""
+    try:
+        yield
+    except DeployError as error:
+        if vllm_log.blames_engine(str(error)):
+            with suppress(DeployError):
+                told = _about_the_engine(hidden(read_log(), ()), blamed=True)
+                error.args = ("\n".join([str(error), *told]),)  # Callers go by its class.
+        raise
+
+
 def load_error(error: str) -> str:
     """The telling part of one model's error, indented.
 
@@ -58,12 +73,18 @@ def _reason(log: str) -> str:
         about = f", about {', '.join(names)}" if names else ""
         parts.append(f"  The log has {len(more)} more error{'s' * (len(more) > 1)}{about}.")
     blamed = any(map(vllm_log.blames_engine, errors))
-    if (blamed or not errors) and (causes := vllm_log.engine_causes(log)):
-        parts += ["vLLM's engine failed with:", _indented(causes)]
-    elif blamed and (words := vllm_log.last_words(log)):
-        said = "vLLM's engine logged no error, as when it is killed for lack of memory"
-        parts += [f"{said}. Its last lines:", _indented(words)]
+    if blamed or not errors:
+        parts += _about_the_engine(log, blamed=blamed)
     return "\n".join(parts)
+
+
+def _about_the_engine(log: str, *, blamed: bool) -> list[str]:
+    if causes := vllm_log.engine_causes(log):
+        return ["vLLM's engine failed with:", _indented(causes)]
+    if blamed and (words := vllm_log.last_words(log)):
+        said = "vLLM's engine logged no error, as when it is killed for lack of memory"
+        return [f"{said}. Its last lines:", _indented(words)]
+    return []
 
 
 def _indented(lines: list[str]) -> str:

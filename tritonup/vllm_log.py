@@ -12,7 +12,7 @@ _LINE = re.compile(
 )
 _POINTS_ELSEWHERE = re.compile(
     r"Engine core initialization failed|Engine process failed to start|EngineDeadError"
-    r"|WorkerProc initialization failed"
+    r"|WorkerProc initialization failed|EngineCore encountered an issue"
 )
 _MOST_CAUSES = 3
 _LAST_LINES = 5

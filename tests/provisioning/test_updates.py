@@ -214,6 +214,23 @@ def test_a_triton_that_fell_back_to_the_cpu_fails_the_proof(site):
     assert site.ask("scale") == 7
 
 
+def test_a_swap_that_only_refers_to_vllms_log_shows_the_engines_cause(site):
+    folder = write_scale_model(site.models, "engine")
+    said = ["Traceback (most recent call last):", '  File "core.py"', "ValueError: No room."]
+    log = "".join(f"(EngineCore_DP0 pid=212) {line}\n" for line in said)
+    blame = "raise RuntimeError('Engine core initialization failed. See root cause above.')"
+    code = folder / "1/model.py"
+    fail = f"print({log!r}, flush=True); {blame}; self.factor ="
+    code.write_text(code.read_text().replace("self.factor =", fail))
+    container = site.container()
+    try:
+        with pytest.raises(DeployError, match=r"engine failed with:\n  ValueError: No room"):
+            site.deploy()
+    finally:
+        shutil.rmtree(folder)
+    assert site.container() == container
+
+
 def test_only_the_end_of_a_models_own_process_counts_as_a_crash(site):
     code = write_scale_model(site.models, factor=7) / "1/model.py"
     forks = "if not os.fork():\n    os.fork()\n    os._exit(0)\nos.wait()\n"

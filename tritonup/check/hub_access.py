@@ -17,6 +17,7 @@ from tritonup.settings.stack_file import ENCRYPTED
 
 _REPOSITORY = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*")
 _NO_HUB = ("HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE", "VLLM_USE_MODELSCOPE")
+_PROXY_HERE = re.compile(r"https?://(localhost|127\.0\.0\.1|\[::1\])(:[0-9]+)?(/|$)")
 _ANY_FILE = "config.json"
 _TOKENS_PAGE = f"{hub.PUBLIC_HUB}/settings/tokens"
 _SET_TOKEN = "run `pulumi config set --secret --path env.HF_TOKEN`"
@@ -39,7 +40,8 @@ class _Token:
 
 def check_hub_access(models: Sequence[Checked], target: Target) -> None:
     """Ask about each repository that the models name, as the server will."""
-    env = {**os.environ, **target.settings.plain_env()}
+    shell = os.environ if target.is_local else _shells_way_to_the_hub()
+    env = {**shell, **target.settings.plain_env()}
     if any(_is_on(env, name) for name in _NO_HUB) or env.get("HF_ENDPOINT") == ENCRYPTED:
         return
     asker = _Asker(env)
@@ -59,6 +61,17 @@ def check_hub_access(models: Sequence[Checked], target: Target) -> None:
                     engine.add("error", where, *_explain(refusal, wanted, token, where))
     for model in models:
         _check_parameters(model, asker, target)
+
+
+def _shells_way_to_the_hub() -> dict[str, str]:
+    """A remote server sees none of the shell's variables, so only these count.
+
+    A mirror elsewhere must not get the stack's token, and cannot speak for the server's Hub.
+    """
+    asking_less = ("HF_HUB_OFFLINE", "HF_HUB_DISABLE_IMPLICIT_TOKEN")
+    way = {name: os.environ.get(name, "") for name in asking_less}
+    endpoint = os.environ.get("HF_ENDPOINT", "")
+    return way | ({"HF_ENDPOINT": endpoint} if _PROXY_HERE.match(endpoint) else {})
 
 
 def _check_parameters(model: Checked, asker: "_Asker", target: Target) -> None:

@@ -22,7 +22,7 @@ from tritonup.ops.scrub import Scrubber
 from tritonup.progress import Report
 from tritonup.proof import Answer, prove
 from tritonup.repository import Release
-from tritonup.triton_log import failure_reason
+from tritonup.triton_log import engine_explained, failure_reason
 
 _T = TypeVar("_T")
 _POLL_SECONDS = 0.5
@@ -244,16 +244,19 @@ class Rollout:
         return state.ready
 
     def _reason(self, name: str, container: str, previous: bool) -> str:
-        asked = {"container": container, "previous": previous, "tailLines": _LOG_LINES}
         try:
-            raw = self.site.cluster.call("GET", f"pods/{name}/log", None, **asked)
+            log = self._log(name, container, previous)
         except ApiError as error:
             return f"  Its log is not to be had. {error}"
-        # Before it is cut, since a part of a secret would not be recognised.
-        log = "\n".join(Scrubber(self.hide).lines(raw.decode(errors="replace")))
         if container != TRITON:
             return tail(log)
         return app_failure(log) if self.release.app else failure_reason(log)
+
+    def _log(self, name: str, container: str, previous: bool) -> str:
+        asked = {"container": container, "previous": previous, "tailLines": _LOG_LINES}
+        raw = self.site.cluster.call("GET", f"pods/{name}/log", None, **asked)
+        # Before it is cut, since a part of a secret would not be recognised.
+        return "\n".join(Scrubber(self.hide).lines(raw.decode(errors="replace")))
 
     def _warnings(self, pod: Json) -> str:
         about = f"involvedObject.uid={pod['metadata']['uid']},type=Warning"
@@ -279,7 +282,11 @@ class Rollout:
     def _prove(self, pod: Json) -> Proved:
         if pods.asks_for_a_gpu(pod):
             self._require_gpu(name_of(pod))
-        with forwarded(self.site, pod) as server, HttpClient(server.http_url) as client:
+        with (
+            engine_explained(lambda: self._log(name_of(pod), TRITON, previous=False)),
+            forwarded(self.site, pod) as server,
+            HttpClient(server.http_url) as client,
+        ):
             answers = prove(client, self.release)
         self.report(f"{name_of(pod)} answers: {', '.join(answer.model for answer in answers)}")
         return Proved(pod, answers)

@@ -148,6 +148,15 @@ def test_nothing_is_asked_offline_or_about_paths_or_with_a_masked_token(
         deploy(root, {}, "hf_mistyped", HF_HUB_OFFLINE="0")
 
 
+def test_the_shells_mirror_gets_no_token_that_is_meant_for_a_server(tmp_path, monkeypatch):
+    endpoints = []
+    monkeypatch.setattr(questions, "ask", lambda endpoint, *_: endpoints.append(endpoint))
+    monkeypatch.setenv("HF_ENDPOINT", "http://127.0.0.1.mirror.test")
+    monkeypatch.setenv("TRANSFORMERS_OFFLINE", "1")  # Nor does this hold on the server.
+    deploy(tmp_path, small(LLAMA), APPROVED_TOKEN)
+    assert endpoints == [questions.PUBLIC_HUB]
+
+
 def test_a_parameter_that_names_a_refused_model_is_a_warning(tmp_path):
     config = f'{X_TO_Y}parameters {{ key: "name" value {{ string_value: "{LLAMA}" }} }}'
     assert "not been granted" in only(deploy(tmp_path, python_model("m", config), UNAPPROVED_TOKEN))
