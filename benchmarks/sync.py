@@ -1,7 +1,7 @@
 """Deploying to a host, beside the plain way to do the same: python benchmarks/sync.py
 
-It needs what the test hosts need (docs/testing.md). The two sides of a row take turns, and the
-median of each counts. The steps below a row are those of tritonup's last turn.
+It needs what the test hosts need (docs/developing/tests.md). The two sides of a row take turns,
+and the median of each counts. The steps below a row are those of tritonup's last turn.
 """
 
 import argparse

@@ -1,6 +1,6 @@
 # Tears down deployments that are past their limits, and catches those that cannot delete
 # themselves. Copy it to .github/workflows/ in your project's repository, and add the secrets of
-# the clouds that you use. docs/reap.md has the rest.
+# the clouds that you use. `tritonup docs reap` has the rest.
 name: reap
 
 on:

@@ -1,4 +1,5 @@
-# A DigitalOcean GPU droplet. The guide is docs/digitalocean.md, and every key is in docs/settings.md.
+# A DigitalOcean GPU droplet.
+# `tritonup docs digitalocean` is the guide, and `tritonup docs settings` lists every key.
 # It also needs two secrets: `guardToken`, and `env.HF_TOKEN` for Llama.
 config:
   tritonup:target: digitalocean

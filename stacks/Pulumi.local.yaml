@@ -1,4 +1,4 @@
-# Triton as a process on this computer. Every key is in docs/settings.md.
+# Triton as a process on this computer. `tritonup docs settings` lists every key.
 config:
   tritonup:target: local
   tritonup:models:

@@ -1,4 +1,5 @@
-# A SageMaker endpoint with one T4 GPU. Every key is in docs/settings.md.
+# A SageMaker endpoint with one T4 GPU.
+# `tritonup docs sagemaker` is the guide, and `tritonup docs settings` lists every key.
 config:
   tritonup:target: sagemaker
   tritonup:region: us-east-1

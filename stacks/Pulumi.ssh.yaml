@@ -1,4 +1,5 @@
-# Triton on a machine that you already have. See docs/ssh.md; every key is in docs/settings.md.
+# Triton on a machine that you already have.
+# `tritonup docs ssh` is the guide, and `tritonup docs settings` lists every key.
 # Name the machine first: pulumi config set host gpu.example.com --stack ssh
 config:
   tritonup:target: ssh

@@ -83,7 +83,7 @@ def _about_settings(file: Path, refusal: SettingsError) -> list[Finding]:
         if placed := re.match(rf".*{re.escape(file.name)}:(\d+): (.*)", problem):
             line, problem = int(placed[1]), placed[2]
         cause, _, fix = problem.partition(". ")
-        fix = fix or "Correct it; docs/settings.md has every key."
+        fix = fix or "Correct it; `tritonup docs settings` lists every key."
         findings.append(error(file, f"{cause.rstrip('.')}.", fix, line))
     return sorted(findings, key=lambda finding: finding.line or 0)
 

@@ -8,7 +8,7 @@ from functools import cache
 
 from tests.support.environment import CHECKOUT
 
-PAGES = [CHECKOUT / "README.md", *sorted((CHECKOUT / "docs").glob("*.md"))]
+PAGES = [CHECKOUT / "README.md", *sorted((CHECKOUT / "docs").rglob("*.md"))]
 RUN = ("sh", "python")
 SHOWN = ("console", "json", "text", "yaml")
 

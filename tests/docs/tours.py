@@ -10,8 +10,8 @@ TOURS = {
     "clone": ["README.md", "local.md"],
     "installed": ["local.md#Your own project"],
     "digitalocean": [
-        *("digitalocean.md", "security.md", "operations.md", "monitoring.md", "bench.md"),
-        *("guard.md", "reap.md", "alerts.md"),
+        *("digitalocean.md", "security.md", "commands.md", "monitoring.md", "tuning.md"),
+        *("spending-limits.md", "reap.md", "alerts.md"),
     ],
     "ssh": ["ssh.md"],
     "sagemaker": ["sagemaker.md"],

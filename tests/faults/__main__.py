@@ -1,4 +1,4 @@
-"""Run the whole matrix, or the cells that match, and print the counts for docs/faults.md."""
+"""Run the matrix, or the cells that match, and print the counts for docs/developing/faults.md."""
 
 import argparse
 import fnmatch

@@ -5,7 +5,7 @@ from tests.support.environment import CHECKOUT
 
 
 def test_the_documented_counts_are_those_of_a_run_of_the_whole_matrix():
-    page = (CHECKOUT / "docs/faults.md").read_text()
+    page = (CHECKOUT / "docs/developing/faults.md").read_text()
     documented = {name: int(n) for name, n in re.findall(r"(?m)^\| ([\w-]+) \| (\d+) \|", page)}
     faults = [cell.fault for cell in matrix.cells()]
     assert documented == {one: faults.count(one) for one in matrix.FAULTS} | {"all": len(faults)}

@@ -105,7 +105,7 @@ class DigitalOcean(Target):
         if not os.environ.get(GUARD_TOKEN):
             pytest.fail(
                 f"Put the token with which the droplet deletes itself in {GUARD_TOKEN}. "
-                "docs/guard.md has its scopes.",
+                "`tritonup docs digitalocean` lists its scopes.",
                 pytrace=False,
             )
         return {"guardToken": os.environ[GUARD_TOKEN]}

@@ -1,4 +1,4 @@
-"""Deploy, infer and destroy on real accounts: `pytest -m live`. See docs/testing.md."""
+"""Deploy, infer and destroy on real accounts: `pytest -m live`. See docs/developing/tests.md."""
 
 import json
 from contextlib import nullcontext

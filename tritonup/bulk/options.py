@@ -22,7 +22,7 @@ class ServerLostError(BulkError):
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
-    """Each is also an option of `tritonup infer`; docs/infer.md explains them."""
+    """Each is also an option of `tritonup infer`; `tritonup docs requests` explains them."""
 
     version: str = ""
     parameters: Mapping[str, Any] = field(default_factory=dict)

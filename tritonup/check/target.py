@@ -150,7 +150,7 @@ def _sagemaker(target: Target, settings: SageMakerSettings, backends: Collection
         target.lacking[backend] = (
             f"It needs the `{backend}` backend, which AWS's Triton image lacks.",
             "Copy an image that has it to your own ECR repository and run `pulumi config set image "
-            "URI`, as docs/sagemaker.md shows, or leave the model out of `models`.",
+            "URI`, as `tritonup docs sagemaker` shows, or leave the model out of `models`.",
         )
     if not image.stock:
         cause = "The backends in your own image are not known here."

@@ -177,7 +177,7 @@ def _require_tags(api: Api) -> None:
     except ScopeError:
         raise GuardError(
             "The DigitalOcean token lacks the scope tag:read, without which no droplet shows whose "
-            "it is. Make a token with the scopes in docs/reap.md."
+            "it is. Make a token with the scopes that `tritonup docs reap` lists."
         ) from None
 
 

@@ -38,7 +38,7 @@ _RETRIES = urllib3.Retry(
 )
 _ADVICE = {
     401: " Sign in to the cluster again; `kubectl get pods` must work.",
-    403: " docs/kubernetes.md says what the namespace must allow.",
+    403: " `tritonup docs kubernetes` says what the namespace must allow.",
 }
 _loading = threading.Lock()  # The client shares its temporary files between threads.
 

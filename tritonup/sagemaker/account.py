@@ -104,7 +104,7 @@ def advice(error: Exception) -> str:
     if isinstance(error, NoCredentialsError) or code.startswith(_BAD_CREDENTIALS):
         return f"{text} {_SIGN_IN}"
     if code.startswith(("AccessDenied", "403")):
-        return f"{text} docs/sagemaker.md lists the permissions that you need."
+        return f"{text} `tritonup docs sagemaker` lists the permissions that you need."
     return text
 
 

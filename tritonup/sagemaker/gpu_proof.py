@@ -31,7 +31,7 @@ def prove_gpu(endpoint: NamedEndpoint, live: Endpoint, report: Report, *, second
             raise DeployError(
                 f"Triton found no GPU, so the endpoint bills for one and answers from its CPU:\n"
                 f"    {line}\nThe host's driver may not suit the image. Set another `image` or "
-                "`inferenceAmiVersion`; docs/sagemaker.md lists the pairs."
+                "`inferenceAmiVersion`; `tritonup docs sagemaker` lists the pairs."
             )
         if late:
             return _warn(f"The log group {log_group(endpoint.name)} does not show it.", report)

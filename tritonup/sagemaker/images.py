@@ -106,8 +106,8 @@ def choose_image(settings: SageMakerSettings, region: str) -> Image:
     if not parts:
         raise SettingsError(
             f"`image` is neither a release of AWS's Triton image ({', '.join(_RELEASES)}) nor a "
-            "URI in ECR, the only registry from which SageMaker pulls. docs/sagemaker.md shows "
-            "how to copy an image there."
+            "URI in ECR, the only registry from which SageMaker pulls. "
+            "`tritonup docs sagemaker` shows how to copy an image there."
         )
     if parts["region"] != region:
         raise SettingsError(

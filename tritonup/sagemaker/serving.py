@@ -102,7 +102,7 @@ def _require_servable(model: Model, image: Image) -> None:
         raise RepositoryError(
             f"`{model.name}` needs the `{model.backend}` backend, which AWS's Triton image lacks. "
             f"Copy {ready_made} to your own ECR repository and run `pulumi config set image URI`, "
-            "as docs/sagemaker.md shows, or leave the model out of `models`."
+            "as `tritonup docs sagemaker` shows, or leave the model out of `models`."
         )
 
 

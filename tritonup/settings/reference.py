@@ -18,7 +18,7 @@ Durations need a unit (`90m`, `8h`, `1h30m`, `2d`). Amounts are US dollars (`14`
 
 
 def render() -> str:
-    """The text of docs/settings.md: one table for each set of targets that shares keys."""
+    """docs/reference/settings.md: one table for each set of targets that shares keys."""
     rows: dict[str, list[str]] = {}
     for target, settings in TARGETS.items():
         for name, field in settings.model_fields.items():

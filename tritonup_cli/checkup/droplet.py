@@ -59,8 +59,8 @@ class _Account:
                 lacking.append(scope)
         if lacking:
             raise TritonupError(
-                f"The token lacks {', '.join(lacking)}. Make one with the scopes in "
-                "docs/digitalocean.md, and put it in DIGITALOCEAN_TOKEN."
+                f"The token lacks {', '.join(lacking)}. Make one with the scopes that "
+                "`tritonup docs digitalocean` lists, and put it in DIGITALOCEAN_TOKEN."
             )
         return "DigitalOcean accepts the token. Whether it may create shows only in `pulumi up`"
 

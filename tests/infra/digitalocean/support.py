@@ -27,7 +27,7 @@ def api(rig):
 
 def token_from_the_guide(api, owner):
     """With the scopes in its row of the guide's table, and those that DigitalOcean's form adds."""
-    guide = (CHECKOUT / "docs/digitalocean.md").read_text()
+    guide = (CHECKOUT / "docs/targets/digitalocean.md").read_text()
     [row] = [line for line in guide.splitlines() if line.strip().startswith(f"| {owner} |")]
     return api.new_token(*re.findall(r"`([a-z_]+:[a-z]+)`", row), *WITH_DROPLETS)
 

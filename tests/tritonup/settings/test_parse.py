@@ -61,4 +61,6 @@ def test_every_setting_is_described():
 
 
 def test_the_settings_reference_is_what_the_code_says():
-    assert (CHECKOUT / "docs/settings.md").read_text() == reference.render(), "Run `make docs`."
+    assert (CHECKOUT / "docs/reference/settings.md").read_text() == reference.render(), (
+        "Run `make docs`."
+    )

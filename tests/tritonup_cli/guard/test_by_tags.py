@@ -214,7 +214,7 @@ def test_alerts_does_not_start_without_a_way_to_tell_who_sent_one(project):
 def test_the_documented_signed_request_tears_down(api, project):
     _, made = deploy(api, project=project.name, budget_usd=14)
     named = ("--stack", "do-gpu", "--deployment", made.identity.deployment_id)
-    example = (CHECKOUT / "docs/alerts.md").read_text().split("```python")[1].split("```")[0]
+    example = (CHECKOUT / "docs/guides/alerts.md").read_text().split("```python")[1].split("```")[0]
     env = {"TRITONUP_ALERT_SECRET": SECRET}
     with receiving(project, *named, env=env) as (url, _):
         script = example.replace("http://127.0.0.1:9095", url)
