@@ -43,7 +43,7 @@ lock: $(INSTALLED)
 
 triton-runs-here:
 	@$(IS_NEW)
-	@$(PYTHON) -B -m tritonup.local.support
+	@$(PYTHON) -B -m tritonup.computer
 
 $(INSTALLED): pyproject.toml requirements.lock
 	@$(IS_NEW)

@@ -23,8 +23,8 @@ from botocore.awsrequest import AWSResponse
 from tritonup.archive import Archive
 from tritonup.progress import silent
 from tritonup.repository import build_release
-from tritonup.sagemaker.account import Account
-from tritonup.sagemaker.store import Store
+from tritonup.targets.sagemaker.account import Account
+from tritonup.targets.sagemaker.store import Store
 
 MB = 1_000_000
 SECONDS_A_PART = 0.25

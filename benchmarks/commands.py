@@ -12,9 +12,10 @@ from tritonup.bench.inputs import choose_workload
 from tritonup.bench.load import measure
 from tritonup.bench.transports import transport_for
 from tritonup.client import connect
+from tritonup.targets.local.running import LocalFiles
 from tritonup.tune.capacity import Goal
 from tritonup.tune.knobs import Space
-from tritonup.tune.live import LocalFiles, borrowed
+from tritonup.tune.live import borrowed
 from tritonup.tune.subject import subject_config
 from tritonup.tune.tuner import Trial, Tuner
 

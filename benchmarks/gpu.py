@@ -23,8 +23,8 @@ from benchmarks.workloads import reviews, stories
 from tests.support.environment import CHECKOUT
 from tests.support.triton import Served, serve
 from tests.tritonup.backends.support.calls import floats, generate, infer, strings, together
-from tritonup.local.runtime import has_gpu
 from tritonup.ops.figures import Reading
+from tritonup.targets.local.runtime import has_gpu
 
 _MODELS = ["linear_regression_model", "sentiment", "smollm"]
 _TEXTS = [*reviews(61), "", "Très BIEN! 素晴らしい 🙂", "Neither good nor bad, and long. " * 90]

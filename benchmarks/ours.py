@@ -16,8 +16,8 @@ from benchmarks.endpoint import Endpoint
 from benchmarks.workloads import reviews, stories
 from tests.support.project import Project
 from tests.support.triton import free_ports
-from tritonup.local.server import LocalServer
 from tritonup.rollout.control import GrpcControl
+from tritonup.targets.local.server import LocalServer
 
 
 @dataclass(frozen=True)

@@ -18,9 +18,9 @@ from benchmarks.endpoint import CLIENTS, LOADERS, Endpoint
 from benchmarks.verdict import Figure, note
 from tests.support.triton import free_ports
 from tritonup.backends.served.config import limit_spinning
-from tritonup.local.environment import ensure_environment
-from tritonup.local.interpreter import find_interpreter
-from tritonup.local.runtime import has_gpu
+from tritonup.targets.local.environment import ensure_environment
+from tritonup.targets.local.interpreter import find_interpreter
+from tritonup.targets.local.runtime import has_gpu
 
 _PEERS = Path(__file__).parent / "peers"
 _START_SECONDS = 600

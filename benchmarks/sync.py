@@ -21,9 +21,9 @@ from typing import Any
 
 import psutil
 
-from provisioning import layout, tenancy
+from provisioning import host_claim, layout
 from provisioning.connection import connect
-from provisioning.progress import Progress
+from provisioning.progress import StepReporter
 from provisioning.record import status
 from provisioning.sync import sync
 from tests.provisioning.served_host import CLAIM, ServedHost, access_to
@@ -76,9 +76,9 @@ def first_sync(title: str, most: float, host: Any, models: Path, turns: int) -> 
     hashing = seconds(lambda: build_release(models))
     release, ours, plain = build_release(models), [], []
     with connect(access_to(host)) as remote:
-        tenancy.claim(remote, CLAIM)
+        host_claim.claim(remote, CLAIM)
         remote.take_over()
-        progress = Progress(remote, silent)
+        progress = StepReporter(remote, silent)
         steps: dict[str, float] = {}
         run = remote.run
 
@@ -113,7 +113,7 @@ def large(rig: Any, models: Path, turns: int) -> None:
         file.write(os.urandom(MIB))
     host.meter_ssh()
     with connect(access_to(host)) as remote:
-        sync(remote, build_release(models), status(remote).intact, Progress(remote, silent))
+        sync(remote, build_release(models), status(remote).intact, StepReporter(remote, silent))
     sent = host.ssh_bytes / MIB
     verdict = "met" if sent <= 3 else "MISSED"
     print(f"1 MiB changed in 1 GiB: {sent:.2f} MiB on the wire (at most 3: {verdict})")

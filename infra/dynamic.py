@@ -14,6 +14,7 @@ from pulumi import dynamic
 
 from tritonup.errors import DeployError, TritonupError
 from tritonup.redaction import redact, remember, secrets_in
+from tritonup.rollout.changes import UpdatePlan, from_rows, plan_update
 
 Props = dict[str, Any]
 _P = ParamSpec("_P")
@@ -60,3 +61,14 @@ def plain_errors(method: Callable[_P, _R]) -> Callable[_P, _R]:
 def changed(olds: Mapping[str, Any], news: Mapping[str, Any], keys: Iterable[str]) -> list[str]:
     """The `keys` whose values differ. Pulumi drops empty values, so they count as absent."""
     return [key for key in keys if (olds.get(key) or None) != (news.get(key) or None)]
+
+
+def obstacles(olds: Props, news: Props) -> dict[str, str]:
+    """The models of either release that cannot be loaded beside their old selves."""
+    return {name: why for props in (olds, news) for name, why in props.get("obstacles") or ()}
+
+
+def planned(olds: Props, news: Props, altered: Iterable[str], fault: str) -> UpdatePlan:
+    """The update of a server's resource."""
+    old, new = from_rows(olds.get("manifest")), from_rows(news.get("manifest"))
+    return plan_update(old, new, altered=altered, fault=fault, obstacles=obstacles(olds, news))

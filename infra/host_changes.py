@@ -1,17 +1,10 @@
 """What a host's state and its next inputs say about the update to come. Pure."""
 
-from infra.dynamic import Props, changed
+from infra.dynamic import Props, changed, planned
 from provisioning.record import Status
-from tritonup.rollout.changes import Changes, from_rows, preview, restart_reasons, to_rows
+from tritonup.rollout.changes import to_rows
 
-_RESTARTS_ON = {
-    "image": "the image changes",
-    "requirements": "the models' requirements change",
-    "env": "`env` changes",
-    "gpu": "`gpu` changes",
-    "form": "`app` is set or removed",
-    "tritonRecipe": "this version of tritonup starts it differently",
-}
+_RESTARTS_ON = ("image", "requirements", "env", "gpu", "form", "tritonRecipe")
 _LIFTS_ITS_LIMIT = (
     "Notice: `maxRequestSize` now limits requests. A Triton with a limit of its own, as in the "
     "default images, is stopped and started once to lift that."
@@ -39,26 +32,19 @@ def refreshed(props: Props, found: Status) -> Props:
 
 def in_words(olds: Props, news: Props) -> str:
     """The lines of a preview."""
-    changes = Changes.between(from_rows(olds.get("manifest")), from_rows(news.get("manifest")))
-    reasons = [olds["fault"]] if olds.get("fault") else []
-    reasons += [_RESTARTS_ON[key] for key in changed(olds, news, _RESTARTS_ON)]
+    altered = changed(olds, news, _RESTARTS_ON)
     own = olds.get("imageBackends") or ()
     before, after = (
         {name: digest for name, digest in (props.get("portable") or {}).items() if name not in own}
         for props in (olds, news)
     )
     if before != after:
-        reasons.append("its backends change")
-    reasons += restart_reasons(changes, obstacles(olds, news))
+        altered.append("runtime")
     # A state from before the gateway had a limit does not tell which options its image has.
     upgrade = "maxRequestBytes" in news and "maxRequestBytes" not in olds
     if upgrade and "vllm" in own and news.get("gpu"):
-        reasons.append("vLLM must no longer load beside other models")
+        altered.append("serialLoad")
+    plan = planned(olds, news, altered, olds.get("fault") or "")
     drift = f"Drift: {olds['drift']}" if olds.get("drift") else ""
-    notice = _LIFTS_ITS_LIMIT if upgrade and not reasons else ""
-    return "\n".join(filter(None, (drift, preview(changes, reasons), notice)))
-
-
-def obstacles(olds: Props, news: Props) -> dict[str, str]:
-    """The models of either release that cannot be loaded beside their old selves."""
-    return {name: why for props in (olds, news) for name, why in props.get("obstacles") or ()}
+    notice = _LIFTS_ITS_LIMIT if upgrade and not plan.restarts_because else ""
+    return "\n".join(filter(None, (drift, str(plan), notice)))

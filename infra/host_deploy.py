@@ -2,14 +2,13 @@
 
 import json
 
-from infra import host_changes
-from infra.dynamic import Props, report
-from provisioning import tenancy
+from infra.dynamic import Props, obstacles, report
+from provisioning import host_claim
 from provisioning.connection import Access, connect
 from provisioning.credentials import Certified
 from provisioning.deploy import deploy
 from provisioning.gateway import Gateway
-from provisioning.wanted import Wanted
+from provisioning.host_spec import HostSpec
 from tritonup.app.release import rebuild
 from tritonup.settings.host import USUAL_REQUEST_BYTES
 
@@ -20,7 +19,7 @@ _OWN_WAIT_SECONDS = 20
 def deploy_props(olds: Props, props: Props) -> Props:
     """Go from the state `olds`, which may be empty, to `props`. Returns the outputs."""
     release = rebuild(props)
-    wanted = Wanted(
+    wanted = HostSpec(
         image=props["image"],
         gpu=props["gpu"],
         rented=props["rented"],
@@ -28,7 +27,7 @@ def deploy_props(olds: Props, props: Props) -> Props:
         env=json.loads(props["env"]),
         secret_names=frozenset(props.get("secretNames") or ()),
         load_seconds=props["loadSeconds"],
-        obstacles=host_changes.obstacles(olds, props),
+        obstacles=obstacles(olds, props),
         former_secrets=[json.loads(olds["env"])[name] for name in olds.get("secretNames") or ()],
         gateway=Gateway(
             address=props["address"],
@@ -42,7 +41,7 @@ def deploy_props(olds: Props, props: Props) -> Props:
     )
     wait = _RENTED_WAIT_SECONDS if wanted.rented else _OWN_WAIT_SECONDS
     with connect(Access.from_props(props["access"]), wait=wait, report=report) as remote:
-        tenancy.claim(remote, tenancy.Claim(props["owner"], props["token"], props["stack"]))
+        host_claim.claim(remote, host_claim.Claim(props["owner"], props["token"], props["stack"]))
         deployed = deploy(remote, release, wanted, report)
     return {
         **props,

@@ -9,7 +9,7 @@ from pulumi import dynamic
 
 from infra import host_changes
 from infra.dynamic import Props, Provider, changed, plain_errors, report
-from provisioning import layout, tenancy
+from provisioning import host_claim, layout
 from provisioning.connection import (
     Access,
     HostKeyError,
@@ -18,7 +18,7 @@ from provisioning.connection import (
     Remote,
     connect,
 )
-from provisioning.glance import glance
+from provisioning.host_status import host_status
 from provisioning.remote import GatedError
 from tritonup.errors import DeployError
 
@@ -50,7 +50,7 @@ class ClaimProvider(Provider):
     def create(self, props: Props) -> dynamic.CreateResult:
         token = secrets.token_hex(8)
         with connect(_access(props), wait=_OWN_WAIT_SECONDS, report=report) as remote:
-            tenancy.claim(remote, tenancy.Claim(props["owner"], token, props["stack"]))
+            host_claim.claim(remote, host_claim.Claim(props["owner"], token, props["stack"]))
         return dynamic.CreateResult(token, props)
 
     def diff(self, _id: str, olds: Props, news: Props) -> dynamic.DiffResult:
@@ -86,7 +86,7 @@ class ServerProvider(Provider):
     def read(self, id_: str, props: Props) -> dynamic.ReadResult:
         """Never raises, since that would block `destroy`. The update that follows raises."""
         try:
-            found = glance(_access(props)).status
+            found = host_status(_access(props)).status
         except HostUnreachableError:
             report(f"Warning: {props['address']} does not answer, so its state was not refreshed.")
             return dynamic.ReadResult(id_, props)
@@ -108,7 +108,7 @@ class ServerProvider(Provider):
 def _vacate(remote: Remote, token: str) -> None:
     report(f"Removing tritonup from {remote.route.hostname}")
     try:
-        tenancy.vacate(remote, token)
+        host_claim.vacate(remote, token)
     except HostUnreachableError as error:
         # The host was there a moment ago, so another `destroy` can finish the job.
         raise DeployError(str(error)) from None

@@ -8,33 +8,19 @@ import pulumi
 from pulumi import dynamic
 
 from infra.deployment import Deployment
-from infra.dynamic import Props, Provider, changed, plain_errors, report
+from infra.dynamic import Props, Provider, changed, plain_errors, planned, report
 from tritonup import backends
 from tritonup.app.release import ENGINE, app_props, rebuild
-from tritonup.local import ports, runtime, wheel
-from tritonup.local.server import Launch, LocalServer
 from tritonup.repository import Release
-from tritonup.rollout.changes import (
-    Changes,
-    from_rows,
-    manifest_of,
-    preview,
-    reload_obstacles,
-    restart_reasons,
-    to_rows,
-)
-from tritonup.settings.local import LocalSettings
+from tritonup.rollout.changes import UpdatePlan, manifest_of, reload_obstacles, to_rows
+from tritonup.targets.local import ports, runtime, wheel
+from tritonup.targets.local.server import Launch, LocalServer
+from tritonup.targets.local.settings import LocalSettings
 
-_RESTARTS_ON = {
-    "healthy": "it or a model is down, or it does not serve the release as that was written",
-    "runtime": "its backends change",
-    "requirements": "the models' requirements change",
-    "port": "`port` changes",
-    "env": "`env` changes",
-    "form": "`app` is set or removed",
-}
+_RESTARTS_ON = ("runtime", "requirements", "port", "env", "form")
+_UNHEALTHY = "it or a model is down, or it does not serve the release as that was written"
 _ALSO_RECORDED = (
-    *("release", "repository", "models", "app"),
+    *("healthy", "release", "repository", "models", "app"),
     *("obstacles", "loadSeconds", "secretNames"),
 )
 
@@ -134,25 +120,20 @@ class ServerProvider(Provider):
         return dynamic.ReadResult(id_, {**props, "healthy": healthy})
 
     def diff(self, _id: str, _olds: Props, _news: Props) -> dynamic.DiffResult:
-        if words := preview(_changes(_olds, _news), _restart_reasons(_olds, _news)):
+        if words := str(_plan(_olds, _news)):
             report(words)
         keys = (*_RESTARTS_ON, *_ALSO_RECORDED)
         return dynamic.DiffResult(changes=bool(changed(_olds, _news, keys)))
 
     @plain_errors
     def update(self, _id: str, _olds: Props, _news: Props) -> dynamic.UpdateResult:
-        restart = bool(_restart_reasons(_olds, _news))
+        restart = bool(_plan(_olds, _news).restarts_because)
         return dynamic.UpdateResult(_deploy(LocalServer(_id), _news, _launch(_olds), restart))
 
 
-def _changes(olds: Props, news: Props) -> Changes:
-    return Changes.between(from_rows(olds.get("manifest")), from_rows(news.get("manifest")))
-
-
-def _restart_reasons(olds: Props, news: Props) -> list[str]:
-    obstacles = dict([*olds.get("obstacles", ()), *news.get("obstacles", ())])
-    reasons = [_RESTARTS_ON[key] for key in changed(olds, news, _RESTARTS_ON)]
-    return reasons + restart_reasons(_changes(olds, news), obstacles)
+def _plan(olds: Props, news: Props) -> UpdatePlan:
+    fault = _UNHEALTHY if changed(olds, news, ["healthy"]) else ""
+    return planned(olds, news, changed(olds, news, _RESTARTS_ON), fault)
 
 
 def _deploy(

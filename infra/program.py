@@ -7,6 +7,7 @@ import pulumi
 from pulumi.runtime import config as pulumi_config
 
 from infra.deployment import Deployment
+from infra.state import read_state
 from tritonup.app.release import release_of
 from tritonup.check import check_deployment
 from tritonup.errors import SettingsError, TritonupError
@@ -14,15 +15,8 @@ from tritonup.garbage import collect_rarely
 from tritonup.settings import Settings, parse_settings
 from tritonup.settings.parse import own_values
 from tritonup.settings.stack_file import NotYamlError, ProjectFiles
-
-# Imported on demand, because each cloud's SDK is slow to load.
-_COMPONENTS = {
-    "local": "infra.local:Local",
-    "digitalocean": "infra.digitalocean:DigitalOcean",
-    "ssh": "infra.ssh:Ssh",
-    "sagemaker": "infra.sagemaker:SageMaker",
-    "kubernetes": "infra.kubernetes.component:Kubernetes",
-}
+from tritonup.state import StackState
+from tritonup.targets import TARGETS, Cloud
 
 
 def main() -> None:
@@ -41,7 +35,10 @@ def deploy(settings: Settings, *, name: str = "triton") -> Deployment:
     for warning in check_deployment(settings):
         pulumi.log.warn(str(warning))
     release = release_of(settings)
-    component = pkgutil.resolve_name(_COMPONENTS[settings.target])
+    target = TARGETS[settings.target]
+    if target.cloud and target.lacks and pulumi.runtime.is_dry_run() and _is_new(target.cloud):
+        pulumi.log.info("\n  - ".join(["Before you rent, note:", *target.lacks.values()]))
+    component = pkgutil.resolve_name(target.component)
     deployment: Deployment = component(name, settings=settings, release=release)
     return deployment
 
@@ -54,6 +51,10 @@ def stack_settings() -> Settings:
     own = own_values({**pulumi_config.get_config_env(), **pulumi_config.CONFIG.get()}, project)
     secret_keys = [key for key in own if pulumi_config.is_config_secret(f"{project}:{key}")]
     return parse_settings(own, secret_keys=secret_keys)
+
+
+def _is_new(cloud: Cloud) -> bool:
+    return not any(cloud.recorded(read_state() or StackState()))
 
 
 def _check_stack_file(project: str, stack: str) -> None:

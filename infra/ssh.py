@@ -9,7 +9,7 @@ from infra.host import TritonHost, check_deployable
 from provisioning.access import Access, resolve
 from tritonup.errors import SettingsError
 from tritonup.repository import Release
-from tritonup.settings.ssh import SshSettings
+from tritonup.targets.ssh.settings import SshSettings
 
 
 class Ssh(Deployment):
@@ -27,14 +27,7 @@ class Ssh(Deployment):
         _require_file("sshKeyFile", settings.ssh_key_file)
         _require_file("knownHostsFile", settings.known_hosts_file)
         _require_private(settings.ssh_key_file)
-        given = {
-            "address": settings.host,
-            "port": settings.ssh_port,
-            "user": settings.ssh_user,
-            "keyFile": settings.ssh_key_file,
-            "knownHostsFile": settings.known_hosts_file,
-        }
-        access = {key: value for key, value in given.items() if value is not None}
+        access = settings.login()
         route = resolve(Access.from_props(access))
         super().__init__(name, opts)
         host = TritonHost(

@@ -2,14 +2,14 @@
 
 import re
 import shlex
-import time
 from collections.abc import Sequence
 
 from provisioning import templates
 from provisioning.remote import Done, Remote, failure
 from tritonup.commands import tail
 from tritonup.errors import DeployError
-from tritonup.progress import Report
+from tritonup.progress import OnProgress
+from tritonup.retry import attempts
 
 # apt's own option to wait covers the lock on dpkg, but not those on the lists and the archives.
 _LOCKED = re.compile(r"Could not get lock|Unable to lock|lock was locked by|is locked by another")
@@ -20,8 +20,12 @@ _LOCK_SECONDS = 900
 _COMMAND_SECONDS = 1200
 
 
+class _LockedError(DeployError):
+    pass
+
+
 def install(
-    remote: Remote, packages: Sequence[str], *, protected: Sequence[str], report: Report
+    remote: Remote, packages: Sequence[str], *, protected: Sequence[str], report: OnProgress
 ) -> None:
     """Install what is missing of `packages`, unless that would upgrade a `protected` one."""
     # One dead source among the user's makes this fail, yet the lists that we need may be fine.
@@ -39,25 +43,23 @@ def install(
         raise DeployError(f"{error}{before}")
 
 
-def hold(remote: Remote, packages: Sequence[str], report: Report) -> None:
+def hold(remote: Remote, packages: Sequence[str], report: OnProgress) -> None:
     """Keep `packages` at their versions."""
     script, doing = shlex.join(["apt-mark", "hold", *packages]), "hold the driver's packages"
     if (done := _patiently(remote, script, doing, report)).code:
         raise failure(doing, script, done)
 
 
-def _patiently(remote: Remote, script: str, doing: str, report: Report) -> Done:
-    give_up, announced = time.monotonic() + _LOCK_SECONDS, False
-    while True:
-        done = remote.run(script, doing=doing, timeout=_COMMAND_SECONDS, check=False)
-        if not done.code or not _LOCKED.search(done.stderr):
-            return done
-        if time.monotonic() > give_up:
-            raise DeployError(
-                f"Could not {doing}: another program has held apt's lock for "
-                f"{_LOCK_SECONDS // 60} minutes. Try again when it has ended.\n{tail(done.stderr)}"
-            )
-        if not announced:
-            report("Waiting for another program to release apt's lock")
-            announced = True
-        time.sleep(2)
+def _patiently(remote: Remote, script: str, doing: str, report: OnProgress) -> Done:
+    for attempt in attempts(_LockedError, seconds=_LOCK_SECONDS, pause=2):
+        with attempt:
+            done = remote.run(script, doing=doing, timeout=_COMMAND_SECONDS, check=False)
+            if done.code and _LOCKED.search(done.stderr):
+                if attempt.num == 1:
+                    report("Waiting for another program to release apt's lock")
+                raise _LockedError(
+                    f"Could not {doing}: another program has held apt's lock for "
+                    f"{_LOCK_SECONDS // 60} minutes. Try again when it has ended.\n"
+                    f"{tail(done.stderr)}"
+                )
+    return done

@@ -7,6 +7,7 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
 import fabric
@@ -15,14 +16,15 @@ import paramiko
 from provisioning.access import Access, Route, resolve
 from provisioning.remote import GatedError, HostUnreachableError, Remote
 from tritonup.errors import DeployError
-from tritonup.progress import Report, silent
+from tritonup.progress import OnProgress, silent
+from tritonup.retry import attempts
 
 __all__ = ["Access", "HostKeyError", "HostUnreachableError", "LoginError", "Remote", "connect"]
 
 _RSA = ("rsa-sha2-512", "rsa-sha2-256", "ssh-rsa")
 _KEY_KINDS = ("ssh-ed25519", *(f"ecdsa-sha2-nistp{bits}" for bits in (256, 384, 521)), *_RSA)
 _BOOTING_SECONDS = 90
-_GATE_PAUSE_SECONDS = 3
+_GATE_PAUSE_SECONDS = 3.0
 _KEEPALIVE_SECONDS = 10
 _SILENCE_SECONDS = 60
 
@@ -45,7 +47,7 @@ def connect(
     wait: float = 0,
     timeout: float = 15,
     booting: bool = False,
-    report: Report = silent,
+    report: OnProgress = silent,
 ) -> Iterator[Remote]:
     """Keep trying an unreachable host for `wait` seconds, for `timeout` seconds each time.
 
@@ -60,29 +62,26 @@ def connect(
             f"once with `ssh -p {route.port} {route.user}@{access.address}`, check the "
             "fingerprint that it shows, and try again."
         )
-    give_up = time.monotonic() + wait
-    first_refusal, announced = None, set()
-    while True:
-        news, pause = f"Waiting for SSH on {route.hostname}", 1
-        try:
+    announce, first_refusal = cache(report), cache(time.monotonic)
+
+    def pause(error: BaseException) -> bool | float:
+        if isinstance(error, HostKeyError | LoginError):
+            passing = booting and time.monotonic() < first_refusal() + _BOOTING_SECONDS
+        else:
+            passing = isinstance(error, HostUnreachableError)
+        if not wait or not passing:
+            return False
+        if isinstance(error, GatedError):
+            announce(f"Waiting for {route.hostname} to end its first boot, and run commands")
+            return _GATE_PAUSE_SECONDS
+        announce(f"Waiting for SSH on {route.hostname}")
+        return True
+
+    for attempt in attempts(pause, seconds=wait):
+        with attempt:
             connection = _open(access, route, timeout)
             if wait:
                 _require_shell(connection, access, route)
-            break
-        except HostUnreachableError as error:
-            if time.monotonic() >= give_up:
-                raise
-            if isinstance(error, GatedError):
-                news = f"Waiting for {route.hostname} to end its first boot, and run commands"
-                pause = _GATE_PAUSE_SECONDS
-        except (HostKeyError, LoginError):
-            first_refusal = first_refusal or time.monotonic()
-            if not booting or time.monotonic() >= min(give_up, first_refusal + _BOOTING_SECONDS):
-                raise
-        if news not in announced:
-            report(news)
-            announced.add(news)
-        time.sleep(pause)
     try:
         yield Remote(connection, access, route)
     finally:

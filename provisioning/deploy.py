@@ -6,20 +6,20 @@ from dataclasses import dataclass
 
 from provisioning import image, layout, plan, triton
 from provisioning.facts import Facts
-from provisioning.launch import Launch
+from provisioning.host_spec import HostSpec
+from provisioning.launch import HostUpdate
 from provisioning.prepare import prepare
-from provisioning.progress import Progress
-from provisioning.record import Record, status
+from provisioning.progress import StepReporter
+from provisioning.record import HostRecord, status
 from provisioning.remote import Remote
 from provisioning.sync import sync
 from provisioning.versions import version_of
-from provisioning.wanted import Wanted
-from provisioning.weights import RefusedError, fetch_weights
+from provisioning.weights import HubRefusedError, fetch_weights
 from tritonup import images
 from tritonup.app.release import ENGINE
 from tritonup.backends import PORTABLE
 from tritonup.errors import DeployError
-from tritonup.progress import Report
+from tritonup.progress import OnProgress
 from tritonup.repository import Release
 from tritonup.rollout.changes import manifest_of
 from tritonup.triton_log import hidden
@@ -29,12 +29,12 @@ from tritonup.triton_log import hidden
 class Deployed:
     """What serves now."""
 
-    record: Record
+    record: HostRecord
     engines: Mapping[str, str]
     image_backends: frozenset[str]
 
 
-def deploy(remote: Remote, release: Release, wanted: Wanted, report: Report) -> Deployed:
+def deploy(remote: Remote, release: Release, wanted: HostSpec, report: OnProgress) -> Deployed:
     """Do whatever is still missing on a host that has been claimed."""
     # Models, pip and nginx may all quote a secret.
     try:
@@ -43,9 +43,9 @@ def deploy(remote: Remote, release: Release, wanted: Wanted, report: Report) -> 
         raise type(error)(hidden(str(error), wanted.secrets)) from None
 
 
-def _deploy(remote: Remote, release: Release, wanted: Wanted, report: Report) -> Deployed:
+def _deploy(remote: Remote, release: Release, wanted: HostSpec, report: OnProgress) -> Deployed:
     remote.take_over()
-    progress = Progress(remote, report)
+    progress = StepReporter(remote, report)
     if not wanted.gpu and release.gpu_models:
         report(f"Notice: `gpu` is false, so these run on the CPU: {', '.join(release.gpu_models)}")
         release = release.on_cpu()
@@ -75,8 +75,8 @@ def _deploy(remote: Remote, release: Release, wanted: Wanted, report: Report) ->
     gateway_files = wanted.gateway.service_files(ipv6="ipv6" in facts.has)
     versions = version_of(triton_files), version_of(gateway_files)
     used = wanted.image, layer
-    record = Record(release.id, manifest_of(release), *versions, used, app=bool(release.app))
-    launch = Launch(remote, release, record, wanted, progress)
+    record = HostRecord(release.id, manifest_of(release), *versions, used, app=bool(release.app))
+    launch = HostUpdate(remote, release, record, wanted, progress)
     if launch.restarts and wanted.gpu:
         image.check_gpu(remote, contents, progress)
     models, seconds = [release[name] for name in launch.changes.loaded], wanted.load_seconds
@@ -84,14 +84,14 @@ def _deploy(remote: Remote, release: Release, wanted: Wanted, report: Report) ->
         fetch_weights(
             remote, models, image=layer, env=wanted.env, seconds=seconds, progress=progress
         )
-    except RefusedError as error:
+    except HubRefusedError as error:
         raise DeployError(f"{error}\n{launch.untouched}") from None
     launch.run(triton_files, gateway_files)
     engines = dict.fromkeys(launch.asked, ENGINE) if release.app else contents.engines(release)
     return Deployed(record, engines, contents.backends)
 
 
-def _stock(remote: Remote, release: Release, progress: Progress) -> None:
+def _stock(remote: Remote, release: Release, progress: StepReporter) -> None:
     found = status(remote)
     if found.edited:
         # The sync mends the files, but Triton may have read them.
@@ -100,8 +100,8 @@ def _stock(remote: Remote, release: Release, progress: Progress) -> None:
 
 
 def _ready_image(
-    remote: Remote, release: Release, wanted: Wanted, facts: Facts, progress: Progress
-) -> tuple[image.Contents, str]:
+    remote: Remote, release: Release, wanted: HostSpec, facts: Facts, progress: StepReporter
+) -> tuple[image.ImageContents, str]:
     if "image" not in facts.has:
         image.pull(remote, wanted.image, progress)
     with progress.step("Listing the image's backends"):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from provisioning import templates
 from provisioning.connection import Remote
-from provisioning.listing import Listing
+from provisioning.key_values import KeyValues
 
 FILE_HASH_LENGTH = 16
 
@@ -52,7 +52,7 @@ def observe(remote: Remote, *, image: str, gpu: bool) -> Facts:
 
 def parse_facts(text: str) -> Facts:
     """Read the output of `observe.sh`."""
-    listing = Listing(text)
+    listing = KeyValues(text)
     said = listing.all("driver")
     driver = next((line for line in said if re.fullmatch(r"[0-9]+(\.[0-9]+)+", line)), None)
     # Each is a status (`ii` installed, `hi` held), a name and a version.

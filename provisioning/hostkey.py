@@ -6,7 +6,7 @@ from dataclasses import replace
 from provisioning import templates
 from provisioning.connection import Access, connect
 from provisioning.credentials import KeyPair
-from tritonup.progress import Report, silent
+from tritonup.progress import OnProgress, silent
 
 _RELOAD_SECONDS = 60
 
@@ -21,7 +21,12 @@ def user_data(one_use: KeyPair) -> str:
 
 
 def settle(
-    access: Access, *, one_use: str, lasting: KeyPair, wait: float = 600, report: Report = silent
+    access: Access,
+    *,
+    one_use: str,
+    lasting: KeyPair,
+    wait: float = 600,
+    report: OnProgress = silent,
 ) -> Access:
     """Wait for a new host and give it the `lasting` key. Returns access pinned to that key alone.
 

@@ -4,13 +4,12 @@ import hashlib
 import json
 import re
 import secrets
-import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from provisioning import layout, templates
-from provisioning.listing import Listing
-from provisioning.progress import Progress
+from provisioning.key_values import KeyValues
+from provisioning.progress import StepReporter
 from provisioning.remote import Remote, failure
 from provisioning.variables import env_file
 from tritonup.app import launcher
@@ -18,8 +17,8 @@ from tritonup.backends import PORTABLE
 from tritonup.errors import DeployError
 from tritonup.images import engines_of
 from tritonup.repository import Release
+from tritonup.retry import attempts
 
-_PULL_PAUSES = (1, 4, 10)
 _PULL_SECONDS = 3600
 _BUILD_SECONDS = 3600
 _REFUSED = re.compile(r"manifest unknown|not found|denied|unauthorized|no space left", re.I)
@@ -29,7 +28,7 @@ _INSTALL_APP = (
 
 
 @dataclass(frozen=True)
-class Contents:
+class ImageContents:
     """What an image turned out to hold."""
 
     name: str
@@ -63,32 +62,35 @@ class Contents:
         return engines_of(release, self.portable_backends(release))
 
 
+class _PullError(DeployError):
+    """Another attempt may succeed."""
+
+
 def gpu_options(gpu: bool) -> str:
     """Bash that sets the array `gpu` to the options of `docker run`."""
     return templates.script("gpu-options.sh" if gpu else "cpu-options.sh")
 
 
-def pull(remote: Remote, image: str, progress: Progress) -> None:
+def pull(remote: Remote, image: str, progress: StepReporter) -> None:
     """Download the image. Docker keeps the finished layers of an attempt that fails."""
     script, doing = templates.script("pull.sh", image=image), f"pull {image}"
     with progress.step(f"Pulling {image}"):
-        for pause in (*_PULL_PAUSES, None):
-            done = remote.run(script, doing=doing, timeout=_PULL_SECONDS, check=False)
-            if not done.code:
-                return
-            if pause is None or _REFUSED.search(done.stderr):
-                raise DeployError(
-                    f"{failure(doing, f'docker pull {image}', done)}\nCheck the `image` setting. "
-                    "A private image needs `docker login` on the host, as root."
-                )
-            progress.report(f"The pull failed, and starts again in {pause} s")
-            time.sleep(pause)
+        for attempt in attempts(_PullError, seconds=None, most=4, pause=2, longest_pause=10):
+            with attempt:
+                if attempt.num > 1:
+                    progress.report("The pull failed, and starts again")
+                done = remote.run(script, doing=doing, timeout=_PULL_SECONDS, check=False)
+                if done.code:
+                    raise (DeployError if _REFUSED.search(done.stderr) else _PullError)(
+                        f"{failure(doing, f'docker pull {image}', done)}\nCheck the `image` "
+                        "setting. A private image needs `docker login` on the host, as root."
+                    )
 
 
-def probe(remote: Remote, image: str, *, needs_triton: bool = True) -> Contents:
+def probe(remote: Remote, image: str, *, needs_triton: bool = True) -> ImageContents:
     """List the image's backends and packages, since its name proves nothing."""
     script, inside = templates.script("probe.sh", image=image), templates.script("probe-image.sh")
-    listing = Listing(
+    listing = KeyValues(
         remote.run(script, doing=f"look into {image}", stdin=inside, timeout=300).stdout
     )
     if needs_triton and "triton" not in listing.all("has"):
@@ -96,7 +98,7 @@ def probe(remote: Remote, image: str, *, needs_triton: bool = True) -> Contents:
             f"{image} has no /opt/tritonserver/bin/tritonserver. Set `image` to one of NVIDIA's "
             "Triton images, or to one that is built on them."
         )
-    return Contents(
+    return ImageContents(
         name=image,
         id=listing.first("id"),
         entrypoint=listing.first("entrypoint") or "env",
@@ -107,7 +109,7 @@ def probe(remote: Remote, image: str, *, needs_triton: bool = True) -> Contents:
     )
 
 
-def check_gpu(remote: Remote, contents: Contents, progress: Progress) -> None:
+def check_gpu(remote: Remote, contents: ImageContents, progress: StepReporter) -> None:
     """Run `nvidia-smi` in a container that is started as Triton's will be."""
     command = (
         f'docker run --rm --network none "${{gpu[@]}}" --entrypoint nvidia-smi {contents.id} -L'
@@ -126,10 +128,10 @@ def check_gpu(remote: Remote, contents: Contents, progress: Progress) -> None:
 
 def with_requirements(
     remote: Remote,
-    contents: Contents,
+    contents: ImageContents,
     requirements: Sequence[str],
     env: Mapping[str, str],
-    progress: Progress,
+    progress: StepReporter,
     *,
     app: bool = False,
 ) -> str:

@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator, Sequence
 
 from provisioning.connection import Access, HostUnreachableError, Remote, connect
-from tritonup.progress import Report
+from tritonup.progress import OnProgress
 
 _RECONNECT_SECONDS = 300
 _WAIT_SECONDS = 20
@@ -17,7 +17,7 @@ _AS_JSON = "--all --output=json --output-fields=MESSAGE"
 
 
 def log_lines(
-    access: Access, matches: Sequence[str], *, lines: int, follow: bool, report: Report
+    access: Access, matches: Sequence[str], *, lines: int, follow: bool, report: OnProgress
 ) -> Iterator[str]:
     """The last entries, and with `follow` those to come, of which a broken link loses none.
 

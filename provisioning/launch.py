@@ -4,15 +4,15 @@ from collections.abc import Collection
 from contextlib import suppress
 
 from provisioning import gateway, layout, record, templates, triton
-from provisioning.progress import Progress
+from provisioning.host_spec import HostSpec
+from provisioning.progress import StepReporter
 from provisioning.proof import prove_through
 from provisioning.remote import HostUnreachableError, Remote, SupersededError
 from provisioning.versions import Files
-from provisioning.wanted import Wanted
 from tritonup.cpu_fallback import cpu_fallback
 from tritonup.errors import DeployError
 from tritonup.repository import Release
-from tritonup.rollout.changes import Changes, restart_reasons
+from tritonup.rollout.changes import plan_update
 from tritonup.rollout.control import GrpcControl
 from tritonup.rollout.swap import RolledBackError, swap
 from tritonup.triton_log import engine_explained
@@ -20,29 +20,30 @@ from tritonup.triton_log import engine_explained
 _BY_ITSELF = "Within two minutes, the host goes back by itself to the last release that was proven."
 
 
-class Launch:
+class HostUpdate:
     """One attempt, on a host that has the release's models and image."""
 
     def __init__(
         self,
         remote: Remote,
         release: Release,
-        new: record.Record,
-        wanted: Wanted,
-        progress: Progress,
+        new: record.HostRecord,
+        wanted: HostSpec,
+        progress: StepReporter,
     ) -> None:
         self._remote, self._release, self._new = remote, release, new
         self._wanted, self._progress = wanted, progress
         self._before = record.status(remote)
         self._old = old = self._before.proven
-        self.changes = Changes.between(old.manifest if old else {}, new.manifest)
-        self.restarts = bool(
-            not old
-            or self._before.fault
-            or old.triton != new.triton
-            or (new.app and self.changes)
-            or restart_reasons(self.changes, wanted.obstacles)
+        plan = plan_update(
+            old.manifest if old else {},
+            new.manifest,
+            altered=[] if old and old.triton == new.triton else ["launch"],
+            fault=self._before.fault,
+            obstacles=wanted.obstacles,
+            app=new.app,
         )
+        self.changes, self.restarts = plan.changes, bool(plan.restarts_because)
         self._gateway_stays = old and old.gateway == new.gateway and "gateway" in self._before.sound
         self._gateway_moved = self._triton_moved = False
         self.asked: list[str] = []
@@ -115,7 +116,7 @@ class Launch:
             self._remote.run(f"touch {layout.UNSETTLED}", doing="begin the swap")
             swap(
                 control,
-                triton.HostShelf(self._remote),
+                triton.HostModelStore(self._remote),
                 self._old.manifest,
                 self._new.manifest,
                 prove=lambda: self._prove(self.changes.loaded),

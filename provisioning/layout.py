@@ -19,6 +19,7 @@ REVIVALS = f"{RUN}/revivals"
 """When, in seconds since the boot, Triton was restarted for a model that had died."""
 DEAD_MODELS = "/run/tritonup-triton"
 """Has a file for each model that has lost a process. systemd removes it when Triton stops."""
+GUARD_METRICS = "/run/tritonup-guard/metrics"  # nginx.conf names it too.
 
 TRITON_UNIT = "tritonup-triton.service"
 GATEWAY_UNIT = "tritonup-gateway.service"

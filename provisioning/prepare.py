@@ -5,14 +5,14 @@ from typing import assert_never
 from provisioning import apt, plan, templates
 from provisioning.connection import Remote
 from provisioning.facts import Facts, observe
-from provisioning.progress import Progress
+from provisioning.progress import StepReporter
 from tritonup.errors import DeployError
 
 # One round may only start Docker, the next installs, and the last finds nothing left to do.
 _ROUNDS = 3
 
 
-def prepare(remote: Remote, needs: plan.Needs, progress: Progress) -> Facts:
+def prepare(remote: Remote, needs: plan.Needs, progress: StepReporter) -> Facts:
     """Return the host's facts once its plan is empty."""
     with progress.step("Examining the host"):
         script = templates.script("await-cloud-init.sh") + templates.script("mend-journal.sh")
@@ -30,7 +30,7 @@ def prepare(remote: Remote, needs: plan.Needs, progress: Progress) -> Facts:
     )
 
 
-def _apply(remote: Remote, step: plan.Step, progress: Progress) -> None:
+def _apply(remote: Remote, step: plan.Step, progress: StepReporter) -> None:
     def run(title: str, doing: str, script: str) -> None:
         with progress.step(title):
             remote.run(script, doing=doing, timeout=300)

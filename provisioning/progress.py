@@ -7,16 +7,16 @@ from contextlib import contextmanager, suppress
 
 from provisioning.remote import Remote
 from tritonup.errors import DeployError
-from tritonup.progress import Report
+from tritonup.progress import OnProgress
 
 _BEAT_SECONDS = 15
 _BEATS_PER_REPORT = 2
 
 
-class Progress:
+class StepReporter:
     """The steps of one deployment, of which several may run at once."""
 
-    def __init__(self, remote: Remote, report: Report) -> None:
+    def __init__(self, remote: Remote, report: OnProgress) -> None:
         self._remote = remote
         self.report = report
 

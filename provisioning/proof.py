@@ -6,7 +6,7 @@ from provisioning.gateway import Gateway
 from provisioning.remote import Remote
 from tritonup.client import HttpClient
 from tritonup.errors import DeployError
-from tritonup.progress import Report
+from tritonup.progress import OnProgress
 from tritonup.proof import Answer, prove
 from tritonup.repository import Release
 
@@ -14,7 +14,11 @@ _ATTEMPTS = 2
 
 
 def prove_through(
-    gateway: Gateway, remote: Remote, release: Release, only: Collection[str] | None, report: Report
+    gateway: Gateway,
+    remote: Remote,
+    release: Release,
+    only: Collection[str] | None,
+    report: OnProgress,
 ) -> list[Answer]:
     """Use a tunnel only where the gateway is meant to be out of this computer's reach."""
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from urllib.parse import quote
 
 from provisioning import templates
-from provisioning.listing import Listing
+from provisioning.key_values import KeyValues
 from provisioning.remote import Remote, failure
 from tritonup.errors import DeployError
 from tritonup.rollout.changes import Manifest, from_rows, to_rows
@@ -20,7 +20,7 @@ _BLEMISHES = {
 
 
 @dataclass(frozen=True)
-class Record:
+class HostRecord:
     """All that the services start from, in one file, so that it changes at once."""
 
     release: str
@@ -49,7 +49,7 @@ class Record:
 class Status:
     """What a host has proven, and how it stands now."""
 
-    proven: Record | None
+    proven: HostRecord | None
     run: str
     """systemd's id of Triton's present run."""
     intact: frozenset[str]
@@ -91,10 +91,10 @@ def status_script() -> str:
 def status(remote: Remote) -> Status:
     """Ask the host, in one quick command."""
     done = remote.run(status_script(), doing="ask for the status", timeout=60)
-    return parse_status(Listing(done.stdout))
+    return parse_status(KeyValues(done.stdout))
 
 
-def parse_status(listing: Listing) -> Status:
+def parse_status(listing: KeyValues) -> Status:
     """Read the output of `status.sh`."""
     return Status(
         proven=_record(listing),
@@ -105,7 +105,7 @@ def parse_status(listing: Listing) -> Status:
     )
 
 
-def commit(remote: Remote, record: Record, run: str) -> None:
+def commit(remote: Remote, record: HostRecord, run: str) -> None:
     """Make `record` what the services start from. `run` is the Triton that passed the proof."""
     text, doing = record.text(), "record the release"
     script = templates.script("commit.sh", run=run, size=len(text))
@@ -117,17 +117,17 @@ def commit(remote: Remote, record: Record, run: str) -> None:
         raise failure(doing, script, done)
 
 
-def prune(remote: Remote, tried: Record) -> None:
+def prune(remote: Remote, tried: HostRecord) -> None:
     """Keep only the proven release, the one before, and `tried`. What stays now goes next time."""
     script, text = templates.script("prune.sh"), f"{tried.text()}\n"
     remote.run(script, doing="prune old releases", stdin=text, timeout=600, check=False)
 
 
-def _record(listing: Listing) -> Record | None:
+def _record(listing: KeyValues) -> HostRecord | None:
     try:
         manifest = from_rows(json.loads(listing.first("manifest")))
     except (ValueError, TypeError):
         return None
     versions = listing.first("triton"), listing.first("gateway")
     images, app = tuple(listing.all("image")), bool(listing.first("app"))
-    return Record(listing.first("release"), manifest, *versions, images, app)
+    return HostRecord(listing.first("release"), manifest, *versions, images, app)

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from provisioning import layout
-from provisioning.listing import Listing
-from provisioning.progress import Progress
+from provisioning.key_values import KeyValues
+from provisioning.progress import StepReporter
 from provisioning.remote import Remote
 from provisioning.rsync import rsync
 from tritonup.errors import DeployError
@@ -23,7 +23,7 @@ _SLOWEST_DISK = 10_000_000
 _MOST_NAMED = 5
 
 
-def sync(remote: Remote, release: Release, intact: Collection[str], progress: Progress) -> int:
+def sync(remote: Remote, release: Release, intact: Collection[str], progress: StepReporter) -> int:
     """Store and verify each model whose key is not among the `intact`. Returns the bytes sent."""
     manifest = manifest_of(release)
     by_key = {manifest[model.name].key: model for model in release.models}
@@ -35,7 +35,7 @@ def sync(remote: Remote, release: Release, intact: Collection[str], progress: Pr
     def store(command: str, *, doing: str, stdin: bytes = b"") -> list[str]:
         script, seconds = f"{layout.STORE_COMMAND} {command}", _BASE_SECONDS + size // _SLOWEST_DISK
         done = remote.run(script, doing=doing, stdin=stdin, timeout=seconds)
-        return list(json.loads(Listing(done.stdout).first(command)))
+        return list(json.loads(KeyValues(done.stdout).first(command)))
 
     names = ", ".join(model.name for model in models.values())
     with (

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from provisioning import layout, templates
 from provisioning.image import gpu_options
-from provisioning.listing import Listing
-from provisioning.record import Record
+from provisioning.key_values import KeyValues
+from provisioning.record import HostRecord
 from provisioning.remote import Remote, failure
 from provisioning.variables import env_file
 from provisioning.versions import Files, sealed, version_of
@@ -21,13 +21,12 @@ from tritonup.app.release import NAME
 from tritonup.backends.served import causes
 from tritonup.errors import DeployError
 from tritonup.repository.config import CONFIG
-from tritonup.rollout.control import SERIAL_LOAD_ENV, SERIAL_LOAD_OPTION, TRITON_OPTIONS
+from tritonup.rollout.arguments import SERIAL_LOAD_ENV, triton_command
 from tritonup.settings.host import LARGEST_REQUEST_BYTES
 from tritonup.triton_log import failure_reason
 
 _ENDED, _TOO_SLOW, _CRASHED = 3, 4, 5  # Statuses of `await-triton.sh`.
 _LOG_LINES = 3000
-_TRITON = "/opt/tritonserver/bin/tritonserver"
 
 
 def service_files(
@@ -46,22 +45,16 @@ def service_files(
     `command` runs in the same container in place of the image's Triton. `has_vllm` and
     `limits_input` describe the image and not the models, so that any model can be swapped in later.
     """
-    options = list(TRITON_OPTIONS)
-    if has_vllm and gpu and not command:
-        options.append(SERIAL_LOAD_OPTION)
-        env = {**SERIAL_LOAD_ENV, **env}
+    serial_load = has_vllm and gpu and not command
+    env = {**SERIAL_LOAD_ENV, **env} if serial_load else env
+    triton = triton_command("/models/live", serial_load=serial_load)
     if limits_input:
         # Out of the gateway's way for good, so that `maxRequestSize` changes without a restart.
-        options.append(f"--http-max-input-size={LARGEST_REQUEST_BYTES}")
-    start = templates.script(
-        "start-triton.sh",
-        image=image,
-        entrypoint=entrypoint,
-        portable=portable,
-        options=options,
-    )
-    if command:
-        start = f"{start[: start.rindex(_TRITON)]}{shlex.join(command)}\n"
+        triton.append(f"--http-max-input-size={LARGEST_REQUEST_BYTES}")
+    container = {"image": image, "entrypoint": entrypoint, "portable": portable}
+    start = templates.script("start-triton.sh", **container, command=list(command or triton))
+    if command:  # An app takes no names of models.
+        start = start.removesuffix(' "$@"\n') + "\n"
     files: dict[str, str | bytes] = {
         "unit": templates.render("triton.service"),
         "boot": templates.script("boot-triton.sh"),
@@ -98,12 +91,12 @@ def fence(remote: Remote, version: str) -> None:
     remote.run(f"bash {layout.ROOT}/triton/{version}/fence", doing="fence Triton in")
 
 
-def restart(remote: Remote, record: Record, *, on_trial: bool, seconds: float) -> str:
+def restart(remote: Remote, record: HostRecord, *, on_trial: bool, seconds: float) -> str:
     """Let requests in flight finish, and start on `record`. Returns systemd's id of the run."""
     trial = record.text() if on_trial else ""
     script = templates.script("restart-triton.sh", version=record.triton, size=len(trial))
     done = remote.run(script, doing="start Triton", stdin=trial, timeout=300)
-    run = Listing(done.stdout).first("InvocationID")
+    run = KeyValues(done.stdout).first("InvocationID")
     _await_ready(remote, run, seconds, app=record.app)
     return run
 
@@ -114,7 +107,7 @@ def log_start(remote: Remote, run: str) -> str:
     return remote.run(script, doing="read Triton's log").stdout
 
 
-class HostShelf:
+class HostModelStore:
     """The `Shelf` of `rollout.swap`: the links in Triton's repository on a host."""
 
     def __init__(self, remote: Remote) -> None:
@@ -132,7 +125,7 @@ class HostShelf:
         path = f"{layout.MODELS}/store/{key}/{CONFIG}"
         script = f"[ ! -e {path} ] || {{ printf config=; base64 --wrap 0 {path}; }}"
         done = self._remote.run(script, doing="read a model's config")
-        return base64.b64decode(Listing(done.stdout).first("config")).decode(
+        return base64.b64decode(KeyValues(done.stdout).first("config")).decode(
             errors="surrogateescape"
         )
 

@@ -11,8 +11,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 
 from provisioning import layout, templates
-from provisioning.listing import Listing
-from provisioning.progress import Progress
+from provisioning.key_values import KeyValues
+from provisioning.progress import StepReporter
 from provisioning.remote import Remote
 from provisioning.variables import env_file
 from tritonup.backends.served.vllm import gguf_files
@@ -23,11 +23,11 @@ from tritonup.repository import Model
 _REFUSED = 3  # A status of `fetch_weights.py`.
 _USUAL_FORMATS = (None, "auto", "gguf")
 
-Wanted = tuple[str, str | None, bool]
+HubDownload = tuple[str, str | None, bool]
 """A name, its revision, and whether its weights are wanted too."""
 
 
-class RefusedError(DeployError):
+class HubRefusedError(DeployError):
     """The Hub has no such model, or does not let this token read it."""
 
 
@@ -38,7 +38,7 @@ def fetch_weights(
     image: str,
     env: Mapping[str, str],
     seconds: float,
-    progress: Progress,
+    progress: StepReporter,
 ) -> None:
     """Fill the cache. Only a refusal by the Hub is an error: the load can still do the rest."""
     wanted = on_the_hub(models)
@@ -50,8 +50,8 @@ def fetch_weights(
         script = templates.script("fetch-weights.sh", folder=folder, image=image)
         done = remote.run(script, doing="download the weights", timeout=seconds, check=False)
     if done.code == _REFUSED:
-        raise RefusedError(
-            f"Hugging Face refuses {Listing(done.stdout).first('refused')}. Check `model` and "
+        raise HubRefusedError(
+            f"Hugging Face refuses {KeyValues(done.stdout).first('refused')}. Check `model` and "
             "`revision` in its model.json. A gated or private model needs a token that may read "
             "it: `pulumi config set --secret --path env.HF_TOKEN`."
         )
@@ -59,12 +59,12 @@ def fetch_weights(
         progress.report(f"Warning: the weights will download as they load.\n{tail(done.stderr, 3)}")
 
 
-def on_the_hub(models: Iterable[Model]) -> list[Wanted]:
+def on_the_hub(models: Iterable[Model]) -> list[HubDownload]:
     """What the models will look for in the usual cache."""
     return [each for model in models if model.backend == "vllm" for each in _wanted_by(model)]
 
 
-def script_files(wanted: list[Wanted]) -> dict[str, str]:
+def script_files(wanted: list[HubDownload]) -> dict[str, str]:
     """`fetch.py`, and what must lie beside it."""
     return {
         "fetch.py": templates.render("fetch_weights.py"),
@@ -73,22 +73,16 @@ def script_files(wanted: list[Wanted]) -> dict[str, str]:
     }
 
 
-def _wanted_by(model: Model) -> Iterator[Wanted]:
-    for file in model.files:
-        if not file.path.endswith("/model.json"):
-            continue
-        raw = file.source if isinstance(file.source, bytes) else file.source.read_bytes()
+def _wanted_by(model: Model) -> Iterator[HubDownload]:
+    for path, engine in model.engines.items():
         with suppress(ValueError, KeyError, TypeError, AttributeError):
-            engine = json.loads(raw)
             own_way = engine.get("download_dir") or isinstance(engine.get("hf_token"), str)
             if own_way or engine.get("load_format") not in _USUAL_FORMATS:
                 continue
-            if _is_remote(name := engine["model"], file.path, model):
+            if _is_remote(name := engine["model"], path, model):
                 yield name, engine.get("revision"), True
             for key in ("tokenizer", "hf_config_path"):
-                if (other := engine.get(key) or name) != name and _is_remote(
-                    other, file.path, model
-                ):
+                if (other := engine.get(key) or name) != name and _is_remote(other, path, model):
                     yield other, engine.get(f"{key}_revision"), False
 
 

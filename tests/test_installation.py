@@ -13,7 +13,7 @@ from tests.docs.reader import Reader
 from tests.docs.terminal import Terminal
 from tests.support.environment import BIN, CHECKOUT, scrubbed
 from tests.support.triton import free_ports
-from tritonup.local import process
+from tritonup.targets.local import process
 
 pytestmark = [
     pytest.mark.integration,

@@ -20,6 +20,10 @@ class DeployError(TritonupError):
     """A step of a deployment failed."""
 
 
+class UnsupportedError(TritonupError):
+    """The stack's target lacks what was asked of it."""
+
+
 class InferenceError(TritonupError):
     """The server refused a request, or a value does not fit the model."""
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
-Report = Callable[[str], None]
+OnProgress = Callable[[str], None]
 
 
 def silent(message: str) -> None:
-    """A `Report` that shows nothing."""
+    """A `OnProgress` that shows nothing."""

@@ -1,1 +1,3 @@
 """The `tritonup` command."""
+
+import tritonup  # noqa: F401  It keeps the old import paths working.

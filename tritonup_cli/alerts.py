@@ -17,17 +17,17 @@ from tritonup.guard import policy, teardown, words
 from tritonup.guard.alerts import sns
 from tritonup.guard.alerts.alert import Alert
 from tritonup.guard.alerts.journal import Journal
-from tritonup.guard.alerts.receiver import Receiver, Source
+from tritonup.guard.alerts.receiver import AlertSource, Receiver
 from tritonup.guard.alerts.shared_secret import SharedSecret
 from tritonup.guard.errors import GuardError, LedgerError
-from tritonup.guard.servers import Server
-from tritonup.guard.teardown import Order
+from tritonup.guard.servers import RentedServer
+from tritonup.guard.teardown import TeardownOrder
 from tritonup.paths import state_dir
+from tritonup.stack import Stack
+from tritonup.stack.guarded import GuardedStack
 from tritonup_cli.guard import clouds
-from tritonup_cli.guard.clouds import DeploymentOption
 from tritonup_cli.guard.reaper import Reaper
-from tritonup_cli.guard.stacks import GuardedStack
-from tritonup_cli.stack import Stack, StackOption
+from tritonup_cli.options import DeploymentOption, StackOption
 
 SECRET_VARIABLE = "TRITONUP_ALERT_SECRET"
 _SHORTEST_SECRET = 16
@@ -67,7 +67,7 @@ def alerts(
     sources = _sources(guarded, sns_topic or [], sns_name or [])
     path = journal or state_dir() / "alerts" / f"{found.project.name}.{guarded.name}.sqlite"
     kept = Journal(path)
-    held = [one.deployment_id for one in guarded.held]
+    held = [one.deployment_id for one in guarded.recorded]
     act = partial(tear_down, found, deployment_id=deployment, held_before=held)
     try:
         receiver = Receiver((address[1], int(address[2])), sources, kept, act, _report)
@@ -76,7 +76,7 @@ def alerts(
     with receiver, suppress(KeyboardInterrupt):
         origin = f"http://{listen.rpartition(':')[0]}:{receiver.server_address[1]}"
         _report(f"Listening for `{guarded.name}` at {', '.join(origin + p for p in sources)}")
-        threading.Thread(target=_rehearse, args=[guarded, deployment], daemon=True).start()
+        threading.Thread(target=_warn_of_obstacles, args=[guarded, deployment], daemon=True).start()
         receiver.serve_forever()
 
 
@@ -97,12 +97,12 @@ def tear_down(
         _report(f"Nothing to tear down for: {alert.reason}. It concerns no running deployment.")
         return
     reaper = Reaper([guarded], dry_run=False, timeout=_TEARDOWN_SECONDS, report=_report)
-    outcomes = reaper.run(servers, Order(policy.ALERT, alert.reason))
+    outcomes = reaper.run(servers, TeardownOrder(policy.ALERT, alert.reason))
     if any(outcome.state == teardown.FAILED for outcome in outcomes):
         raise GuardError("a server is not confirmed as gone.")
 
 
-def _servers(stack: GuardedStack, alert: Alert, deployment_id: str | None) -> list[Server]:
+def _servers(stack: GuardedStack, alert: Alert, deployment_id: str | None) -> list[RentedServer]:
     """Those to delete. Their id must be in the state, in the alert or on the command line."""
     known = deployment_id or (alert.deployment_id if stack.state is None else None)
     servers = [
@@ -118,7 +118,7 @@ def _servers(stack: GuardedStack, alert: Alert, deployment_id: str | None) -> li
     return servers
 
 
-def _rehearse(stack: GuardedStack, deployment_id: str | None) -> None:
+def _warn_of_obstacles(stack: GuardedStack, deployment_id: str | None) -> None:
     """Now, and not at the first alert, is the time to learn what a teardown lacks."""
     found = clouds.survey([stack], only=stack.cloud)
     for problem in found.problems:
@@ -133,19 +133,19 @@ def _rehearse(stack: GuardedStack, deployment_id: str | None) -> None:
         )
     elif not found.problems:
         try:
-            for held in stack.held:
-                found.account_for(held)
+            for recorded in stack.recorded:
+                found.account_for(recorded)
         except TritonupError as doubt:
             _report(f"Alerts are kept, but no teardown can succeed yet. {doubt}")
 
 
-def _concerns(alert: Alert, server: Server) -> bool:
+def _concerns(alert: Alert, server: RentedServer) -> bool:
     # The server's start is by the cloud's clock.
     offset = round(server.now() - time.time()) if alert.by_own_clock else 0
     if (
         alert.raised + offset < server.started
         or alert.deployment_id not in (None, server.identity.deployment_id)
-        or (alert.endpoint_name is not None and server.name != f"endpoint {alert.endpoint_name}")
+        or alert.endpoint_name not in (None, server.id)
     ):
         return False
     if alert.month_usd is not None:
@@ -156,8 +156,10 @@ def _concerns(alert: Alert, server: Server) -> bool:
     return True
 
 
-def _sources(stack: GuardedStack, topics: list[str], names: list[str]) -> dict[str, Source]:
-    sources: dict[str, Source] = {"/sns": sns.Sns(topics, names, sns.download)} if topics else {}
+def _sources(stack: GuardedStack, topics: list[str], names: list[str]) -> dict[str, AlertSource]:
+    sources: dict[str, AlertSource] = (
+        {"/sns": sns.Sns(topics, names, sns.download)} if topics else {}
+    )
     secret = os.environ.get(SECRET_VARIABLE, "").strip()
     if len(secret) >= _SHORTEST_SECRET:
         shared = SharedSecret(stack.stack.project.name, stack.name, secret)

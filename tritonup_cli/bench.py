@@ -15,10 +15,11 @@ from tritonup.bench.results import Results
 from tritonup.bench.sweep import MOST_CLIENTS, sweep
 from tritonup.errors import InferenceError, TritonupError
 from tritonup.settings.values import parse_usd
+from tritonup.stack import Stack
 from tritonup_cli import measuring
 from tritonup_cli.inference.columns import ColumnOption
 from tritonup_cli.measuring import InputOption, ModelArgument, ValueArgument, parsed, say
-from tritonup_cli.stack import JsonOption, Stack, StackOption
+from tritonup_cli.options import JsonOption, StackOption
 
 
 def bench(

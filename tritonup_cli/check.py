@@ -11,14 +11,14 @@ from typing import Annotated
 import typer
 
 from tritonup.app.source import AppSpec
-from tritonup.check import Finding, Outcome, check_repository
+from tritonup.check import CheckResult, Finding, check_repository
 from tritonup.check.run import check_script, line_of_setting
 from tritonup.errors import SettingsError
 from tritonup.repository.findings import error
 from tritonup.repository.selection import at_home
 from tritonup.settings import Settings
 from tritonup.settings.stack_file import ProjectFiles
-from tritonup_cli.stack import JsonOption
+from tritonup_cli.options import JsonOption
 
 _USUAL_FOLDER = Settings.model_fields["model_repository"].default
 _COLOURS = {"error": "red", "warning": "yellow", "note": "blue"}
@@ -44,7 +44,7 @@ def check(
     raise typer.Exit(1 if outcome.of("error") else 0)
 
 
-def _check_path(path: Path) -> Outcome:
+def _check_path(path: Path) -> CheckResult:
     return check_script(AppSpec(path, path.parent)) if _is_script(path) else check_repository(path)
 
 
@@ -52,7 +52,7 @@ def _is_script(path: Path) -> bool:
     return path.suffix in (".py", ".ipynb") and not path.is_dir()
 
 
-def _check_stack(stack: str, path: Path | None) -> Outcome:
+def _check_stack(stack: str, path: Path | None) -> CheckResult:
     project = ProjectFiles.find(Path.cwd())
     file = _near(project.stack_file(stack))
     try:
@@ -62,7 +62,7 @@ def _check_stack(stack: str, path: Path | None) -> Outcome:
         elsewhere = any(line_of_setting(file, key) for key in ("modelRepository", "app"))
         if not path and file.is_file() and not elsewhere:
             path = _near(project.root / _USUAL_FOLDER)
-        outcome = _check_path(path) if path else Outcome((), ())
+        outcome = _check_path(path) if path else CheckResult((), ())
         return replace(outcome, findings=(*_about_settings(file, refusal), *outcome.findings))
     if path and _is_script(path):
         settings = settings.model_copy(update={"app": path.absolute()})
@@ -102,7 +102,7 @@ def _near(path: Path) -> Path:
     return min(Path(os.path.relpath(path)), path, key=lambda way: len(str(way)))
 
 
-def _show(outcome: Outcome) -> None:
+def _show(outcome: CheckResult) -> None:
     encoding = sys.stdout.encoding or "utf-8"
     for finding in outcome.findings:
         label = typer.style(finding.severity, fg=_COLOURS[finding.severity], bold=True)
@@ -118,7 +118,7 @@ def _count(number: int, noun: str) -> str:
     return f"{number} {noun}{'s' * (number != 1)}"
 
 
-def _as_json(outcome: Outcome) -> dict[str, object]:
+def _as_json(outcome: CheckResult) -> dict[str, object]:
     return {
         "ok": not outcome.of("error"),
         "models": outcome.models,

@@ -7,15 +7,16 @@ from typing import Any
 import typer
 
 from tritonup.errors import TritonupError
-from tritonup.guard import droplets, health, inferences, words
-from tritonup.guard.digitalocean import Api
-from tritonup.guard.servers import EndpointServer, Server
+from tritonup.guard import health, words
+from tritonup.guard.words import limits_text
+from tritonup.stack import Stack
+from tritonup.stack.guarded import GuardedStack
+from tritonup.targets import TARGETS, Feature
 from tritonup_cli.guard import clouds, outlook
-from tritonup_cli.guard.clouds import DeploymentOption, Survey
-from tritonup_cli.guard.figures import limits_json, limits_text
+from tritonup_cli.guard.clouds import Survey
+from tritonup_cli.guard.figures import limits_json
 from tritonup_cli.guard.outlook import Outlook
-from tritonup_cli.guard.stacks import GuardedStack
-from tritonup_cli.stack import JsonOption, Stack, StackOption
+from tritonup_cli.options import DeploymentOption, JsonOption, StackOption
 
 _Answer = tuple[dict[str, Any], list[str]]
 
@@ -46,8 +47,7 @@ def _not_rented(stack: GuardedStack) -> _Answer:
             "Its state cannot be read, so a server from an earlier target would not show here. "
             "`tritonup reap --dry-run` lists every server."
         ]
-    if stack.target == "kubernetes":
-        lines.append("Its cluster's nodes may bill, and the cost guard does not cover them.")
+    lines.append(TARGETS[stack.target].lacks[Feature.GUARD])
     return content, lines + content.get("problems", [])
 
 
@@ -56,7 +56,7 @@ def _rented(stack: GuardedStack, deployment_id: str | None) -> _Answer:
     current = outlook.of(found.servers, stack)
     if current is None:
         known = [one.identity.deployment_id for one in found.servers]
-        known += [one.deployment_id for one in stack.held]
+        known += [one.deployment_id for one in stack.recorded]
         return _gone(stack, found, deployment_id or next(iter(known), None))
     server = current.server
     content, lines = _running(stack, current)
@@ -70,13 +70,15 @@ def _rented(stack: GuardedStack, deployment_id: str | None) -> _Answer:
 def _running(stack: GuardedStack, current: Outlook) -> _Answer:
     server, seen, now = current.server, current.seen, current.now
     ledger, spent = seen.ledger, seen.verdict.spent_usd
-    count = _inferences(stack, server)
+    count = None
+    with suppress(TritonupError):
+        count = server.requests_answered(stack)
     per_thousand = spent / count * 1000 if count else None
     if count is None:
         use = "unknown, since the metrics cannot be read"
     elif per_thousand is None:
         use = "none yet"
-    elif isinstance(server, EndpointServer):
+    elif not server.has_watchdog:
         use = f"{count:,}, at ${per_thousand:,.4f} a thousand"
     else:
         use = f"{count:,} since Triton last started, so at most ${per_thousand:,.4f} a thousand"
@@ -90,22 +92,13 @@ def _running(stack: GuardedStack, current: Outlook) -> _Answer:
     ]
     guard = current.guard
     lines += [] if guard.failing else guard.notes  # A failure is among the problems.
-    unseen = guard.state == health.NOT_CHECKED and not isinstance(server, EndpointServer)
+    unseen = guard.state == health.NOT_CHECKED and server.has_watchdog
     if unseen and ledger.limits.idle_timeout is not None:
-        lines.append("Only the droplet sees its idleness, which can end it sooner.")
+        lines.append("The server may go sooner, since only it can tell how long it has been idle.")
     content = {"state": "billing", "server": server.name, "status": seen.status}
     content["guard"] = guard.state
     use_json = {"inferences": count, "usdPerThousandInferences": per_thousand}
     return content | limits_json(ledger, current.verdict, now) | use_json, lines
-
-
-def _inferences(stack: GuardedStack, server: Server) -> int | None:
-    with suppress(TritonupError):
-        if isinstance(server, EndpointServer):
-            return server.invocations()
-        if stack.holds(server.identity):
-            return inferences.answered(stack.stack.outputs())
-    return None
 
 
 def _gone(stack: GuardedStack, found: Survey, deployment_id: str | None) -> _Answer:
@@ -118,20 +111,21 @@ def _gone(stack: GuardedStack, found: Survey, deployment_id: str | None) -> _Ans
         ]
     content: dict[str, Any] = {"state": "gone", "deploymentId": deployment_id}
     lines = [f"The cloud confirms that the server of `{stack.name}` is gone."]
-    apis = (cloud for cloud in found.clouds if isinstance(cloud, Api))
-    if paused := next(filter(None, (droplets.paused(api, deployment_id) for api in apis)), None):
-        content["spentUsd"] = round(paused.meter.accrued_usd, 4)
+    if past := found.past_server(deployment_id):
+        content["spentUsd"], spent = round(past.spent_usd, 4), words.usd(past.spent_usd)
+        if not past.cause:
+            lines.append(
+                "`pulumi up` deleted it to make room for another. The next `pulumi up` goes on "
+                f"from the {spent} spent, and `pulumi destroy` removes the rest."
+            )
+            return content, lines
+        content |= {"cause": past.cause, "endsAt": words.iso(past.when)}
         lines.append(
-            "`pulumi up` deleted it to make room for another. The next `pulumi up` goes on from "
-            f"the {words.usd(content['spentUsd'])} spent, and `pulumi destroy` removes the rest."
+            f"{past.name.capitalize()} deleted itself at {words.moment(past.when)} because of "
+            f"{words.cause(past.cause)}, having cost {spent}."
         )
-        return content, lines
-    if ending := found.last_ending(deployment_id):
-        content |= {"cause": ending.cause, "endsAt": words.iso(ending.when)}
-        content["spentUsd"] = round(ending.spent_usd, 4)
-        lines.append(
-            f"Droplet {ending.droplet_id} deleted itself at {words.moment(ending.when)} because "
-            f"of {words.cause(ending.cause)}, having cost {words.usd(ending.spent_usd)}."
-        )
-    lines.append("`pulumi destroy` removes the rest, and `pulumi up` starts a new budget.")
+    lines.append(
+        "`pulumi up` rents a new server with a new budget, and keeps any API key and CA. "
+        "`pulumi destroy` removes the rest of the stack, so clients would need new ones."
+    )
     return content, lines

@@ -8,20 +8,16 @@ from pathlib import Path
 import typer
 
 from tritonup.errors import SettingsError, TritonupError
+from tritonup.ops.checkup import Checkup, Diagnosis, Doubt
 from tritonup.ops.scrub import printable
 from tritonup.redaction import redact
+from tritonup.settings.host import HostSettings
 from tritonup.settings.stack_file import ProjectFiles
-from tritonup_cli.checkup import Checkup, Doubt, Result, computer
-from tritonup_cli.stack import JsonOption, Stack, StackOption
+from tritonup.stack import Stack
+from tritonup.targets import TARGETS
+from tritonup_cli.checkup import computer
+from tritonup_cli.options import JsonOption, StackOption
 
-# Imported on demand, because each cloud's SDK is slow to load.
-_TARGET_CHECKS = {
-    "local": "tritonup_cli.checkup.computer:check_local",
-    "digitalocean": "tritonup_cli.checkup.droplet:check_droplet",
-    "ssh": "tritonup_cli.checkup.host:check_host",
-    "sagemaker": "tritonup_cli.checkup.endpoint:check_endpoint",
-    "kubernetes": "tritonup_cli.checkup.cluster:check_cluster",
-}
 _COLOURS = {"ok": "green", "warning": "yellow", "failed": "red"}
 
 
@@ -66,12 +62,15 @@ def _check_stack(checkup: Checkup, stack: Stack, *, has_pulumi: bool) -> None:
     settings = stack.settings()
     if has_pulumi:
         checkup.check("State", lambda: computer.state(checkup, stack))
-    if settings.target in ("digitalocean", "ssh"):
-        checkup.check("rsync", lambda: computer.copying(own_key=settings.target != "ssh"))
-    pkgutil.resolve_name(_TARGET_CHECKS[settings.target])(checkup, stack, settings)
+    if isinstance(settings, HostSettings):
+        checkup.check("rsync", lambda: computer.copying(own_key=not settings.login()))
+    target = TARGETS[settings.target]
+    pkgutil.resolve_name(target.doctor)(checkup, stack, settings)
+    if target.lacks:
+        checkup.check("Lacks", lambda: "\n".join(target.lacks.values()))
 
 
-def _show(result: Result) -> None:
+def _show(result: Diagnosis) -> None:
     state = typer.style(f"{result.state:<8}", fg=_COLOURS[result.state])
     detail = f"\n{'':21}".join(map(printable, redact(result.detail).splitlines()))
     typer.echo(f"{state}{result.name:<13}{detail}")

@@ -10,11 +10,13 @@ from tritonup.guard import policy, words
 from tritonup.guard.errors import GuardError
 from tritonup.guard.extension import extended
 from tritonup.guard.ledger import Limits
-from tritonup_cli.guard import clouds, options
-from tritonup_cli.guard.clouds import DeploymentOption
-from tritonup_cli.guard.figures import limits_json, limits_text
-from tritonup_cli.guard.stacks import GuardedStack
-from tritonup_cli.stack import JsonOption, Stack, StackOption
+from tritonup.guard.words import limits_text
+from tritonup.stack import Stack
+from tritonup.stack.guarded import GuardedStack
+from tritonup_cli import options
+from tritonup_cli.guard import clouds
+from tritonup_cli.guard.figures import limits_json
+from tritonup_cli.options import DeploymentOption, JsonOption, StackOption
 
 
 def _duration(help_text: str) -> Any:

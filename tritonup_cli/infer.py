@@ -13,13 +13,14 @@ import typer
 from tritonup.bulk import Options
 from tritonup.bulk.options import MOST_CONCURRENCY
 from tritonup.bulk.task import SAMPLING
-from tritonup.client import connect
+from tritonup.client import connect, require_served
 from tritonup.client.errors import TooSlowError
-from tritonup.errors import InferenceError, UnreachableError, suggest
+from tritonup.errors import UnreachableError
+from tritonup.stack import Stack
 from tritonup_cli.inference.columns import chosen_columns
 from tritonup_cli.inference.many import run_file
 from tritonup_cli.inference.one import ask, read_value
-from tritonup_cli.stack import JsonOption, Stack, StackOption
+from tritonup_cli.options import JsonOption, StackOption
 
 Format = Literal["lines", "jsonl", "csv"]
 Decimal = Literal["point", "comma"]
@@ -122,11 +123,7 @@ def infer(
     outputs = found.outputs()
     why_lost = partial(_why_lost, found, outputs)
     with _explaining(why_lost), connect(outputs) as client:
-        served = sorted({*outputs.get("models", ()), *outputs.get("engines", ())})
-        if model not in served:
-            raise InferenceError(
-                f"The stack serves {', '.join(served)}, and no `{model}`.{suggest(model, served)}"
-            )
+        require_served(outputs, model)
         signature = client.signature(model, version=version)
         if signature.generates_text:
             parameters = {"max_tokens": max_tokens, "temperature": temperature} | parameters
@@ -172,7 +169,7 @@ def _explaining(why_lost: Callable[[str], str]) -> Iterator[None]:
 def _why_lost(stack: Stack, outputs: dict[str, Any], symptom: str) -> str:
     if not outputs.get("deploymentId"):
         return symptom
-    from tritonup_cli.guard import ending  # boto3 is slow to import.
+    from tritonup_cli.guard import ending  # Most runs lose no server.
 
     return ending.explain(stack, symptom)
 

@@ -54,6 +54,6 @@ def main() -> None:
 
 
 def _stack_secrets() -> set[str]:
-    from tritonup_cli.ops.secrets import of_opened_stacks  # Most runs have no error to redact.
+    from tritonup.stack.secrets import of_opened_stacks  # Most runs have no error to redact.
 
     return of_opened_stacks()

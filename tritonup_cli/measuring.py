@@ -10,11 +10,11 @@ import typer
 from tritonup.app.source import AppSpec, sample_folder
 from tritonup.bench.inputs import choose_workload
 from tritonup.bench.workload import Workload
-from tritonup.client import connect
-from tritonup.errors import InferenceError, suggest
+from tritonup.client import connect, require_served
+from tritonup.ops.running import Running
 from tritonup.repository.config import composed
+from tritonup.stack import Stack
 from tritonup_cli.inference.columns import chosen_columns
-from tritonup_cli.stack import Stack
 
 ModelArgument = Annotated[str, typer.Argument(help="The model's name.")]
 ValueArgument = Annotated[
@@ -54,19 +54,9 @@ def find_workload(
         raise typer.BadParameter("give a value or --input, and not both")
     if columns and file is None:
         raise typer.BadParameter("--column needs --input FILE")
-    outputs = stack.outputs()
-    if outputs.get("kubeContext"):
-        from tritonup.kubernetes.forward import local_outputs
-
-        # Triton's own statistics, which tell the batching, are each pod's.
-        say("Measuring one pod, through the cluster's API server, which adds to the latency.")
-        outputs = local_outputs(outputs, sticky=True)
+    outputs = dict(Running.of(stack).outputs_to_measure(say))
     with connect(outputs) as client:
-        served = sorted({*outputs.get("models", ()), *outputs.get("engines", ())})
-        if (model := composed(model)) not in served:
-            raise InferenceError(
-                f"The stack serves {', '.join(served)}, and no `{model}`.{suggest(model, served)}"
-            )
+        require_served(outputs, model := composed(model))
         folder = model_folder(stack, model)
         chosen = chosen_columns(client.signature(model), columns) if columns else {}
         return outputs, choose_workload(

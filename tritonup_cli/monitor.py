@@ -7,12 +7,12 @@ from typing import Annotated
 import typer
 
 from tritonup import monitoring
-from tritonup.errors import TritonupError
-from tritonup.kubernetes.monitoring import scrape_job
-from tritonup.ops.server import Server
-from tritonup_cli.guard.stacks import GuardedStack
-from tritonup_cli.ops.deployment import Deployment
-from tritonup_cli.stack import Stack, StackOption
+from tritonup.ops.running import Running
+from tritonup.ops.server import ServerAddress
+from tritonup.stack import Stack
+from tritonup.stack.guarded import GuardedStack
+from tritonup.targets import TARGETS, Feature
+from tritonup_cli.options import StackOption
 
 
 def monitor(
@@ -23,27 +23,18 @@ def monitor(
 
     Run it again after the address or the key has changed. It keeps the rules and the dashboard.
     """
-    deployment = Deployment.of(Stack.find(stack))
-    if deployment.target == "sagemaker":
-        raise TritonupError(
-            "A SageMaker endpoint has no port that Prometheus could scrape. Its figures are in "
-            "CloudWatch, under AWS/SageMaker, and `tritonup status` shows them."
-        )
-    deployment.require("metricsUrl")
-    files = GuardedStack(deployment.stack)
-    label = f"{deployment.stack.project.name}/{files.name}"
-    in_cluster = deployment.target == "kubernetes"
-    fates = monitoring.write(
-        folder,
-        Server.from_outputs(deployment.outputs),
-        stack=label,
-        job=scrape_job(deployment.outputs, label) if in_cluster else None,
-        guarded=deployment.target == "digitalocean" and bool(files.config("guardToken")),
-    )
+    running = Running.of(Stack.find(stack))
+    running.require_feature(Feature.MONITOR)
+    running.require("metricsUrl")
+    files = GuardedStack(running.stack)
+    label = f"{running.stack.project.name}/{files.name}"
+    job, server = running.scrape_job(label), ServerAddress.from_outputs(running.outputs)
+    guarded = bool(TARGETS[running.target].cloud and files.config("guardToken"))
+    fates = monitoring.write(folder, server, stack=label, job=job, guarded=guarded)
     for name, fate in fates.items():
         secret = "  (secret; only you can read it)" if name == monitoring.KEY_FILE else ""
         typer.echo(f"{fate:<8}{folder / name}{secret}")
-    if in_cluster:
+    if job:
         typer.echo(
             "\nAdd the job in prometheus.yml, and alerts.yml, to the cluster's own Prometheus.\n"
             "Then import dashboard.json in Grafana."

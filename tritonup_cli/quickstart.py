@@ -13,9 +13,8 @@ from tritonup.errors import TritonupError
 from tritonup.proof import prove
 from tritonup.redaction import redact
 from tritonup.settings.stack_file import ProjectFiles
-from tritonup_cli import private_backend
-from tritonup_cli.pulumi_cli import ensure_pulumi, find_pulumi
-from tritonup_cli.stack import Stack
+from tritonup.stack import Stack, private_backend
+from tritonup.stack.pulumi_cli import ensure_pulumi, find_pulumi
 
 _STACK = "local"
 _TRY = {

@@ -11,24 +11,22 @@ import typer
 
 from tritonup.errors import SettingsError, TritonupError
 from tritonup.guard import policy, servers, teardown, words
-from tritonup.guard.digitalocean import Api, ApiError
-from tritonup.guard.droplet_tags import Ending
-from tritonup.guard.errors import GuardError
+from tritonup.guard.errors import ElsewhereError, GuardError
 from tritonup.guard.ledger import Identity
-from tritonup.guard.teardown import Order, Outcome
+from tritonup.guard.servers import ALL_REGIONS, PastServer
+from tritonup.guard.teardown import TeardownOrder, TeardownResult
 from tritonup.settings.stack_file import ProjectFiles
-from tritonup_cli.guard import clouds, options
-from tritonup_cli.guard.absence import ElsewhereError
-from tritonup_cli.guard.clouds import DeploymentOption, Survey
+from tritonup.stack import Stack
+from tritonup.stack.guarded import GuardedStack
+from tritonup.state import RecordedDeployment
+from tritonup.targets import CLOUDS
+from tritonup_cli import options
+from tritonup_cli.guard import clouds
+from tritonup_cli.guard.clouds import Survey
 from tritonup_cli.guard.reaper import Reaper, describe
-from tritonup_cli.guard.stacks import GuardedStack
-from tritonup_cli.guard.state import AWS, DIGITALOCEAN, Held
-from tritonup_cli.stack import JsonOption, Stack
+from tritonup_cli.options import DeploymentOption, JsonOption
 
-
-class Cloud(StrEnum):
-    digitalocean = DIGITALOCEAN
-    aws = AWS
+Cloud = StrEnum("Cloud", list(CLOUDS))  # type: ignore[misc]
 
 
 def reap(
@@ -44,7 +42,7 @@ def reap(
     cloud: Annotated[Cloud | None, typer.Option(help="Only this cloud.")] = None,
     region: Annotated[
         list[str] | None,
-        typer.Option(help="An AWS region to search, or `all`; by default the configured ones."),
+        typer.Option(help="A region to search, or `all`; by default the configured ones."),
     ] = None,
     timeout: Annotated[
         int,
@@ -74,17 +72,17 @@ def reap(
     only = cloud.value if cloud else named.cloud if named else None
     found = clouds.survey(stacks, only=only, regions=region or ())
     # Without --stack, --region leaves out the stacks elsewhere on purpose.
-    everywhere = named or not region or clouds.ALL_REGIONS in region
+    everywhere = named or not region or ALL_REGIONS in region
     sought = [
-        held
+        recorded
         for one in stacks
-        for held in one.held
-        if only in (None, held.cloud)
-        and deployment in (None, held.deployment_id)
-        and (everywhere or held.region in (None, *(region or ())))
+        for recorded in one.recorded
+        if only in (None, recorded.cloud)
+        and deployment in (None, recorded.deployment_id)
+        and (everywhere or recorded.region in (None, *(region or ())))
     ]
     # A `destroy` that was killed leaves the id in the state, and nothing by which to know the team.
-    rented = [held for held in sought if not now or held.droplet_ids or held.endpoint_name]
+    rented = [recorded for recorded in sought if not now or recorded.server_ids]
     elsewhere = _account_for(rented, found)
     chosen = [server for server in found.servers if wanted(server.identity)]
     if named and not chosen and not sought:
@@ -100,7 +98,7 @@ def reap(
         found.problems += [_namesake(named, one) for one in chosen if not own]
         chosen = own
     reaper = Reaper(stacks, dry_run=dry_run, timeout=timeout, report=report)
-    outcomes = reaper.run(chosen, Order(policy.REQUEST) if now else None)
+    outcomes = reaper.run(chosen, TeardownOrder(policy.REQUEST) if now else None)
     for outcome in _self_deleted(found):
         if wanted(outcome.identity):
             report(describe(outcome))
@@ -140,39 +138,39 @@ def _stacks(name: str | None, *, required: bool) -> Sequence[GuardedStack]:
     return [GuardedStack(Stack(project, one)) for one in names]
 
 
-def _account_for(sought: Sequence[Held], found: Survey) -> bool:
+def _account_for(sought: Sequence[RecordedDeployment], found: Survey) -> bool:
     """Note each doubt, and go on. Returns whether one is in another team or account."""
     elsewhere = False
-    for held in sought:
+    for recorded in sought:
         try:
-            found.account_for(held)
+            found.account_for(recorded)
         except TritonupError as doubt:
             found.problems.append(str(doubt))
             elsewhere |= isinstance(doubt, ElsewhereError)
     return elsewhere
 
 
-def _self_deleted(found: Survey) -> list[Outcome]:
+def _self_deleted(found: Survey) -> list[TeardownResult]:
     alive = {server.identity.deployment_id for server in found.servers}
-    reports: dict[Identity, Ending] = {}
+    reports: dict[Identity, PastServer] = {}
     for cloud in found.clouds:
-        with suppress(ApiError):  # These are news, and nothing bills for want of them.
-            reports.update(servers.self_deleted(cloud) if isinstance(cloud, Api) else [])
+        with suppress(GuardError):  # These are news, and nothing bills for want of them.
+            reports.update(cloud.self_deleted())
     return [
-        Outcome(who, f"droplet {end.droplet_id}", teardown.GONE, end.cause, end.when, end.spent_usd)
+        TeardownResult(who, end.name, teardown.GONE, end.cause, end.when, end.spent_usd)
         for who, end in reports.items()
         if who.deployment_id not in alive
     ]
 
 
-def _namesake(stack: GuardedStack, server: servers.Server) -> str:
+def _namesake(stack: GuardedStack, server: servers.RentedServer) -> str:
     return (
         f"{stack.doubt(server)} If it is yours, run "
         f"`tritonup reap --now --deployment {server.identity.deployment_id}`."
     )
 
 
-def _as_json(outcome: Outcome) -> dict[str, object]:
+def _as_json(outcome: TeardownResult) -> dict[str, object]:
     return {
         "project": outcome.identity.project,
         "stack": outcome.identity.stack,

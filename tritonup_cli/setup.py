@@ -7,14 +7,13 @@ from pathlib import Path
 
 import typer
 
+from tritonup import computer
 from tritonup.commands import run
 from tritonup.errors import TritonupError
-from tritonup.local import support
 from tritonup.settings.stack_file import ProjectFiles
-from tritonup_cli import private_backend
-from tritonup_cli.pulumi_cli import ensure_pulumi
+from tritonup.stack import Stack, private_backend
+from tritonup.stack.pulumi_cli import ensure_pulumi
 from tritonup_cli.scaffold import link_environment
-from tritonup_cli.stack import Stack
 
 
 def setup() -> None:
@@ -29,7 +28,7 @@ def prepare_project(project: ProjectFiles) -> list[str]:
     pulumi = ensure_pulumi(typer.echo)
     command = "pulumi" if shutil.which("pulumi") else str(pulumi)
     up = f"{command} up --stack local"
-    if found := support.this_computer():
+    if found := computer.this_computer():
         up = f"# The local stack cannot run on {found}. Use do-gpu, sagemaker or ssh."
     before = os.environ.get("PULUMI_BACKEND_URL")
     private_backend.forget_others(project)

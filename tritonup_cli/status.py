@@ -10,11 +10,12 @@ from rich.console import Console
 from rich.live import Live
 
 from tritonup.guard.health import NOT_WORKING
-from tritonup.ops.report import Health, Report
+from tritonup.ops.report import DeploymentStatus, Health
+from tritonup.stack import Stack
 from tritonup_cli.ops import view
 from tritonup_cli.ops.interrupt import until_stopped
 from tritonup_cli.ops.watch import reports
-from tritonup_cli.stack import JsonOption, Stack, StackOption
+from tritonup_cli.options import JsonOption, StackOption
 
 _PIPE_WIDTH = 400  # So that a pipe gets whole lines.
 
@@ -53,7 +54,7 @@ def status(
         raise typer.Exit(1)
 
 
-def _watch(coming: Iterator[Report], console: Console, *, as_json: bool) -> None:
+def _watch(coming: Iterator[DeploymentStatus], console: Console, *, as_json: bool) -> None:
     if as_json:
         for report in coming:
             typer.echo(json.dumps(report.as_json()))

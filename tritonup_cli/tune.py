@@ -10,19 +10,21 @@ import typer
 from tritonup.bench.load import measure
 from tritonup.bench.sweep import MOST_CLIENTS
 from tritonup.bench.transports import transport_for
+from tritonup.ops.running import Running
 from tritonup.repository.config import CONFIG
+from tritonup.stack import Stack
+from tritonup.targets import TARGETS, Feature
 from tritonup.tune import TuneError
 from tritonup.tune.capacity import Goal
 from tritonup.tune.edit import Edit
 from tritonup.tune.knobs import Knobs, Space
 from tritonup.tune.live import borrowed
 from tritonup.tune.subject import subject_config
-from tritonup.tune.tuner import Outcome, Trial, Tuner, describe
+from tritonup.tune.tuner import Trial, Tuner, TuningResult, describe
 from tritonup_cli import measuring
 from tritonup_cli.inference.columns import ColumnOption
 from tritonup_cli.measuring import InputOption, ModelArgument, ValueArgument, listed, parsed, say
-from tritonup_cli.model_control import model_control
-from tritonup_cli.stack import JsonOption, Stack, StackOption
+from tritonup_cli.options import JsonOption, StackOption
 
 
 def tune(
@@ -67,16 +69,7 @@ def tune(
         "instances": listed("--instances", instances, measuring.counting_to(64)),
     }
     found = Stack.find(stack)
-    if found.settings().target == "sagemaker":
-        raise TuneError(
-            "A SageMaker endpoint cannot load another config while it runs. Tune on a "
-            "`digitalocean` or `ssh` stack with a like GPU, and deploy the result."
-        )
-    if found.settings().target == "kubernetes":
-        raise TuneError(
-            "In a cluster, model control is closed, so no pod can load another config. Tune on a "
-            "`digitalocean` or `ssh` stack with a like GPU, and deploy the result."
-        )
+    TARGETS[found.settings().target].require(Feature.TUNE)
     if found.settings().app:
         raise TuneError(
             "An app's script sets its batching, and its model control is closed, so tune cannot "
@@ -93,7 +86,7 @@ def tune(
     say(f"Tuning {config.name}. Inputs: {workload.source}")
     load = partial(measure, transport_for(outputs, workload), seconds=seconds)
     with (
-        model_control(found, outputs) as (control, files),
+        Running(found, found.settings().target, outputs).control() as (control, files),
         borrowed(config.name, control, files, say) as serve,
     ):
         outcome = Tuner(config, goal, serve=serve, measure=load, report=say).run(space)
@@ -118,7 +111,7 @@ def tune(
     raise typer.Exit(0 if final and goal.met_by(final) else 1)
 
 
-def _verdict(outcome: Outcome, goal: Goal) -> str:
+def _verdict(outcome: TuningResult, goal: Goal) -> str:
     shown = {"Now": outcome.before, "Best": outcome.after}
     lines = [
         f"{label + ':':5} {trial.knobs}: {describe(trial.load, goal)}"
@@ -137,12 +130,12 @@ def _verdict(outcome: Outcome, goal: Goal) -> str:
     return "\n".join(lines)
 
 
-def _gain(outcome: Outcome) -> float | None:
+def _gain(outcome: TuningResult) -> float | None:
     old, new = outcome.before.load, outcome.after and outcome.after.load
     return new.rate / old.rate if old and new else None
 
 
-def _as_json(outcome: Outcome) -> dict[str, Any]:
+def _as_json(outcome: TuningResult) -> dict[str, Any]:
     def one(trial: Trial) -> dict[str, Any]:
         load = trial.load
         return {

@@ -7,12 +7,14 @@ from typing import Annotated
 
 import typer
 
-from tritonup.errors import TritonupError, UnreachableError
-from tritonup.ops.server import Reader, Server, reading
+from tritonup.errors import UnreachableError
+from tritonup.ops.running import Running
+from tritonup.ops.server import Reader, ServerAddress, reading
 from tritonup.ops.tunnel import open_tunnel, require_free
-from tritonup_cli.ops.deployment import Deployment
+from tritonup.stack import Stack
+from tritonup.targets import Feature
 from tritonup_cli.ops.interrupt import until_stopped
-from tritonup_cli.stack import Stack, StackOption
+from tritonup_cli.options import StackOption
 
 _CHECK_SECONDS = 10
 _RECONNECT_SECONDS = 300
@@ -37,30 +39,26 @@ def tunnel(
 
     Model control stays closed. Inferences count as use for `idleTimeout`; an open tunnel does not.
     """
-    deployment = Deployment.of(Stack.find(stack))
-    if deployment.target == "sagemaker":
-        raise TritonupError(
-            "A SageMaker endpoint has no ports, only AWS's InvokeEndpoint call. "
-            "Use `tritonup infer`, or `tritonup.client.connect` in Python."
-        )
-    direct = deployment.require("httpUrl")
-    if deployment.target == "local":
-        typer.echo("The `local` target needs no tunnel. It listens here already:")
-        _show(Server.from_outputs(deployment.outputs))
+    running = Running.of(Stack.find(stack))
+    running.require_feature(Feature.TUNNEL)
+    direct = running.require("httpUrl")
+    if direct.startswith("http://127.0.0.1:"):
+        typer.echo(f"The `{running.target}` target needs no tunnel. It listens here already:")
+        _show(ServerAddress.from_outputs(running.outputs))
         return
     require_free(port)
     with until_stopped():
         wait = 0
         while True:
-            with deployment.reach(wait=wait) as server:
-                by_ssh = deployment.target != "kubernetes" and server.http_url != direct
+            with running.reach(wait=wait) as server:
+                by_ssh = bool(server.api_key) and server.http_url != direct
                 if not asyncio.run(_serve(server, port, by_ssh=by_ssh)):
                     return
             typer.echo("Lost the SSH connection; trying again.", err=True)
             wait = _RECONNECT_SECONDS
 
 
-async def _serve(server: Server, port: int, *, by_ssh: bool) -> bool:
+async def _serve(server: ServerAddress, port: int, *, by_ssh: bool) -> bool:
     """Until a signal comes. Returns whether a lost SSH connection ended it instead."""
     stop = asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
@@ -68,7 +66,7 @@ async def _serve(server: Server, port: int, *, by_ssh: bool) -> bool:
     async with open_tunnel(server, port):
         typer.echo(f"The tunnel is open{', through SSH' if by_ssh else ''}. Ctrl-C closes it.")
         http, grpc, metrics = (f"localhost:{port + n}" for n in range(3))
-        _show(Server(f"http://{http}", grpc, f"http://{metrics}/metrics"))
+        _show(ServerAddress(f"http://{http}", grpc, f"http://{metrics}/metrics"))
         with reading(server) as reader:
             known: int | None = 200
             while not stop.is_set():
@@ -90,7 +88,7 @@ def _state(reader: Reader) -> int | None:
         return None
 
 
-def _show(server: Server) -> None:
+def _show(server: ServerAddress) -> None:
     typer.echo(
         f"  HTTP     {server.http_url}\n  gRPC     {server.grpc_url}\n"
         f"  Metrics  {server.metrics_url}"

@@ -1,13 +1,13 @@
 """The user's DigitalOcean account, reached as Pulumi's provider reaches it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import pulumi
 
-from tritonup.guard import droplets
-from tritonup.guard.digitalocean import Api, ApiError, ScopeError
+from tritonup.targets.digitalocean import droplets
+from tritonup.targets.digitalocean.api import DigitalOceanApi
+from tritonup.targets.digitalocean.untagged import UNTAGGED
 
 
 def configured() -> dict[str, str]:
@@ -16,50 +16,15 @@ def configured() -> dict[str, str]:
     return {key: value for key in ("token", "apiEndpoint") if (value := config.get(key))}
 
 
-def api_for(account: Mapping[str, Any] | None, *, patience: float = 60) -> Api:
+def api_for(account: Mapping[str, Any] | None, *, patience: float = 60) -> DigitalOceanApi:
     """`account` is what `configured` gave, now or when the state was written."""
     account = account or {}
-    return Api.from_environment(account.get("token"), account.get("apiEndpoint"), patience=patience)
+    return DigitalOceanApi.from_environment(
+        account.get("token"), account.get("apiEndpoint"), patience=patience
+    )
 
 
-def resource_name(deployment_id: str) -> str:
-    """The name of a deployment's firewall and key, neither of which can have a tag of its own."""
-    return f"tritonup-{deployment_id}"
-
-
-@dataclass(frozen=True)
-class Untagged:
-    """A kind of resource that costs nothing, and is known by its name."""
-
-    noun: str
-    path: str
-    key: str
-    pulumi_type: str
-
-    def ids(self, api: Api, deployment_id: str) -> list[str]:
-        try:
-            listed = api.listing(self.path, self.key)
-        except ScopeError:
-            return []
-        name = resource_name(deployment_id)
-        return [str(one["id"]) for one in listed if one["name"].startswith(name)]
-
-    def delete(self, api: Api, item: str) -> None:
-        try:
-            api.call("DELETE", f"{self.path}/{item}")
-        except ApiError as error:
-            if error.status not in (403, 404):  # A list can still show what has just been deleted.
-                raise
-
-
-FIREWALL = Untagged(
-    "firewall", "/v2/firewalls", "firewalls", "digitalocean:index/firewall:Firewall"
-)
-SSH_KEY = Untagged("SSH key", "/v2/account/keys", "ssh_keys", "digitalocean:index/sshKey:SshKey")
-UNTAGGED = (FIREWALL, SSH_KEY)
-
-
-def remove_all(api: Api, deployment_id: str) -> None:
+def remove_all(api: DigitalOceanApi, deployment_id: str) -> None:
     """Delete all that a deployment has, also what an interrupted `up` kept out of the state."""
     for droplet in droplets.find(api, deployment_id):
         droplets.delete(api, droplet.id, deployment_id)

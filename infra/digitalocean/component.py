@@ -17,12 +17,12 @@ from infra.host import TritonHost, check_deployable
 from infra.keys import Keepers, SshKeyPair
 from provisioning import watchdog
 from tritonup.errors import TritonupError
-from tritonup.guard import droplets
-from tritonup.guard.droplet_tags import deployment_tag
-from tritonup.guard.droplets import Droplet
 from tritonup.guard.plan import expires_at
 from tritonup.repository import Release
-from tritonup.settings.digitalocean import DigitalOceanSettings
+from tritonup.targets.digitalocean import droplets, untagged
+from tritonup.targets.digitalocean.droplet_tags import deployment_tag
+from tritonup.targets.digitalocean.droplets import Droplet
+from tritonup.targets.digitalocean.settings import DigitalOceanSettings
 
 
 class DigitalOcean(Deployment):
@@ -51,7 +51,7 @@ class DigitalOcean(Deployment):
         ).id
         situation = preflight.survey(settings, credentials, offer, deployment_id)
         cleared_name = pulumi.Output.all(deployment_id, situation).apply(
-            lambda both: account.resource_name(both[0])
+            lambda both: untagged.resource_name(both[0])
         )
         # Attached by tag, so that it covers the droplet from its first second.
         wall = digitalocean.Firewall(
@@ -120,7 +120,7 @@ class DigitalOcean(Deployment):
                 "apiUrl": account.api_for(credentials).url,
                 "guardToken": _secret(settings.guard_token),
                 "notifyUrl": _secret(settings.notify_url),
-                "watchdog": watchdog.digest(),
+                "watchdog": watchdog.digest(settings.target),
                 "armed": True,
                 "tags": tags,
                 "retag": _part(situation, "retag"),

@@ -5,7 +5,6 @@ state as it was, and the state knows the host key of each droplet that still run
 """
 
 import json
-import logging
 from contextlib import suppress
 from typing import Any
 
@@ -19,12 +18,9 @@ from infra.dynamic import Props, Provider, changed, plain_errors, report
 from provisioning import credentials, hostkey
 from provisioning.credentials import KeyPair
 from tritonup.errors import TritonupError
-from tritonup.guard import droplet_tags, droplets
-from tritonup.guard.digitalocean import Api, ApiError
-from tritonup.guard.droplets import Droplet
-
-# Otherwise each retry would print a bare "stamina.retry_scheduled" among the progress.
-logging.getLogger("stamina").addHandler(logging.NullHandler())
+from tritonup.targets.digitalocean import droplet_tags, droplets
+from tritonup.targets.digitalocean.api import DigitalOceanApi, DigitalOceanError
+from tritonup.targets.digitalocean.droplets import Droplet
 
 FOR_THE_GUARD = ("oneUseKey", "hostPrivateKey", "dropletIds", "guardedBefore")
 _OUTPUTS = ("dropletId", "address", "hostKey", *FOR_THE_GUARD)
@@ -103,7 +99,7 @@ class HandoverProvider(Provider):
     @plain_errors
     def delete(self, _id: str, _props: Props) -> None:
         """The first step of a `destroy`, so a refusal here leaves the whole state as it was."""
-        with suppress(ApiError):  # After a failed `up`, it may hold an expired token.
+        with suppress(DigitalOceanError):  # After a failed `up`, it may hold an expired token.
             require_team(api_for(_props.get("account")), _id)
 
 
@@ -113,7 +109,9 @@ def say(message: str) -> None:
         report(message)
 
 
-def _provide(api: Api, props: Props, running: list[Droplet], keys: dict[str, Props]) -> Props:
+def _provide(
+    api: DigitalOceanApi, props: Props, running: list[Droplet], keys: dict[str, Props]
+) -> Props:
     """The outputs for a droplet of the wanted size and region, which is rented if need be."""
     usable = [one for one in running if str(one.id) in keys]
     fitting = [one for one in usable if str(one.id) in (props.get("fitting") or ())]
@@ -143,8 +141,8 @@ def _new_keys() -> Props:
     return {kind: {"private": one.private, "public": one.public} for kind, one in pairs.items()}
 
 
-def _order(props: Props, keys: Props) -> renting.Order:
-    return renting.Order(
+def _order(props: Props, keys: Props) -> renting.DropletOrder:
+    return renting.DropletOrder(
         name=props["name"],
         size=props["size"],
         region=props["region"],
@@ -159,7 +157,7 @@ def _order(props: Props, keys: Props) -> renting.Order:
     )
 
 
-def _delete_all(api: Api, deployment_id: str, recorded: list[int]) -> None:
+def _delete_all(api: DigitalOceanApi, deployment_id: str, recorded: list[int]) -> None:
     """The state vouches for the `recorded` droplets, even if their tags were taken off."""
     tagged = [droplet.id for droplet in droplets.find(api, deployment_id)]
     for droplet_id in dict.fromkeys([*recorded, *tagged]):

@@ -9,15 +9,16 @@ import pulumi
 
 from infra.digitalocean import renting, strays, team
 from infra.digitalocean.account import api_for
-from infra.digitalocean.offer import Offer, find_offer, require_nvidia, require_region
 from tritonup.errors import TritonupError
-from tritonup.guard import droplet_tags, droplets
-from tritonup.guard.digitalocean import Api, ApiError, BadTokenError
-from tritonup.guard.droplets import Droplet
 from tritonup.guard.errors import GuardError
 from tritonup.guard.ledger import Identity, new_id
-from tritonup.guard.plan import Plan, plan_droplet
-from tritonup.settings.digitalocean import DigitalOceanSettings
+from tritonup.guard.plan import Plan
+from tritonup.targets.digitalocean import droplet_tags, droplets
+from tritonup.targets.digitalocean.api import BadTokenError, DigitalOceanApi, DigitalOceanError
+from tritonup.targets.digitalocean.droplets import Droplet
+from tritonup.targets.digitalocean.offer import Offer, find_offer, require_nvidia, require_region
+from tritonup.targets.digitalocean.plan import plan_droplet
+from tritonup.targets.digitalocean.settings import DigitalOceanSettings
 
 _PRICE_PATIENCE_SECONDS = 5
 _PROVIDERS_DROPLET = "digitalocean:index/droplet:Droplet"
@@ -48,11 +49,11 @@ def vet(settings: DigitalOceanSettings, account: Mapping[str, str]) -> Offer:
     except BadTokenError as error:
         source = "`digitalocean:token`" if "token" in account else "DIGITALOCEAN_TOKEN"
         raise BadTokenError(f"{error} Then put it in {source}.") from None
-    except ApiError:
+    except DigitalOceanError:
         listing = None
     offer = find_offer(settings.size, settings.region, listing)
     if listing is not None and not any(settings.region in one["regions"] for one in listing):
-        with suppress(ApiError):
+        with suppress(DigitalOceanError):
             require_region(settings.region, api.regions(), settings.size, listing)
     pulumi.log.info(offer.price_line)
     with suppress(GuardError):  # Whether the limits leave room depends on what runs already.
@@ -60,7 +61,9 @@ def vet(settings: DigitalOceanSettings, account: Mapping[str, str]) -> Offer:
         plan_droplet(settings, None, identity=identity, hourly_usd=hourly, now=api.now())
     # A preview rents nothing, so it need not wait for an API that has just failed.
     if settings.guard_token and (listing is not None or not pulumi.runtime.is_dry_run()):
-        droplets.check_guard_token(Api(settings.guard_token.get_secret_value(), api.url))
+        droplets.check_guard_token(
+            DigitalOceanApi(settings.guard_token.get_secret_value(), api.url)
+        )
     return offer
 
 
@@ -93,8 +96,10 @@ def plan_tags(
     return survey(settings, account, offer, deployment_id).apply(lambda found: found.plan)
 
 
-def _of_first_preview(api: Api, settings: DigitalOceanSettings, offer: Offer) -> Situation:
-    with suppress(ApiError):
+def _of_first_preview(
+    api: DigitalOceanApi, settings: DigitalOceanSettings, offer: Offer
+) -> Situation:
+    with suppress(DigitalOceanError):
         api.call("GET", "/v2/regions?per_page=1")  # Any answer tells the time.
     plan = plan_droplet(
         settings,
@@ -109,7 +114,7 @@ def _of_first_preview(api: Api, settings: DigitalOceanSettings, offer: Offer) ->
 
 
 def _of_deployment(
-    api: Api, settings: DigitalOceanSettings, offer: Offer, deployment_id: str
+    api: DigitalOceanApi, settings: DigitalOceanSettings, offer: Offer, deployment_id: str
 ) -> Situation:
     recorded = strays.Recorded.read()
     found = droplets.belonging_to(api, deployment_id, vouched=recorded.ids)
@@ -123,7 +128,7 @@ def _of_deployment(
     fitting = [one for one in known if (one.size, one.region) == place]
     replaced = [one for one in known if one not in fitting[-1:]]
     if settings.guard_token and not fitting:
-        guard = Api(settings.guard_token.get_secret_value(), api.url)
+        guard = DigitalOceanApi(settings.guard_token.get_secret_value(), api.url)
         team.require_guard_in_team(api, guard, deployment_id)
 
     paused, now = droplets.paused(api, deployment_id), api.now()
@@ -169,12 +174,12 @@ def _revision(droplet: Droplet) -> int:
     return droplet.ledger.revision if droplet.ledger else 0
 
 
-def _month_usd(api: Api, settings: DigitalOceanSettings) -> float | None:
+def _month_usd(api: DigitalOceanApi, settings: DigitalOceanSettings) -> float | None:
     if settings.monthly_limit_usd is None:
         return None
     try:
         return api.month_to_date_usd()
-    except ApiError as error:
+    except DigitalOceanError as error:
         pulumi.log.warn(
             f"`monthlyLimitUsd` was not checked, since the bill could not be read. {error} "
             "Both `pulumi up` and `tritonup reap` need the scope billing:read for it."

@@ -10,14 +10,14 @@ from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-import stamina
-
 from tritonup.errors import DeployError, TritonupError
-from tritonup.guard import droplet_tags, droplets, words
-from tritonup.guard.digitalocean import Api, ApiError, Json
-from tritonup.guard.droplets import Droplet
+from tritonup.guard import words
 from tritonup.guard.ledger import Ledger
-from tritonup.progress import Report, silent
+from tritonup.progress import OnProgress, silent
+from tritonup.retry import attempts
+from tritonup.targets.digitalocean import droplet_tags, droplets
+from tritonup.targets.digitalocean.api import DigitalOceanApi, DigitalOceanError, Json
+from tritonup.targets.digitalocean.droplets import Droplet
 
 _ACTIVE_SECONDS = 3600
 # DigitalOcean can answer "not found" for a droplet that it has just accepted.
@@ -36,7 +36,7 @@ class QuotaError(DeployError):
 
 
 @dataclass(frozen=True)
-class Order:
+class DropletOrder:
     """A droplet to rent. From `planned_at`, `ledger` meters it and those that run already."""
 
     name: str
@@ -54,7 +54,7 @@ class Order:
     """Whether that list can be believed."""
 
 
-def rent(api: Api, order: Order, report: Report = silent) -> Droplet:
+def rent(api: DigitalOceanApi, order: DropletOrder, report: OnProgress = silent) -> Droplet:
     """Return the new droplet once it is active. Older ones stay, unless the quota forbids that."""
     deployment_id = order.ledger.identity.deployment_id
     try:
@@ -74,7 +74,7 @@ def rent(api: Api, order: Order, report: Report = silent) -> Droplet:
         raise DeployError(f"{error}\n{give_up(api, created.id, deployment_id, report)}") from None
 
 
-def restore_tag(api: Api, running: Sequence[Droplet]) -> None:
+def restore_tag(api: DigitalOceanApi, running: Sequence[Droplet]) -> None:
     """Put back the tag by which the firewall covers a droplet, and every enforcer finds it."""
     for droplet in running:
         tag = droplet_tags.deployment_tag(droplet.identity.deployment_id)
@@ -83,7 +83,11 @@ def restore_tag(api: Api, running: Sequence[Droplet]) -> None:
 
 
 def keep_only(
-    api: Api, droplet_id: int, deployment_id: str, hourly_usd: float, report: Report = silent
+    api: DigitalOceanApi,
+    droplet_id: int,
+    deployment_id: str,
+    hourly_usd: float,
+    report: OnProgress = silent,
 ) -> None:
     """Delete the droplets that this one replaces, and meter it alone from then on."""
     for other in droplets.find(api, deployment_id):
@@ -96,15 +100,15 @@ def keep_only(
     end_pause(api, deployment_id)
 
 
-def end_pause(api: Api, deployment_id: str) -> None:
+def end_pause(api: DigitalOceanApi, deployment_id: str) -> None:
     """A guarded droplet has the ledger now, and its end is the budget's."""
-    with suppress(ApiError):  # The next `up` tries again.
+    with suppress(DigitalOceanError):  # The next `up` tries again.
         for tag in api.tags():
             if droplet_tags.is_pause(tag, deployment_id):
                 api.delete_tag(tag)
 
 
-def retire(api: Api, droplet: Droplet, ledger: Ledger) -> Ledger:
+def retire(api: DigitalOceanApi, droplet: Droplet, ledger: Ledger) -> Ledger:
     """Delete a droplet whose spend must count for the next. Returns the ledger without it."""
     deployment_id = ledger.identity.deployment_id
     rest = [one for one in droplets.belonging_to(api, deployment_id) if one.id != droplet.id]
@@ -120,7 +124,9 @@ def retire(api: Api, droplet: Droplet, ledger: Ledger) -> Ledger:
     return without_it()
 
 
-def give_up(api: Api, droplet_id: int, deployment_id: str, report: Report = silent) -> str:
+def give_up(
+    api: DigitalOceanApi, droplet_id: int, deployment_id: str, report: OnProgress = silent
+) -> str:
     """Delete a droplet that has no guard, and return a sentence on how that went."""
     report("Deleting the droplet, since it could not be guarded")
     try:
@@ -140,7 +146,9 @@ def give_up(api: Api, droplet_id: int, deployment_id: str, report: Report = sile
     )
 
 
-def _create_in_their_place(api: Api, order: Order, refusal: QuotaError, report: Report) -> Droplet:
+def _create_in_their_place(
+    api: DigitalOceanApi, order: DropletOrder, refusal: QuotaError, report: OnProgress
+) -> Droplet:
     older = droplets.belonging_to(api, order.ledger.identity.deployment_id)
     if older and order.sold_out:
         raise DeployError(
@@ -156,8 +164,8 @@ def _create_in_their_place(api: Api, order: Order, refusal: QuotaError, report: 
         ledger = retire(api, droplet, ledger)
         droplets.write_all(api, ledger)
         try:
-            for attempt in stamina.retry_context(
-                on=QuotaError, attempts=_QUOTA_ATTEMPTS, wait_initial=1, timeout=_CREATE_SECONDS
+            for attempt in attempts(
+                QuotaError, seconds=_CREATE_SECONDS, most=_QUOTA_ATTEMPTS, longest_pause=5
             ):
                 with attempt:
                     rate = _rate(older) + order.hourly_usd
@@ -167,7 +175,7 @@ def _create_in_their_place(api: Api, order: Order, refusal: QuotaError, report: 
     raise refusal
 
 
-def _create(api: Api, order: Order, ledger: Ledger) -> Droplet:
+def _create(api: DigitalOceanApi, order: DropletOrder, ledger: Ledger) -> Droplet:
     deployment_id = ledger.identity.deployment_id
     body: Json = {
         "name": order.name,
@@ -180,29 +188,27 @@ def _create(api: Api, order: Order, ledger: Ledger) -> Droplet:
     }
     before = {droplet.id for droplet in droplets.belonging_to(api, deployment_id)}
     try:
-        for attempt in stamina.retry_context(
-            on=_got_no_verdict, attempts=5, timeout=_CREATE_SECONDS
-        ):
+        for attempt in attempts(_got_no_verdict, seconds=_CREATE_SECONDS, most=5):
             with attempt:
                 # Names need not be unique, so a create whose answer was lost may have gone through.
                 made = _new(api, deployment_id, before) if attempt.num > 1 else None
                 made = made or Droplet.from_api(api.create_droplet(body) | {"tags": body["tags"]})
-    except ApiError as error:
+    except DigitalOceanError as error:
         raise _explained(error, order) from None
     assert made
     return made
 
 
 def _got_no_verdict(error: BaseException) -> bool:
-    return isinstance(error, ApiError) and (error.status is None or error.status >= 500)
+    return isinstance(error, DigitalOceanError) and (error.status is None or error.status >= 500)
 
 
-def _new(api: Api, deployment_id: str, before: Collection[int]) -> Droplet | None:
+def _new(api: DigitalOceanApi, deployment_id: str, before: Collection[int]) -> Droplet | None:
     found = droplets.belonging_to(api, deployment_id)
     return next((droplet for droplet in found if droplet.id not in before), None)
 
 
-def _explained(error: ApiError, order: Order) -> DeployError:
+def _explained(error: DigitalOceanError, order: DropletOrder) -> DeployError:
     start = f"Error creating droplet ({order.size} in {order.region}): {str(error).rstrip('.')}."
     if _got_no_verdict(error):
         return DeployError(
@@ -217,7 +223,7 @@ def _explained(error: ApiError, order: Order) -> DeployError:
     return DeployError(f"{start} {advice}" if "available" in str(error) else start)
 
 
-def _what_is_left(api: Api, deployment_id: str) -> str:
+def _what_is_left(api: DigitalOceanApi, deployment_id: str) -> str:
     with suppress(TritonupError):
         if running := droplets.belonging_to(api, deployment_id):
             return "\n".join(
@@ -233,7 +239,7 @@ def _what_is_left(api: Api, deployment_id: str) -> str:
     return ""
 
 
-def _once_active(api: Api, droplet: Droplet) -> Droplet:
+def _once_active(api: DigitalOceanApi, droplet: Droplet) -> Droplet:
     started, pause = time.monotonic(), 0.25
     while True:
         content, waited = api.droplet(droplet.id), time.monotonic() - started

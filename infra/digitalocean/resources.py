@@ -14,12 +14,13 @@ from infra.dynamic import Props, Provider, changed, plain_errors
 from provisioning import hostkey, watchdog
 from provisioning.connection import Access, HostUnreachableError, connect
 from provisioning.credentials import KeyPair
-from provisioning.glance import glance
+from provisioning.host_status import host_status
 from tritonup.errors import DeployError, TritonupError
-from tritonup.guard import droplets
-from tritonup.guard.digitalocean import ApiError
-from tritonup.guard.droplet_tags import deployment_tag, ledger_in
 from tritonup.guard.ledger import new_id
+from tritonup.retry import attempts
+from tritonup.targets.digitalocean import TARGET, droplets
+from tritonup.targets.digitalocean.api import DigitalOceanError
+from tritonup.targets.digitalocean.droplet_tags import deployment_tag, ledger_in
 
 _ARMS_AGAIN_ON = ("guardToken", "notifyUrl", "apiUrl", "watchdog", "armed")
 # A new droplet can turn every SSH command away for ten minutes.
@@ -45,7 +46,7 @@ class DeploymentTagProvider(Provider):
     def read(self, id_: str, props: Props) -> dynamic.ReadResult:
         """Raises only for another team's token, which must stop `up`, `refresh` and `destroy`."""
         exists = True
-        with suppress(ApiError):
+        with suppress(DigitalOceanError):
             api = api_for(props.get("account"))
             require_team(api, id_)
             exists = sees_tag(api, id_)
@@ -119,7 +120,7 @@ class DropletGuardProvider(Provider):
         """Notices a guard that was stopped or removed. An error here would block `destroy`."""
         if props.get("guardToken"):
             with suppress(TritonupError):
-                armed = glance(Access.from_props(props["access"])).armed
+                armed = host_status(Access.from_props(props["access"])).armed
                 return dynamic.ReadResult(id_, {**props, "armed": armed})
         return dynamic.ReadResult(id_, props)
 
@@ -139,7 +140,9 @@ class DropletGuardProvider(Provider):
     @plain_errors
     def delete(self, _id: str, _props: Props) -> None:
         """In a state of version 1, this comes before the droplet's deletion."""
-        with suppress(ApiError):  # A guard that is being replaced may hold an expired token.
+        with suppress(
+            DigitalOceanError
+        ):  # A guard that is being replaced may hold an expired token.
             require_team(api_for(_props.get("account")), _props["deploymentId"])
 
 
@@ -149,18 +152,15 @@ def _guard_new_droplet(props: Props) -> None:
     lasting = KeyPair(props["hostPrivateKey"], props["access"]["hostKeys"][0])
     access, one_use = Access.from_props(props["access"]), props["oneUseKey"]
     deadline = time.monotonic() + _ARMING_SECONDS
-    while True:
-        try:
+    for attempt in attempts(HostUnreachableError, seconds=_ARMING_SECONDS):
+        with attempt:
+            if attempt.num > 1:
+                say("The connection was lost, so arming starts again")
             wait = deadline - time.monotonic()
-            settled = hostkey.settle(
-                access, one_use=one_use, lasting=lasting, wait=wait, report=say
+            _arm(
+                hostkey.settle(access, one_use=one_use, lasting=lasting, wait=wait, report=say),
+                props,
             )
-            return _arm(settled, props)
-        except HostUnreachableError:
-            if time.monotonic() >= deadline:
-                raise
-            say("The connection was lost, so arming starts again")
-            time.sleep(1)
 
 
 def _write_limits(props: Props) -> None:
@@ -177,7 +177,8 @@ def _arm(access: Access, props: Props) -> None:
         say("Arming the cost guard")
         watchdog.arm(
             remote,
-            droplet_id=int(props["dropletId"]),
+            target=TARGET.name,
+            server_id=int(props["dropletId"]),
             deployment_id=props["deploymentId"],
             token=props["guardToken"],
             api_url=props["apiUrl"],

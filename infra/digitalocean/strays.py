@@ -4,21 +4,18 @@
 quota used up by the first, which bills without a guard.
 """
 
-import json
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from typing import Any
 
-import psutil
 import pulumi
 
-from infra.digitalocean import account, renting
-from tritonup.commands import run
-from tritonup.errors import DeployError
-from tritonup.guard import droplets
-from tritonup.guard.digitalocean import Api, ApiError
+from infra.digitalocean import renting
+from infra.state import read_state
 from tritonup.guard.ledger import Ledger, new_id
+from tritonup.targets.digitalocean import droplets, untagged
+from tritonup.targets.digitalocean.api import DigitalOceanApi, DigitalOceanError
 
 _GUARD = "pulumi-python:dynamic/tritonup:DropletGuard"
 _FIREWALL_FIELDS = ("inbound_rules", "outbound_rules", "droplet_ids", "tags")
@@ -44,28 +41,17 @@ class Recorded:
 
     @classmethod
     def read(cls) -> "Recorded":
-        """A program has no call that tells, so this runs `pulumi stack export`."""
-        # The engine's own executable, since another may be too old for the state.
-        engines = (one for one in psutil.Process().parents() if one.name() == "pulumi")
-        stack, organization = pulumi.get_stack(), pulumi.get_organization()
-        if organization != "organization":  # Which is what a self-managed backend says.
-            stack = f"{organization}/{pulumi.get_project()}/{stack}"
-        try:
-            engine = next((one.exe() for one in engines), "pulumi")
-            command = [engine, "stack", "export", "--stack", stack, "--non-interactive"]
-            state = json.loads(run(command, doing="read the state", timeout=60))
-            return cls(state["deployment"].get("resources") or [])
-        except (DeployError, psutil.Error, ValueError, KeyError):
+        if (state := read_state()) is None:
             pulumi.log.warn(
                 "`pulumi stack export` failed, so what an interrupted `up` may have left was not "
                 "looked for. If DigitalOcean refuses something as a duplicate, run "
                 "`pulumi destroy` and `pulumi up`."
             )
-            return cls([])
+        return cls(state.resources if state else [])
 
 
 def clear(
-    api: Api,
+    api: DigitalOceanApi,
     deployment_id: str,
     *,
     has_droplets: bool,
@@ -87,14 +73,14 @@ def clear(
                 if ledger
                 else partial(droplets.delete, api, droplet.id, deployment_id)
             )
-    if not recorded.of_type(account.SSH_KEY.pulumi_type):  # Listing keys has a low rate limit.
-        for item in account.SSH_KEY.ids(api, deployment_id):
-            strays[f"SSH key {item}"] = partial(account.SSH_KEY.delete, api, item)
-    exposes = has_droplets and not recorded.of_type(account.FIREWALL.pulumi_type)
-    for item in account.FIREWALL.ids(api, deployment_id):
+    if not recorded.of_type(untagged.SSH_KEY.pulumi_type):  # Listing keys has a low rate limit.
+        for item in untagged.SSH_KEY.ids(api, deployment_id):
+            strays[f"SSH key {item}"] = partial(untagged.SSH_KEY.delete, api, item)
+    exposes = has_droplets and not recorded.of_type(untagged.FIREWALL.pulumi_type)
+    for item in untagged.FIREWALL.ids(api, deployment_id):
         if item not in recorded.ids:
             set_aside = partial(_set_aside, api, item, deployment_id)
-            delete = partial(account.FIREWALL.delete, api, item)
+            delete = partial(untagged.FIREWALL.delete, api, item)
             strays[f"firewall {item}"] = set_aside if exposes else delete
     for name, remove in strays.items():
         pulumi.log.warn(f"An interrupted run left {name} out of the state, so `up` deletes it.")
@@ -103,17 +89,17 @@ def clear(
     return list(strays)
 
 
-def delete_other_firewalls(api: Api, deployment_id: str, keep: str) -> None:
+def delete_other_firewalls(api: DigitalOceanApi, deployment_id: str, keep: str) -> None:
     """Delete what `clear` only set aside, now that the firewall `keep` covers the droplet."""
-    with suppress(ApiError):  # The next `up` or `destroy` finds it again.
-        for item in account.FIREWALL.ids(api, deployment_id):
+    with suppress(DigitalOceanError):  # The next `up` or `destroy` finds it again.
+        for item in untagged.FIREWALL.ids(api, deployment_id):
             if item != keep:
-                account.FIREWALL.delete(api, item)
+                untagged.FIREWALL.delete(api, item)
 
 
-def _set_aside(api: Api, firewall_id: str, deployment_id: str) -> None:
+def _set_aside(api: DigitalOceanApi, firewall_id: str, deployment_id: str) -> None:
     """Free a firewall's name for its successor, without a moment in which the droplet has none."""
-    path = f"{account.FIREWALL.path}/{firewall_id}"
+    path = f"{untagged.FIREWALL.path}/{firewall_id}"
     found = api.call("GET", path)["firewall"]
-    name = f"{account.resource_name(deployment_id)}-former-{new_id()}"
+    name = f"{untagged.resource_name(deployment_id)}-former-{new_id()}"
     api.call("PUT", path, {"name": name, **{key: found.get(key) for key in _FIREWALL_FIELDS}})

@@ -6,11 +6,11 @@ To another team's token DigitalOcean answers "not found", which would read as "a
 import os
 from contextlib import suppress
 
-from infra.digitalocean.account import UNTAGGED
-from tritonup.guard import droplets
-from tritonup.guard.digitalocean import Api, ApiError, ScopeError
-from tritonup.guard.droplet_tags import deployment_tag
 from tritonup.guard.errors import GuardError
+from tritonup.targets.digitalocean import droplets
+from tritonup.targets.digitalocean.api import DigitalOceanApi, DigitalOceanError, ScopeError
+from tritonup.targets.digitalocean.droplet_tags import deployment_tag
+from tritonup.targets.digitalocean.untagged import UNTAGGED
 
 DELETED_BY_HAND = "TRITONUP_DELETED_BY_HAND"
 
@@ -19,17 +19,17 @@ class WrongTeamError(GuardError):
     """The token sees nothing of the deployment."""
 
 
-def sees_tag(api: Api, deployment_id: str) -> bool:
+def sees_tag(api: DigitalOceanApi, deployment_id: str) -> bool:
     try:
         api.call("GET", f"/v2/tags/{deployment_tag(deployment_id)}")
-    except ApiError as error:
+    except DigitalOceanError as error:
         if error.status != 404:
             raise
         return False
     return True
 
 
-def require_team(api: Api, deployment_id: str) -> None:
+def require_team(api: DigitalOceanApi, deployment_id: str) -> None:
     """Raise `WrongTeamError` unless the token sees the tag, firewall, key or a droplet."""
     with suppress(ScopeError):
         if sees_tag(api, deployment_id):
@@ -47,7 +47,7 @@ def require_team(api: Api, deployment_id: str) -> None:
         )
 
 
-def require_guard_in_team(api: Api, guard: Api, deployment_id: str) -> None:
+def require_guard_in_team(api: DigitalOceanApi, guard: DigitalOceanApi, deployment_id: str) -> None:
     """Refuse a guard's token that does not see what the user's own token sees."""
     if not sees_tag(guard, deployment_id) and sees_tag(api, deployment_id):
         raise GuardError(

@@ -1,5 +1,5 @@
 """The `kubernetes` target: a Deployment in a cluster that the user already has."""
 
-from tritonup.kubernetes import require_extra
+from tritonup.targets.kubernetes import require_extra
 
 require_extra()

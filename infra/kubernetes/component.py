@@ -17,11 +17,11 @@ from infra.kubernetes import providers
 from provisioning.variables import require_deliverable
 from tritonup.app.release import app_props
 from tritonup.errors import RepositoryError, SettingsError
-from tritonup.kubernetes import manifests, packing
-from tritonup.kubernetes.site import default_name
-from tritonup.kubernetes.storage import Storage
 from tritonup.repository import Release
-from tritonup.settings.kubernetes import KubernetesSettings
+from tritonup.targets.kubernetes import manifests, packing
+from tritonup.targets.kubernetes.settings import KubernetesSettings
+from tritonup.targets.kubernetes.site import default_name
+from tritonup.targets.kubernetes.storage import Storage
 
 _ANNOTATIONS = {
     # The provider would wait out its whole timeout on a pod that crashes. The proof says why.

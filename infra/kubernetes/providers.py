@@ -11,10 +11,10 @@ from pulumi import dynamic
 from infra.dynamic import Props, Provider, changed, plain_errors, report
 from tritonup.app.release import rebuild
 from tritonup.errors import RepositoryError, SettingsError, TritonupError
-from tritonup.kubernetes import packing, site
-from tritonup.kubernetes.api import ApiError, Cluster
-from tritonup.kubernetes.rollout import Rollout, milestone
-from tritonup.kubernetes.storage import Storage
+from tritonup.targets.kubernetes import packing, site
+from tritonup.targets.kubernetes.api import Cluster, ClusterError
+from tritonup.targets.kubernetes.rollout import Rollout, milestone
+from tritonup.targets.kubernetes.storage import Storage
 
 _ACCESS = ("bucket", "url", "region", "profile", "keyId", "secret")
 
@@ -46,7 +46,9 @@ class SiteProvider(Provider):
                 )
             site.require_same(cluster, _olds["landmarks"])
         site.require_namespace(cluster)
-        site.Site(cluster, inputs["serviceName"], inputs["deploymentId"]).require_free()
+        site.ClusterDeployment(
+            cluster, inputs["serviceName"], inputs["deploymentId"]
+        ).require_free()
         return dynamic.CheckResult(inputs, [])
 
     def create(self, props: Props) -> dynamic.CreateResult:
@@ -56,13 +58,13 @@ class SiteProvider(Provider):
     def read(self, id_: str, props: Props) -> dynamic.ReadResult:
         """Raises only where Pulumi would take everything for deleted, or another's for its own."""
         try:
-            place = site.Site.of(props)
+            place = site.ClusterDeployment.of(props)
             site.landmarks(place.cluster)
         except TritonupError:
             return dynamic.ReadResult(id_, props)
         if not _may_forget():
             site.require_same(place.cluster, props["landmarks"])
-        with suppress(ApiError):
+        with suppress(ClusterError):
             place.require_own()
         return dynamic.ReadResult(id_, props)
 
@@ -75,7 +77,7 @@ class SiteProvider(Provider):
     @plain_errors
     def delete(self, _id: str, _props: Props) -> None:
         try:
-            place = site.Site.of(_props)
+            place = site.ClusterDeployment.of(_props)
             site.require_same(place.cluster, _props["landmarks"])
         except TritonupError as error:
             if not _may_forget():
@@ -146,7 +148,7 @@ class Trial(dynamic.Resource, module="tritonup", name="KubernetesTrial"):
 class TrialProvider(Provider):
     @plain_errors
     def create(self, props: Props) -> dynamic.CreateResult:
-        return dynamic.CreateResult("trial", _rehearse(props))
+        return dynamic.CreateResult("trial", _run_trial(props))
 
     def diff(self, _id: str, _olds: Props, _news: Props) -> dynamic.DiffResult:
         keys = ("template", "sparePod", "autoscaled")
@@ -154,7 +156,7 @@ class TrialProvider(Provider):
 
     @plain_errors
     def update(self, _id: str, _olds: Props, _news: Props) -> dynamic.UpdateResult:
-        return dynamic.UpdateResult(_rehearse(_news))
+        return dynamic.UpdateResult(_run_trial(_news))
 
 
 class Proof(dynamic.Resource, module="tritonup", name="KubernetesProof"):
@@ -172,7 +174,7 @@ class ProofProvider(Provider):
 
     def read(self, id_: str, props: Props) -> dynamic.ReadResult:
         with suppress(TritonupError):
-            now = milestone(site.Site.of(props).deployment(), int(props["least"]))
+            now = milestone(site.ClusterDeployment.of(props).deployment(), int(props["least"]))
             props = props | {"unproved": not now or now != props.get("milestone")}
         return dynamic.ReadResult(id_, props)
 
@@ -212,12 +214,14 @@ def _upload(props: Props) -> Props:
 
 def _rollout(props: Props) -> Rollout:
     limits = (props["scheduleSeconds"], props["loadSeconds"])
-    return Rollout(site.Site.of(props), rebuild(props), *limits, report, props.get("hide") or ())
+    return Rollout(
+        site.ClusterDeployment.of(props), rebuild(props), *limits, report, props.get("hide") or ()
+    )
 
 
-def _rehearse(props: Props) -> Props:
+def _run_trial(props: Props) -> Props:
     rollout = _rollout(props)
-    rollout.rehearse(json.loads(props["template"]), spare_pod=props["sparePod"])
+    rollout.run_trial_pod(json.loads(props["template"]), spare_pod=props["sparePod"])
     if props["autoscaled"]:
         rollout.hand_over_replicas()
     else:

@@ -13,13 +13,13 @@ from infra.deployment import Deployment
 from infra.sagemaker import guard, providers
 from infra.sagemaker.model import configure
 from infra.sagemaker.preview import Preview
-from infra.sagemaker.site import Site, find_account
+from infra.sagemaker.site import EndpointContext, find_account
 from tritonup.repository import Release
-from tritonup.sagemaker.endpoint import log_group, scaling_id, variant_name
-from tritonup.sagemaker.images import choose_image
-from tritonup.sagemaker.rollout import rehearse
-from tritonup.sagemaker.serving import plan_serving
-from tritonup.settings.sagemaker import SageMakerSettings
+from tritonup.targets.sagemaker.endpoint import log_group, scaling_id, variant_name
+from tritonup.targets.sagemaker.images import choose_image
+from tritonup.targets.sagemaker.rollout import validate_samples
+from tritonup.targets.sagemaker.serving import plan_serving
+from tritonup.targets.sagemaker.settings import SageMakerSettings
 
 
 class SageMaker(Deployment):
@@ -36,7 +36,7 @@ class SageMaker(Deployment):
         account = find_account(settings)
         image = choose_image(settings, account.region)
         serving = plan_serving(release, image, settings)
-        rehearse(release, serving.signatures)
+        validate_samples(release, serving.signatures)
         preview = Preview(account, settings)
         super().__init__(name, opts)
         for notice in serving.notices:
@@ -61,7 +61,7 @@ class SageMaker(Deployment):
             opts=own.merge(pulumi.ResourceOptions(depends_on=[named])),
         )
         checked_name = preview.affordable(named.id, named.name, self)
-        site = Site(self, name, account, provider, named.id, checked_name)
+        site = EndpointContext(self, name, account, provider, named.id, checked_name)
         configured = configure(site, settings, release, image, serving)
 
         found_by = {**where, "endpoint": site.name, "deploymentId": site.deployment_id}
@@ -142,7 +142,9 @@ def _once(ready: pulumi.Output[str], value: Any) -> pulumi.Output[Any]:
     return ready.apply(lambda _: value)
 
 
-def _autoscale(site: Site, settings: SageMakerSettings, *, after: pulumi.Resource) -> None:
+def _autoscale(
+    site: EndpointContext, settings: SageMakerSettings, *, after: pulumi.Resource
+) -> None:
     variant = variant_name(settings.instance_type)
     target = aws.appautoscaling.Target(
         f"{site.prefix}-scaling",

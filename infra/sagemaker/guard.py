@@ -6,13 +6,13 @@ import zipfile
 import pulumi
 import pulumi_aws as aws
 
-from infra.sagemaker.site import Site
-from tritonup.guard import aws_function
-from tritonup.sagemaker import policies
-from tritonup.settings.sagemaker import SageMakerSettings
+from infra.sagemaker.site import EndpointContext
+from tritonup.targets.sagemaker import policies
+from tritonup.targets.sagemaker.guard import aws_function
+from tritonup.targets.sagemaker.settings import SageMakerSettings
 
 
-def arm(site: Site, settings: SageMakerSettings) -> list[pulumi.Resource]:
+def arm(site: EndpointContext, settings: SageMakerSettings) -> list[pulumi.Resource]:
     """Declare the guard, and return what must exist for it to be at work."""
     name, label = pulumi.Output.concat(site.name, "-guard"), f"{site.prefix}-guard"
     function = _function(site, settings, name, label)
@@ -42,7 +42,7 @@ def arm(site: Site, settings: SageMakerSettings) -> list[pulumi.Resource]:
 
 
 def _function(
-    site: Site, settings: SageMakerSettings, name: pulumi.Output[str], label: str
+    site: EndpointContext, settings: SageMakerSettings, name: pulumi.Output[str], label: str
 ) -> "aws.lambda_.Function":
     logs = aws.cloudwatch.LogGroup(
         label,
@@ -93,7 +93,10 @@ def _code() -> pulumi.AssetArchive:
 
 
 def _budget(
-    site: Site, limit_usd: float, function: pulumi.Output[str], function_arn: pulumi.Output[str]
+    site: EndpointContext,
+    limit_usd: float,
+    function: pulumi.Output[str],
+    function_arn: pulumi.Output[str],
 ) -> pulumi.Resource:
     label = f"{site.prefix}-budget"
     # Not encrypted: Budgets cannot use the key that AWS manages, and an alert holds no secret.

@@ -7,13 +7,13 @@ import pulumi
 import pulumi_aws as aws
 
 from infra.sagemaker import providers
-from infra.sagemaker.site import Site
+from infra.sagemaker.site import EndpointContext
 from tritonup.repository import Release
-from tritonup.sagemaker import packing, policies
-from tritonup.sagemaker.endpoint import log_group, variant_name
-from tritonup.sagemaker.images import Image
-from tritonup.sagemaker.serving import SECRET_ARN, SECRET_VERSION, Serving
-from tritonup.settings.sagemaker import SageMakerSettings
+from tritonup.targets.sagemaker import packing, policies
+from tritonup.targets.sagemaker.endpoint import log_group, variant_name
+from tritonup.targets.sagemaker.images import EndpointImage
+from tritonup.targets.sagemaker.serving import SECRET_ARN, SECRET_VERSION, Serving
+from tritonup.targets.sagemaker.settings import SageMakerSettings
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,11 @@ class Configured:
 
 
 def configure(
-    site: Site, settings: SageMakerSettings, release: Release, image: Image, serving: Serving
+    site: EndpointContext,
+    settings: SageMakerSettings,
+    release: Release,
+    image: EndpointImage,
+    serving: Serving,
 ) -> Configured:
     logs = aws.cloudwatch.LogGroup(
         f"{site.prefix}-logs",
@@ -73,7 +77,12 @@ def configure(
 
 
 def _archives(
-    site: Site, settings: SageMakerSettings, release: Release, image: Image, *, secrets: bool
+    site: EndpointContext,
+    settings: SageMakerSettings,
+    release: Release,
+    image: EndpointImage,
+    *,
+    secrets: bool,
 ) -> pulumi.Output[list[str]]:
     label = f"{site.prefix}-archives"
     bucket = aws.s3.Bucket(
@@ -111,7 +120,7 @@ def _archives(
 
 
 def _secrets(
-    site: Site, settings: SageMakerSettings, serving: Serving
+    site: EndpointContext, settings: SageMakerSettings, serving: Serving
 ) -> dict[str, pulumi.Output[str]]:
     """The variables that tell the container where the secret ones are."""
     if not serving.secret_names:

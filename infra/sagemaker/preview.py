@@ -7,16 +7,16 @@ import pulumi
 
 from infra.sagemaker.site import identity_of
 from tritonup.errors import TritonupError
-from tritonup.guard.endpoints import Endpoint
 from tritonup.guard.ledger import new_id
 from tritonup.guard.plan import Plan, expires_at
-from tritonup.sagemaker.account import Account
-from tritonup.sagemaker.endpoint import NamedEndpoint
-from tritonup.sagemaker.month import Month
-from tritonup.sagemaker.prices import instance_price
-from tritonup.sagemaker.quotas import check_quota
-from tritonup.sagemaker.rollout import Order
-from tritonup.settings.sagemaker import SageMakerSettings
+from tritonup.targets.sagemaker.account import Account
+from tritonup.targets.sagemaker.endpoint import NamedEndpoint
+from tritonup.targets.sagemaker.guard.endpoints import Endpoint
+from tritonup.targets.sagemaker.month import Month
+from tritonup.targets.sagemaker.prices import instance_price
+from tritonup.targets.sagemaker.quotas import check_quota
+from tritonup.targets.sagemaker.rollout import EndpointOrder
+from tritonup.targets.sagemaker.settings import SageMakerSettings
 
 _A = TypeVar("_A")
 _T = TypeVar("_T")
@@ -78,9 +78,9 @@ class Preview:
         order = self._order()
         return order.plan(self._live, new_config=new_config, now=now, month_usd=self._month.usd)
 
-    def _order(self) -> Order:
+    def _order(self) -> EndpointOrder:
         deployment_id = self._endpoint.deployment_id if self._endpoint else new_id()
-        return Order(identity_of(deployment_id), self._settings, self.price.hourly_usd)
+        return EndpointOrder(identity_of(deployment_id), self._settings, self.price.hourly_usd)
 
     def _quota_warnings(self) -> list[str]:
         settings = self._settings

@@ -14,13 +14,13 @@ from infra.dynamic import Props, Provider, changed, plain_errors, report
 from tritonup.errors import SettingsError, TritonupError
 from tritonup.guard.ledger import Identity, new_id
 from tritonup.repository import Release, build_release
-from tritonup.sagemaker import packing, quotas, rollout
-from tritonup.sagemaker.account import Account, OtherAccountError
-from tritonup.sagemaker.client import SageMakerClient
-from tritonup.sagemaker.endpoint import NamedEndpoint
-from tritonup.sagemaker.images import Image
-from tritonup.sagemaker.store import Store
-from tritonup.settings.sagemaker import SageMakerSettings
+from tritonup.targets.sagemaker import packing, quotas, rollout
+from tritonup.targets.sagemaker.account import Account, OtherAccountError
+from tritonup.targets.sagemaker.client import SageMakerClient
+from tritonup.targets.sagemaker.endpoint import NamedEndpoint
+from tritonup.targets.sagemaker.images import EndpointImage
+from tritonup.targets.sagemaker.settings import SageMakerSettings
+from tritonup.targets.sagemaker.store import Store
 
 _ORDERED = (
     *("instance_type", "replicas", "max_replicas"),
@@ -185,7 +185,7 @@ def release_props(settings: SageMakerSettings, release: Release) -> Props:
     return {"repository": repository, "models": list(release.selected), "release": release.id}
 
 
-def image_props(image: Image) -> Props:
+def image_props(image: EndpointImage) -> Props:
     return asdict(image) | {"packages": list(image.packages)}
 
 
@@ -232,14 +232,14 @@ def _without_secrets(props: Props) -> Props:
 def _upload(props: Props) -> Props:
     given = props["image"]
     cuda, packages = int(given.get("cuda") or 0) or None, tuple(given.get("packages", ()))
-    image = Image(**{"host": None, **given, "cuda": cuda, "packages": packages})
+    image = EndpointImage(**{"host": None, **given, "cuda": cuda, "packages": packages})
     archives = packing.pack(_release(props), image, report, secrets=props["secrets"])
     return {**props, "keys": Store(_account(props), props["bucket"]).upload(archives, report)}
 
 
 def _admit(props: Props) -> Props:
     given = props["order"]
-    order = rollout.Order(
+    order = rollout.EndpointOrder(
         Identity(props["deploymentId"], given["project"], given["stack"]),
         SageMakerSettings.model_validate(given["settings"]),
         given["instanceUsd"],

@@ -9,11 +9,11 @@ import pulumi_aws as aws
 from pulumi.runtime import config as pulumi_config
 
 from tritonup.errors import SettingsError
-from tritonup.guard import endpoint_tags
 from tritonup.guard.ledger import Identity
-from tritonup.sagemaker import policies
-from tritonup.sagemaker.account import Account
-from tritonup.settings.sagemaker import SageMakerSettings
+from tritonup.targets.sagemaker import policies
+from tritonup.targets.sagemaker.account import Account
+from tritonup.targets.sagemaker.guard import endpoint_tags
+from tritonup.targets.sagemaker.settings import SageMakerSettings
 
 _UNDERSTOOD = ("aws:defaultTags", "aws:profile", "aws:region")
 
@@ -40,7 +40,7 @@ def identity_of(deployment_id: str) -> Identity:
 
 
 @dataclass(frozen=True)
-class Site:
+class EndpointContext:
     parent: pulumi.Resource
     prefix: str
     """Of the names in Pulumi's state."""

@@ -28,5 +28,4 @@ exec docker run --rm --name @{CONTAINER} --user 0 --security-opt no-new-privileg
     --env HF_HOME=/root/.cache/huggingface --env PYTHONUNBUFFERED=1 \
     "${gpu[@]}" "${backends[@]}" --entrypoint @{entrypoint} @{image} \
     sh -c 'python3 -I /run/tritonup/causes.py 2> /dev/null; . /run/tritonup/env && exec "$@"' sh \
-    /opt/tritonserver/bin/tritonserver --model-repository=/models/live --exit-timeout-secs=30 \
-    @{options} "$@"
+    @{command} "$@"

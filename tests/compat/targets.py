@@ -16,7 +16,7 @@ from tests.rig.rig import Rig
 from tests.support.environment import CHECKOUT
 from tests.support.project import Project
 from tests.support.triton import free_ports
-from tritonup.local import process
+from tritonup.targets.local import process
 
 _MODELS = {"models": ["scale"]}
 _ON_A_HOST = """

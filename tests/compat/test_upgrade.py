@@ -144,7 +144,7 @@ def test_a_silent_restart_and_a_renamed_resource_are_noticed(stack, release, tmp
 
 
 def container_scripts(code, image):
-    files = list((code / "tritonup/sagemaker/container").iterdir())
+    files = list(code.glob("tritonup/**/sagemaker/container/*"))
     if image < "25.08":  # It runs `activate` itself, and so needs none of the other scripts.
         files = [file for file in files if file.name in ("activate", "enter.py")]
     return {file.name: file.read_text() for file in files if file.is_file()}

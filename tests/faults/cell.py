@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from tests.faults import faults, phases
 from tests.faults.deployment import HUNG_SECONDS, STACK, Deployment, Up
 from tests.faults.matrix import GIVING_UP, Cell
-from tritonup.guard import droplets
-from tritonup.guard.digitalocean import Api
+from tritonup.targets.digitalocean import droplets
+from tritonup.targets.digitalocean.api import DigitalOceanApi
 
 # `up` has noticed the fault and waits it out, for longer than a test should. So it is lifted.
 _PATIENT = re.compile("Waiting for SSH|arming starts again|Waiting for another program")
@@ -96,7 +96,7 @@ def _nothing_hangs(deployment, cell, up, gate, outcome):
 
 def _reap_can_find_what_bills(deployment):
     api = deployment.api
-    found = droplets.find(Api(api.token, api.url))
+    found = droplets.find(DigitalOceanApi(api.token, api.url))
     assert set(api.droplets) <= {one.id for one in found if one.ledger.limits.budget_usd}
 
 

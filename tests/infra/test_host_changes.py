@@ -6,7 +6,7 @@ import pytest
 
 from infra import host_changes
 from infra.dynamic import changed
-from provisioning.record import Record, Status
+from provisioning.record import HostRecord, Status
 from tritonup.rollout.changes import Entry
 
 STATE = {
@@ -18,7 +18,7 @@ STATE = {
     "image": "one",
     "env": "{}",
 }
-RECORD = Record("r1", {"llm": Entry("k1"), "small": Entry("k2")}, "t1", "g1", ())
+RECORD = HostRecord("r1", {"llm": Entry("k1"), "small": Entry("k2")}, "t1", "g1", ())
 CHECKS = {"gateway", "folder", "fence", "unit", "enabled", "settled", "running"}
 WELL = Status(RECORD, "run", frozenset({"k1", "k2"}), frozenset(CHECKS))
 

@@ -15,7 +15,7 @@ import requests
 
 from tests.support.project import Project
 from tests.support.triton import free_ports, wait_for, write_scale_model
-from tritonup.local import process
+from tritonup.targets.local import process
 
 pytestmark = [
     pytest.mark.integration,

@@ -14,7 +14,7 @@ import yaml
 from tests.support.environment import BIN
 from tritonup.paths import state_dir
 from tritonup.settings.stack_file import ProjectFiles
-from tritonup_cli import private_backend
+from tritonup.stack import private_backend
 from tritonup_cli.scaffold import write_project
 
 _GRACE_SECONDS = 20

@@ -13,7 +13,7 @@ import pytest
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
 
-from tritonup.guard.digitalocean import TOKEN_VARIABLES, Api
+from tritonup.targets.digitalocean.api import TOKEN_VARIABLES, DigitalOceanApi
 
 GUARD_TOKEN = "TRITONUP_LIVE_GUARD_TOKEN"
 STORAGE_SECRET = "TRITONUP_LIVE_STORAGE_SECRET"
@@ -111,7 +111,7 @@ class DigitalOcean(Target):
         return {"guardToken": os.environ[GUARD_TOKEN]}
 
     def holdings(self, scratch):
-        api = Api.from_environment()
+        api = DigitalOceanApi.from_environment()
         ids = [name for kind, name in scratch.recorded if kind.endswith(":DeploymentTag")]
         listings = {
             "droplet": api.droplets(),

@@ -8,8 +8,8 @@ import pytest
 from tests.live.cleanup import clean_up, interruptible
 from tests.live.scratch import CommandError, Scratch, say
 from tests.live.targets import TARGETS
-from tritonup.sagemaker.gpu_proof import FOUND
-from tritonup.sagemaker.gpus import has_gpu
+from tritonup.targets.sagemaker.gpu_proof import FOUND
+from tritonup.targets.sagemaker.gpus import has_gpu
 
 # Each command has a deadline of its own. Pytest's could fall in the middle of the clean-up.
 pytestmark = [pytest.mark.live, pytest.mark.timeout(0)]

@@ -2,11 +2,11 @@
 
 import re
 
-from provisioning import credentials, layout, record, tenancy
+from provisioning import credentials, host_claim, layout, record
 from provisioning.connection import Access, connect
 from provisioning.deploy import deploy
 from provisioning.gateway import Gateway
-from provisioning.wanted import Wanted
+from provisioning.host_spec import HostSpec
 from tests.support.load import ask
 from tritonup.client import HttpClient
 from tritonup.errors import InferenceError
@@ -15,7 +15,7 @@ from tritonup.progress import silent
 from tritonup.repository import build_release
 from tritonup.settings.host import EVERYWHERE, HostSettings
 
-CLAIM = tenancy.Claim("owner", "token", "project/stack")
+CLAIM = host_claim.Claim("owner", "token", "project/stack")
 KILL_MODELS = f"docker exec {layout.CONTAINER} sh -c 'kill -9 $(cat /proc/1/task/*/children)'"
 
 
@@ -29,7 +29,7 @@ class ServedHost:
     def __init__(self, host, models):
         self.host, self.models, self.access = host, models, access_to(host)
         authority = credentials.new_authority()
-        self.wanted = Wanted(
+        self.wanted = HostSpec(
             image=STANDARD.name,
             gpu=True,
             rented=False,
@@ -49,7 +49,7 @@ class ServedHost:
 
     def deploy(self, wanted=None, report=silent):
         with connect(self.access) as remote:
-            tenancy.claim(remote, CLAIM)
+            host_claim.claim(remote, CLAIM)
             deploy(remote, build_release(self.models), wanted or self.wanted, report)
 
     def status(self):

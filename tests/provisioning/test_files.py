@@ -14,9 +14,9 @@ from hypothesis import strategies as st
 
 from provisioning import credentials, hostkey, triton
 from provisioning.gateway import Gateway
-from provisioning.image import Contents
+from provisioning.host_spec import HostSpec
+from provisioning.image import ImageContents
 from provisioning.variables import env_file
-from provisioning.wanted import Wanted
 from tests.support.triton import write_scale_model
 from tritonup.errors import DeployError
 from tritonup.repository import build_release
@@ -35,7 +35,7 @@ def test_any_value_survives_the_env_file(value):
 def test_each_line_of_a_secret_is_hidden_and_a_short_value_garbles_nothing():
     env = {"JSON": "{\n\tfirst-line \nsecond-line\n}", "SHORT": "1", "PLAIN": "error 1:"}
     gateway = Gateway("host", 8000, (), "the-api-key", "", credentials.Certified("", ""))
-    wanted = Wanted("", False, False, "", env, frozenset({"JSON", "SHORT"}), 1, gateway)
+    wanted = HostSpec("", False, False, "", env, frozenset({"JSON", "SHORT"}), 1, gateway)
     text = "error 1: {\n  first-line\n  second-line the-api-key"
     assert hidden(text, wanted.secrets) == "error 1: {\n  [hidden]\n  [hidden] [hidden]"
 
@@ -87,7 +87,7 @@ def test_a_portable_backend_is_added_only_where_the_image_lacks_one(
 ):
     (write_scale_model(tmp_path) / "config.pbtxt").write_text(f'backend: "{backend}"')
     release = build_release(tmp_path)
-    contents = Contents("mine:1", "sha256:0", "env", frozenset(in_image), "", ())
+    contents = ImageContents("mine:1", "sha256:0", "env", frozenset(in_image), "", ())
     if engine:
         assert contents.engines(release) == {"scale": engine}
     else:

@@ -12,7 +12,7 @@ from types import SimpleNamespace
 import pytest
 
 from infra.host_resources import ClaimProvider
-from provisioning import apt, credentials, hostkey, image, layout, tenancy
+from provisioning import apt, credentials, host_claim, hostkey, image, layout
 from provisioning.connection import (
     Access,
     HostKeyError,
@@ -22,7 +22,7 @@ from provisioning.connection import (
 )
 from provisioning.plan import Needs
 from provisioning.prepare import prepare
-from provisioning.progress import Progress
+from provisioning.progress import StepReporter
 from provisioning.record import status
 from provisioning.sync import sync
 from tests.rig.apt import DRIVER
@@ -65,7 +65,7 @@ def access(host, keys):
 @pytest.fixture
 def remote(access):
     with connect(access) as connected:
-        tenancy.claim(connected, tenancy.Claim("owner", "token", "project/stack"))
+        host_claim.claim(connected, host_claim.Claim("owner", "token", "project/stack"))
         yield connected
 
 
@@ -100,7 +100,7 @@ def log_in(access):
 def sync_folder(remote, folder, report=silent):
     """Returns the bytes sent, and the first model's folder on the host."""
     release = build_release(folder)
-    sent = sync(remote, release, status(remote).intact, Progress(remote, report))
+    sent = sync(remote, release, status(remote).intact, StepReporter(remote, report))
     return sent, f"{layout.MODELS}/store/{release.models[0].digest[:16]}"
 
 
@@ -181,7 +181,7 @@ def test_a_long_step_keeps_reporting_and_touching_the_activity_file(host, remote
     monkeypatch.setattr("provisioning.progress._BEAT_SECONDS", 0.05)
     activity, lines = host.path(layout.ACTIVITY_FILE), []
     remote.take_over()
-    with Progress(remote, lines.append).step("Pulling"):
+    with StepReporter(remote, lines.append).step("Pulling"):
         activity.unlink(missing_ok=True)
         wait_for(lambda: activity.exists() and len(lines) > 1)
     assert lines[0] == "Pulling" and lines[1].startswith("Pulling (")
@@ -209,7 +209,7 @@ def test_a_bare_host_gets_what_it_lacks_though_apt_is_locked(rig, host, remote):
             if "apt's lock" in line:
                 lock.close()
 
-        facts = prepare(remote, NEEDS, Progress(remote, report))
+        facts = prepare(remote, NEEDS, StepReporter(remote, report))
     assert "Waiting for another program to release apt's lock" in lines
     assert "nvidia" in facts.runtimes
     assert "mine=1" in host.run("docker info --format '{{.Labels}}'").stdout
@@ -217,7 +217,7 @@ def test_a_bare_host_gets_what_it_lacks_though_apt_is_locked(rig, host, remote):
     assert not host.accepts(80) and "Started" not in host.run("journalctl -u nginx").stdout
 
     lines.clear()
-    prepare(remote, NEEDS, Progress(remote, lines.append))
+    prepare(remote, NEEDS, StepReporter(remote, lines.append))
     assert lines == ["Examining the host"]
 
 
@@ -225,7 +225,7 @@ def test_a_journal_that_the_first_boot_left_unreadable_is_mended(host, remote):
     read = "echo mended | systemd-cat; journalctl --sync; journalctl --quiet --output cat"
     host.change_machine_id()
     assert host.run(read, check=False).stdout == ""
-    prepare(remote, NEEDS, Progress(remote, silent))
+    prepare(remote, NEEDS, StepReporter(remote, silent))
     wait_for(lambda: "mended" in host.run(read).stdout)
 
 
@@ -244,7 +244,7 @@ def test_an_install_that_would_touch_a_protected_package_is_refused(host, remote
 def test_a_registry_that_fails_is_tried_again_and_a_wrong_tag_is_not(rig, remote):
     lines = []
     with pytest.raises(DeployError, match=r"(?s)docker pull.*Check the `image` setting"):
-        image.pull(remote, STANDARD.name + "x", Progress(remote, lines.append))
+        image.pull(remote, STANDARD.name + "x", StepReporter(remote, lines.append))
     assert len(lines) == 1
 
     def heal(line):
@@ -252,7 +252,7 @@ def test_a_registry_that_fails_is_tried_again_and_a_wrong_tag_is_not(rig, remote
             rig.services.heal()
 
     rig.services.fail("nvcr.io", status=500)
-    image.pull(remote, STANDARD.name, Progress(remote, heal))
+    image.pull(remote, STANDARD.name, StepReporter(remote, heal))
     contents = image.probe(remote, STANDARD.name)
     assert (contents.backends, contents.limits_input) == ({"python"}, False)
 
@@ -391,8 +391,8 @@ def test_a_user_without_passwordless_sudo_is_told_so(host, user):
 
 
 def test_an_older_claim_on_the_same_machine_removes_nothing(host, remote):
-    tenancy.claim(remote, tenancy.Claim("owner", "newer", "project/stack"))
-    tenancy.vacate(remote, "token")
+    host_claim.claim(remote, host_claim.Claim("owner", "newer", "project/stack"))
+    host_claim.vacate(remote, "token")
     assert host.path(layout.MODELS).exists()
-    tenancy.vacate(remote, "newer")
+    host_claim.vacate(remote, "newer")
     assert not host.path(layout.ROOT).exists()

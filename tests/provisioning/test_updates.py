@@ -14,7 +14,7 @@ import pytest
 
 from provisioning import gateway, image, layout, templates
 from provisioning.connection import connect
-from provisioning.progress import Progress
+from provisioning.progress import StepReporter
 from provisioning.weights import fetch_weights
 from tests.provisioning.served_host import KILL_MODELS, ServedHost
 from tests.support.load import steady_load, write_pipeline
@@ -314,7 +314,7 @@ def test_hub_weights_download_ahead_of_a_restart_and_a_refusal_prevents_it(site,
         fetch_weights(remote, models, image=layer, env={}, seconds=600, progress=progress)
 
     with connect(site.access) as remote:
-        progress, contents = Progress(remote, silent), image.probe(remote, STANDARD.name)
+        progress, contents = StepReporter(remote, silent), image.probe(remote, STANDARD.name)
         layer = image.with_requirements(remote, contents, ["huggingface_hub"], {}, progress)
         with pytest.raises(DeployError, match=r"refuses meta-llama/gated.*HF_TOKEN"):
             fetch("meta-llama/gated")

@@ -4,7 +4,7 @@ import pytest
 
 from provisioning import watchdog
 from provisioning.connection import Access, connect
-from provisioning.glance import glance
+from provisioning.host_status import host_status
 from tests.tritonup.guard.support import deploy
 from tritonup.errors import DeployError
 from tritonup.guard import bundle
@@ -13,7 +13,7 @@ from tritonup.guard import bundle
 def test_the_digest_follows_the_code_that_is_installed(monkeypatch):
     before = watchdog.digest()
     assert watchdog.digest() == before
-    monkeypatch.setattr(bundle, "watchdog", lambda: b"a later version")
+    monkeypatch.setattr(bundle, "watchdog", lambda target: b"a later version")
     assert watchdog.digest() != before
 
 
@@ -51,7 +51,7 @@ def test_a_bare_host_is_armed_only_with_a_token_that_works_and_only_root_can_rea
         arm(api.guard_token)
         arm(api.guard_token)
         assert timer() == ["enabled", "active"]
-        assert glance(access).armed
+        assert host_status(access).armed
         assert holders(api.guard_token) == ["/opt/tritonup-guard/config.json"]
         assert (config.stat().st_uid, config.stat().st_mode & 0o777) == (0, 0o600)
 

@@ -9,10 +9,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from tritonup.local import ports
-from tritonup.local.server import Launch, LocalServer
 from tritonup.progress import silent
 from tritonup.repository import build_release
+from tritonup.targets.local import ports
+from tritonup.targets.local.server import Launch, LocalServer
 
 _SCALE = Path(__file__).parent / "scale_model"
 

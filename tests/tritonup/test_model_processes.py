@@ -9,10 +9,10 @@ from tests.support.triton import free_ports, wait_for, write_scale_model
 from tritonup import model_processes
 from tritonup.client import HttpClient
 from tritonup.errors import InferenceError
-from tritonup.local import ports, process
-from tritonup.local.server import Launch, LocalServer
 from tritonup.progress import silent
 from tritonup.repository import build_release
+from tritonup.targets.local import ports, process
+from tritonup.targets.local.server import Launch, LocalServer
 
 pytestmark = [
     pytest.mark.integration,

@@ -6,7 +6,8 @@ from tests.support.environment import CHECKOUT, scrubbed
 from tritonup.errors import TritonupError
 from tritonup.repository import build_release
 from tritonup.settings.stack_file import ProjectFiles
-from tritonup_cli import private_backend, scaffold
+from tritonup.stack import private_backend
+from tritonup_cli import scaffold
 from tritonup_cli.scaffold import write_project
 from tritonup_cli.setup import prepare_project
 

@@ -9,7 +9,7 @@ from packaging.utils import canonicalize_name
 from tritonup.app.files import shipped
 from tritonup.repository.files import Listing
 from tritonup.repository.findings import FaultyFile, Finding, error, warning
-from tritonup.repository.requirements import Line, parse_requirement, scan_requirements
+from tritonup.repository.requirements import RequirementLine, parse_requirement, scan_requirements
 from tritonup.repository.sample import SAMPLE, read_sample
 from tritonup.repository.selection import at_home
 from tritonup.settings import Settings
@@ -104,7 +104,7 @@ def _locate(spec: AppSpec) -> str:
     return script.relative_to(folder).as_posix()
 
 
-def _is_kept(line: Line, findings: list[Finding]) -> bool:
+def _is_kept(line: RequirementLine, findings: list[Finding]) -> bool:
     """PyTriton's version is tritonup's to choose, and it decides on two other packages."""
     if not (wanted := parse_requirement(line.text)):
         return True

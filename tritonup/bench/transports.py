@@ -13,12 +13,13 @@ from typing import Any
 from urllib.parse import quote
 
 import aiohttp
-from requests.utils import get_environ_proxies, select_proxy
+from requests.utils import select_proxy
 
 from tritonup.bench.load import Reply, Send, Transport
 from tritonup.bench.workload import Workload
 from tritonup.client import Client, connect, protocol
 from tritonup.errors import InferenceError, UnreachableError
+from tritonup.http_session import proxies_for
 
 _TIMEOUT = aiohttp.ClientTimeout(total=300, sock_connect=10)
 _PLAIN = Reply()
@@ -36,7 +37,7 @@ def open_session(outputs: Mapping[str, Any]) -> aiohttp.ClientSession:
     return aiohttp.ClientSession(
         connector=aiohttp.TCPConnector(limit=0, ssl=trust),
         headers={"Authorization": f"Bearer {key}"} if key else {},
-        proxy=select_proxy(url, get_environ_proxies(url)) if url.startswith("https:") else None,
+        proxy=select_proxy(url, proxies_for(url)),
         cookie_jar=aiohttp.DummyCookieJar(),
         timeout=_TIMEOUT,
     )
@@ -69,10 +70,9 @@ async def _http(
                 if not streams:
                     await got.read()
                     return _PLAIN
-                tally, pending = _Tally(workload), b""
-                async for chunk in got.content.iter_any():
-                    whole, _, pending = (pending + chunk).rpartition(b"\n")
-                    tally.add(protocol.server_sent_events([whole + b"\n"]))
+                tally = _Tally(workload)
+                async for event in protocol.event_source(got.content.iter_any()):
+                    tally.add([protocol.streamed_response(event)])
                 return tally.reply
         except (aiohttp.ClientError, TimeoutError) as error:
             reason = str(error) or f"no answer in {_TIMEOUT.total:.0f} s"

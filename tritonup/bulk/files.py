@@ -16,7 +16,7 @@ from tritonup.bulk.formats import Format, choose_format
 from tritonup.bulk.options import BulkError, Options
 from tritonup.bulk.output import Earlier, catch_up, claim
 from tritonup.bulk.pipeline import Pipeline
-from tritonup.bulk.source import Source
+from tritonup.bulk.source import InputRows
 from tritonup.bulk.task import Result, Task
 from tritonup.bulk.text import TextFile
 from tritonup.client import Client
@@ -27,7 +27,7 @@ _DECISIVE = ("decimal", "encoding", "delimiter", "header", "skip_lines")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Progress:
+class RowCounts:
     """Counts of rows, which include those that earlier runs wrote."""
 
     total: int
@@ -53,8 +53,8 @@ def infer_file(
     output: str | Path | None,
     options: Options | None = None,
     *,
-    on_progress: Callable[[Progress], None] = lambda progress: None,
-) -> Progress:
+    on_progress: Callable[[RowCounts], None] = lambda progress: None,
+) -> RowCounts:
     """Write a record for each row of `input`, to standard output if `output` is `None`.
 
     After a `BulkError` or a kill, the same call resumes.
@@ -62,7 +62,7 @@ def infer_file(
     task = Task.of(client, model, options or Options())
     path = None if output is None else Path(output)
     with ExitStack() as stack:
-        source = Source(stack.enter_context(TextFile.open(Path(input), task.options)), task)
+        source = InputRows(stack.enter_context(TextFile.open(Path(input), task.options)), task)
         form = choose_format(path, source.columns, task.outputs)
         rows, earlier = source.rows(), Earlier()
         stream: IO[bytes] = (
@@ -77,7 +77,7 @@ def infer_file(
         pipeline = stack.enter_context(closing(Pipeline(task)))
         if earlier.answered:
             pipeline.remember(earlier.answered.input, typed=source.typed)
-        start = Progress(
+        start = RowCounts(
             total=source.total,
             done=earlier.rows,
             failed=earlier.failed,
@@ -97,12 +97,12 @@ async def ainfer_file(
     output: str | Path | None,
     options: Options | None = None,
     *,
-    on_progress: Callable[[Progress], None] = lambda progress: None,
-) -> Progress:
+    on_progress: Callable[[RowCounts], None] = lambda progress: None,
+) -> RowCounts:
     """`infer_file`, for asyncio. Cancelling it stops the run, which can then be resumed."""
     loop, cancelled = asyncio.get_running_loop(), threading.Event()
 
-    def report(progress: Progress) -> None:
+    def report(progress: RowCounts) -> None:
         if cancelled.is_set():
             raise BulkError("The run was cancelled.")
         loop.call_soon_threadsafe(on_progress, progress)
@@ -125,8 +125,8 @@ class _Run:
         pipeline: Pipeline,
         stream: IO[bytes],
         form: Format,
-        start: Progress,
-        on_progress: Callable[[Progress], None],
+        start: RowCounts,
+        on_progress: Callable[[RowCounts], None],
     ) -> None:
         self._pipeline, self._stream, self._form = pipeline, stream, form
         self.progress, self._on_progress = start, on_progress
@@ -176,7 +176,7 @@ class _Run:
         self._on_progress(self.progress)
 
 
-def _identity(source: Source, task: Task) -> dict[str, Any]:
+def _identity(source: InputRows, task: Task) -> dict[str, Any]:
     options, signature = task.options, task.signature
     tensors = [[s.name, s.datatype, s.shape] for s in signature.required_inputs]
     return {

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from tritonup.bulk.options import Options
-from tritonup.bulk.source import Source
+from tritonup.bulk.source import InputRows
 from tritonup.bulk.task import Task
 from tritonup.bulk.text import TextFile
 from tritonup.client import Client
@@ -18,7 +18,7 @@ def read_requests(
     """For each row that fits: its tensors, a language model's prompt, or a stream's JSON body."""
     task = Task.of(client, model, options or Options())
     with TextFile.open(path, task.options) as file:
-        source = Source(file, task)
+        source = InputRows(file, task)
         for row in source.rows():
             if row.error is not None:
                 continue

@@ -6,14 +6,13 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TypeVar
 
-import stamina
-
 from tritonup.bulk.options import BulkError
 from tritonup.bulk.task import Output, Payload, Task
 from tritonup.bulk.workers import Gate
 from tritonup.client import HttpClient
 from tritonup.client.errors import RefusedError, TooSlowError
 from tritonup.errors import InferenceError, UnreachableError
+from tritonup.retry import attempts
 
 T = TypeVar("T")
 _PASSING = (408, 429, 502, 503, 504)
@@ -165,11 +164,14 @@ class Sender:
             except InferenceError as error:
                 if not patience or not self._worth_waiting(error):
                     raise
-            retry = stamina.RetryingCaller(attempts=None, timeout=patience, wait_jitter=0.5)
             while True:
                 crashes = self._crashes
                 try:
-                    return retry(self._worth_waiting, again)
+                    for attempt in attempts(
+                        self._worth_waiting, seconds=patience, pause=0.1, longest_pause=5
+                    ):
+                        with attempt:
+                            return again()
                 except InferenceError as error:
                     # A crash means that the server was back meanwhile, so the wait starts anew.
                     if crashes == self._crashes or not _will_pass(error):

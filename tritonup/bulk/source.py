@@ -10,8 +10,9 @@ from tritonup.bulk.numbers import has_comma
 from tritonup.bulk.options import BulkError
 from tritonup.bulk.table import FENCE, Table
 from tritonup.bulk.task import Result, Task
-from tritonup.bulk.text import STRAY_BYTE, TOO_LONG, Line, TextFile
+from tritonup.bulk.text import TOO_LONG, Line, TextFile
 from tritonup.errors import InferenceError
+from tritonup.text import STRAY_BYTE
 
 _FORMATS = {
     **dict.fromkeys((".csv", ".tsv", ".tab"), "csv"),
@@ -23,7 +24,7 @@ _NAME_THE_ENCODING = "Name the file's encoding, such as --encoding cp1252 for Ex
 _JSON = json.JSONDecoder(parse_constant=lambda word: None, strict=False)
 
 
-class Source:
+class InputRows:
     def __init__(self, file: TextFile, task: Task) -> None:
         self.file, self._task, self._options = file, task, task.options
         suffix = PurePath(file.name.lower().removesuffix(".gz")).suffix

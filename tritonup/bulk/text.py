@@ -5,7 +5,6 @@ import gzip
 import hashlib
 import io
 import os
-import re
 import shutil
 import stat
 import sys
@@ -17,17 +16,10 @@ from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 from tritonup.bulk.options import BulkError, Options
+from tritonup.text import STRAY_BYTE, marked_encoding
 
 MOST_ROW_CHARACTERS = 16 << 20
 TOO_LONG = "The row is longer than the limit of 16 Mi characters."
-STRAY_BYTE = re.compile("[\udc80-\udcff]")
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8",
-}
 _NOT_TEXT = {
     b"PK\x03\x04": "a workbook or a zip archive",
     b"\xd0\xcf\x11\xe0": "an Office document",
@@ -127,14 +119,15 @@ def _encoding(name: str, head: bytes, chosen: str | None) -> str:
     for start, kind in _NOT_TEXT.items():
         if head.startswith(start):
             raise BulkError(f"{name} is {kind}. {advice}")
-    if marked := next((name for mark, name in _MARKS.items() if head.startswith(mark)), None):
-        return marked
+    if marked := marked_encoding(head):
+        return marked.removesuffix("-sig")  # `lines` drops that mark, wherever it stands.
     if chosen:
         try:
             "".encode(chosen)
             return codecs.lookup(chosen).name
         except LookupError:
             raise BulkError(f"There is no encoding `{chosen}`. Try utf-8 or cp1252.") from None
+    # Version 1 reads UTF-16 without a mark. Libraries that detect it also take some UTF-8 for it.
     even, odd = head[::2].count(0), head[1::2].count(0)
     for encoding, zeros, others in (("utf-16-le", odd, even), ("utf-16-be", even, odd)):
         if zeros > len(head) / 4 and others <= zeros / 10:

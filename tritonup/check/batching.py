@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from typing import Any
 
-from tritonup.check.report import Report
+from tritonup.check.report import ModelFindings
 from tritonup.repository.pbtxt import Where
 
 _KEY = "dynamic_batching"
 _LONG_DELAY_MICROSECONDS = 10_000_000
 
 
-def check_batching(report: Report, *, completed: bool) -> None:
+def check_batching(report: ModelFindings, *, completed: bool) -> None:
     config = report.config
     if config.HasField(_KEY):
         batcher = config.dynamic_batching
@@ -34,7 +34,7 @@ def check_batching(report: Report, *, completed: bool) -> None:
             report.error(("model_metrics", "metric_control", index), cause, fix)
 
 
-def check_preferred_sizes(report: Report, where: Where, sizes: Sequence[int]) -> None:
+def check_preferred_sizes(report: ModelFindings, where: Where, sizes: Sequence[int]) -> None:
     where, most = (*where, "preferred_batch_size"), report.config.max_batch_size
     if sizes and min(sizes) < 1:
         report.error(where, f"{min(sizes)} is no batch size.", "Use sizes of 1 or more.")
@@ -43,7 +43,7 @@ def check_preferred_sizes(report: Report, where: Where, sizes: Sequence[int]) ->
         report.error(where, cause, "Lower it, or raise `max_batch_size`.")
 
 
-def _check_priorities(report: Report, batcher: Any) -> None:
+def _check_priorities(report: ModelFindings, batcher: Any) -> None:
     levels, default = batcher.priority_levels, batcher.default_priority_level
     if levels and not 1 <= default <= levels:
         cause = f"`default_priority_level` is {default}, and there are {levels} priority levels."

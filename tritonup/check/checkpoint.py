@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from tritonup.check.formats import Format, sniff
+from tritonup.check.formats import ModelFormat, sniff
 from tritonup.check.vllm import Engine
 from tritonup.repository.findings import quoted, unreadable
 from tritonup.repository.text import MOST_BYTES
@@ -50,8 +50,8 @@ def _shards(index: Path) -> list[str]:
 
 
 def _is_cut(path: Path, size: int) -> bool:
-    if (found := sniff(path)) is not Format.SAFETENSORS:
-        return found in (Format.EMPTY, Format.CUT_ZIP)
+    if (found := sniff(path)) is not ModelFormat.SAFETENSORS:
+        return found in (ModelFormat.EMPTY, ModelFormat.CUT_ZIP)
     try:
         with path.open("rb") as stream:
             length = int.from_bytes(stream.read(8), "little")

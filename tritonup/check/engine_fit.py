@@ -10,7 +10,7 @@ from tritonup.backends.served.vllm.gguf_files import on_hub
 from tritonup.check.architecture import Architecture, architecture_of, cached_snapshot
 from tritonup.check.gguf import check_gguf_fit, portable_way
 from tritonup.check.hardware import in_gib
-from tritonup.check.target import Target
+from tritonup.check.profile import ServerProfile
 from tritonup.check.vllm import Engine
 
 _GATED = re.compile(
@@ -28,7 +28,7 @@ def is_gated(name: str) -> bool:
     return _GATED.fullmatch(name) is not None
 
 
-def has_token(target: Target) -> bool:
+def has_token(target: ServerProfile) -> bool:
     env = target.settings.plain_env()
     if any(env.get(name) for name in (*_TOKENS, "HF_HUB_OFFLINE")):
         return True
@@ -50,7 +50,7 @@ def missing_token(name: str) -> tuple[str, str]:
     )
 
 
-def check_engine_fit(engine: Engine, target: Target) -> None:
+def check_engine_fit(engine: Engine, target: ServerProfile) -> None:
     _check_token(engine, target)
     if engine.is_gguf:
         check_gguf_fit(engine, target)
@@ -80,7 +80,7 @@ def check_engine_fit(engine: Engine, target: Target) -> None:
         _check_bfloat16(engine, shape, target.gpus.card, target.release)
 
 
-def _check_portable(engine: Engine, shape: Architecture, target: Target) -> None:
+def _check_portable(engine: Engine, shape: Architecture, target: ServerProfile) -> None:
     for key in engine.savings:
         cause = f"The portable engine, which serves it here, ignores `{key}`."
         engine.add("warning", key, cause, "It takes effect in NVIDIA's vLLM image, on a GPU.")
@@ -90,7 +90,7 @@ def _check_portable(engine: Engine, shape: Architecture, target: Target) -> None
         engine.add("warning", "model", cause, "Use a smaller model, or a GPU target.")
 
 
-def _check_token(engine: Engine, target: Target) -> None:
+def _check_token(engine: Engine, target: ServerProfile) -> None:
     """A GGUF file that anyone may have often comes with the tokenizer of a gated model."""
     for key in _NAMES:
         given = engine.values.get(key, "")
@@ -104,7 +104,7 @@ def _check_token(engine: Engine, target: Target) -> None:
             return
 
 
-def _check_context(engine: Engine, shape: Architecture, target: Target) -> None:
+def _check_context(engine: Engine, shape: Architecture, target: ServerProfile) -> None:
     asked = engine.values.get("max_model_len")
     stretched = {"hf_overrides", "rope_scaling"} & set(engine.values) or (
         "VLLM_ALLOW_LONG_MAX_MODEL_LEN" in target.settings.env
@@ -114,7 +114,7 @@ def _check_context(engine: Engine, shape: Architecture, target: Target) -> None:
         engine.add("error", "max_model_len", cause, "Lower it.")
 
 
-def _check_parallelism(engine: Engine, shape: Architecture, target: Target) -> None:
+def _check_parallelism(engine: Engine, shape: Architecture, target: ServerProfile) -> None:
     key = "tensor_parallel_size"
     if shape.heads % engine.values.get(key, 1):
         cause = (

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
 
-from tritonup.check.report import Report
+from tritonup.check.report import ModelFindings
 from tritonup.errors import suggest
 from tritonup.repository.findings import quoted
 from tritonup.repository.pbtxt import Where
@@ -12,7 +12,7 @@ from tritonup.repository.pbtxt import Where
 STEP = ("ensemble_scheduling", "step")
 
 
-def check_ensemble_graph(report: Report) -> None:
+def check_ensemble_graph(report: ModelFindings) -> None:
     config = report.config
     for key in ("instance_group", "optimization", "model_warmup"):
         if config.HasField(key) if key == "optimization" else getattr(config, key):
@@ -48,7 +48,7 @@ def in_order(steps: Any, given: Iterable[str]) -> list[int]:
     return order
 
 
-def _check_flow(report: Report, steps: Any) -> None:
+def _check_flow(report: ModelFindings, steps: Any) -> None:
     inputs = {t.name: ("input", i) for i, t in enumerate(report.config.input) if t.name}
     outputs = {t.name: ("output", i) for i, t in enumerate(report.config.output) if t.name}
     written: dict[str, Where] = {}

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from tritonup.check.ensemble_graph import STEP, in_order
-from tritonup.check.report import Report, type_name
-from tritonup.check.signature import Signature, Tensor
+from tritonup.check.report import ModelFindings, type_name
+from tritonup.check.signature import FileSignature, Tensor
 from tritonup.errors import suggest
 from tritonup.repository.config import composed
 from tritonup.repository.findings import quoted
@@ -17,7 +17,7 @@ from tritonup.repository.pbtxt import Where
 class Member:
     """What an ensemble needs to know of a model."""
 
-    signature: Signature
+    signature: FileSignature
     versions: list[int]
     """Those that are served."""
 
@@ -35,7 +35,9 @@ class _Use:
         return [-1] * bool(self.max_batch_size) + list(self.tensor.dims)
 
 
-def check_members(report: Report, own: Signature, members: Mapping[str, Member]) -> Signature:
+def check_members(
+    report: ModelFindings, own: FileSignature, members: Mapping[str, Member]
+) -> FileSignature:
     """Returns the ensemble's signature, which is decoupled if a member is."""
     if not report.sure("input", "output", "ensemble_scheduling"):
         return replace(own, decoupled=None)
@@ -47,7 +49,7 @@ def check_members(report: Report, own: Signature, members: Mapping[str, Member])
         uses.setdefault(tensor.name, use)
     decoupled = []
     for index, step in enumerate(config.ensemble_scheduling.step):
-        member = members.get(composed(step.model_name), Member(Signature(), []))
+        member = members.get(composed(step.model_name), Member(FileSignature(), []))
         _check_call(report, (*STEP, index), step, member, own.max_batch_size)
         for side in ("input", "output"):
             _check_map(report, (*STEP, index, f"{side}_map"), step, side, member.signature, uses)
@@ -57,7 +59,9 @@ def check_members(report: Report, own: Signature, members: Mapping[str, Member])
     return replace(own, decoupled=any(decoupled) or (None if None in decoupled else False))
 
 
-def _check_call(report: Report, where: Where, step: Any, member: Member, batch: int | None) -> None:
+def _check_call(
+    report: ModelFindings, where: Where, step: Any, member: Member, batch: int | None
+) -> None:
     name, version = step.model_name, step.model_version
     if member.versions and version != -1 and version not in member.versions:
         asks = f"asks for version {version}" + ("" if version else ", the default,")
@@ -71,7 +75,12 @@ def _check_call(report: Report, where: Where, step: Any, member: Member, batch: 
 
 
 def _check_map(
-    report: Report, where: Where, step: Any, side: str, member: Signature, uses: dict[str, _Use]
+    report: ModelFindings,
+    where: Where,
+    step: Any,
+    side: str,
+    member: FileSignature,
+    uses: dict[str, _Use],
 ) -> None:
     mapping, name = getattr(step, f"{side}_map"), step.model_name
     tensors = member.inputs if side == "input" else member.outputs
@@ -94,7 +103,7 @@ def _check_map(
         report.error(where, cause, "Add an `input_map` for it, or mark it `optional`.")
 
 
-def _compare(report: Report, where: Where, name: str, first: _Use, other: _Use) -> None:
+def _compare(report: ModelFindings, where: Where, name: str, first: _Use, other: _Use) -> None:
     types = first.tensor.data_type, other.tensor.data_type
     if all(types) and types[0] != types[1]:
         cause = (
@@ -120,7 +129,7 @@ def _agree(one: Any, other: Any) -> bool:
     )
 
 
-def _check_streams(report: Report, decoupled: list[bool | None]) -> None:
+def _check_streams(report: ModelFindings, decoupled: list[bool | None]) -> None:
     """A decoupled member starts a stream, and tensors of different streams cannot be joined."""
     steps = report.config.ensemble_scheduling.step
     streams: dict[str, int | None] = {tensor.name: None for tensor in report.config.input}

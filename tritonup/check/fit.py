@@ -1,15 +1,14 @@
 """The models against their target: its backends, its release of Triton and its GPUs."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from tritonup.check.engine_fit import check_engine_fit, has_token, is_gated, missing_token
 from tritonup.check.identity import check_ascii_name, check_shell_words
 from tritonup.check.memory import check_memory
 from tritonup.check.models import Checked
-from tritonup.check.report import Report, type_name
-from tritonup.check.target import Target
+from tritonup.check.profile import ServerProfile
+from tritonup.check.report import ModelFindings, type_name
 from tritonup.errors import DeployError
-from tritonup.local.environment import plan_environment
 from tritonup.repository.findings import error, quoted
 
 # The first release that reads a field which the schema here has.
@@ -21,7 +20,7 @@ _NEW_FIELDS = {
 _PT2_SINCE = "26.03"
 
 
-def check_fit(models: Sequence[Checked], target: Target) -> None:
+def check_fit(models: Sequence[Checked], target: ServerProfile) -> None:
     servable = []
     for model in models:
         report, backend = model.report, model.report.source.backend
@@ -35,8 +34,8 @@ def check_fit(models: Sequence[Checked], target: Target) -> None:
             _check_portable(report)
         if backend in ("python", "vllm", *target.portable):
             check_ascii_name(report, "error" if target.is_local else "warning")
-        if target.is_local:
-            _check_local_packages(report)
+        if target.check_requirement:
+            _check_packages(report, target.check_requirement)
         _check_devices(report, target)
         _check_parameters(report, target)
         if backend == "tensorrt":
@@ -48,13 +47,13 @@ def check_fit(models: Sequence[Checked], target: Target) -> None:
         check_memory(servable, target.gpus, runs_vllm=target.runs_vllm, portable=portable)
 
 
-def _brings_backend(report: Report) -> bool:
+def _brings_backend(report: ModelFindings) -> bool:
     """Triton looks for a backend's library in the model's own folders first."""
     library = report.config.runtime or f"libtriton_{report.source.backend}.so"
     return any(path.rpartition("/")[2] == library for path in report.source.listing.files)
 
 
-def _check_portable(report: Report) -> None:
+def _check_portable(report: ModelFindings) -> None:
     check_shell_words(report, "error")
     if report.config.sequence_batching.state and report.source.backend != "vllm":
         cause = f"The portable `{report.source.backend}` backend keeps no implicit state."
@@ -62,16 +61,16 @@ def _check_portable(report: Report) -> None:
         report.error(("sequence_batching", "state"), cause, fix)
 
 
-def _check_local_packages(report: Report) -> None:
+def _check_packages(report: ModelFindings, check: Callable[[str], object]) -> None:
     for line in report.source.requirements:
         try:
-            plan_environment([line.text])
+            check(line.text)
         except DeployError as refusal:
             cause, _, fix = str(refusal).partition(". ")
             report.findings.append(error(line.file, f"{cause}.", fix, line.number))
 
 
-def _check_release(report: Report, target: Target) -> None:
+def _check_release(report: ModelFindings, target: ServerProfile) -> None:
     server = "the local Triton" if target.is_local else f"Triton {target.release}"
     for where, since in _NEW_FIELDS.items():
         if where in report.source.document.lines and "" < target.release < since:
@@ -85,10 +84,9 @@ def _check_release(report: Report, target: Target) -> None:
         report.error(("model_repository_agents",), cause, "Remove them, or use another target.")
 
 
-def _check_devices(report: Report, target: Target) -> None:
+def _check_devices(report: ModelFindings, target: ServerProfile) -> None:
     config, gpus = report.config, target.gpus
-    # The other targets move such instances to the CPU.
-    if target.settings.target == "sagemaker" and not target.has_gpu:
+    if not target.has_gpu and not target.moves_gpu_instances:
         for index, group in enumerate(config.instance_group):
             if group.kind == group.KIND_GPU:
                 cause, fix = "The instance type has no GPU.", "Remove `kind`, or use KIND_CPU."
@@ -113,14 +111,14 @@ def _check_devices(report: Report, target: Target) -> None:
                 report.warn((side, index, "data_type"), cause, "Use TYPE_FP16, or a newer GPU.")
 
 
-def _check_parameters(report: Report, target: Target) -> None:
+def _check_parameters(report: ModelFindings, target: ServerProfile) -> None:
     """A Python model may download what a parameter names."""
     for key, parameter in sorted(report.config.parameters.items()):
         if is_gated(parameter.string_value) and not has_token(target):
             report.warn(("parameters", key), *missing_token(parameter.string_value))
 
 
-def _check_plan(model: Checked, target: Target) -> None:
+def _check_plan(model: Checked, target: ServerProfile) -> None:
     report, gpus = model.report, target.gpus
     by_capability, where = report.config.cc_model_filenames, ("cc_model_filenames",)
     if not target.has_gpu:

@@ -7,7 +7,7 @@ from pathlib import Path
 from tritonup.repository.findings import unreadable
 
 
-class Format(enum.Enum):
+class ModelFormat(enum.Enum):
     """Each value says what the file is, and what to do when another format was wanted."""
 
     EMPTY = ("empty", "Export or download the model again.")
@@ -28,36 +28,36 @@ class Format(enum.Enum):
     UNKNOWN = ("in no known format", "")
 
 
-PLACEHOLDERS = (Format.EMPTY, Format.LFS, Format.ANNEX)
+PLACEHOLDERS = (ModelFormat.EMPTY, ModelFormat.LFS, ModelFormat.ANNEX)
 _STARTS = {
-    b"version https://git-lfs.github.com/spec/": Format.LFS,
-    b"/annex/objects/": Format.ANNEX,
-    b"GGUF": Format.GGUF,
-    b"\x89HDF": Format.HDF5,
-    b"ptrt": Format.PLAN,
-    b"ftrt": Format.PLAN,
-    **{bytes([0x80, protocol]): Format.PICKLE for protocol in range(2, 6)},
+    b"version https://git-lfs.github.com/spec/": ModelFormat.LFS,
+    b"/annex/objects/": ModelFormat.ANNEX,
+    b"GGUF": ModelFormat.GGUF,
+    b"\x89HDF": ModelFormat.HDF5,
+    b"ptrt": ModelFormat.PLAN,
+    b"ftrt": ModelFormat.PLAN,
+    **{bytes([0x80, protocol]): ModelFormat.PICKLE for protocol in range(2, 6)},
 }
 
 
-def sniff(path: Path) -> Format:
+def sniff(path: Path) -> ModelFormat:
     try:
         with path.open("rb", buffering=0) as stream:
             head = stream.read(64)
     except OSError as reason:
         raise unreadable(path, reason) from None
     if not head:
-        return Format.EMPTY
+        return ModelFormat.EMPTY
     if head[8:10] == b'{"' and head[4:8] == bytes(4):
-        return Format.SAFETENSORS
+        return ModelFormat.SAFETENSORS
     if known := next((form for start, form in _STARTS.items() if head.startswith(start)), None):
         return known
     if head.lstrip().lower().startswith((b"<!doctype html", b"<html")):
-        return Format.PAGE
+        return ModelFormat.PAGE
     if head.startswith(b"PK\x03\x04"):
         return _archive(path)
     if head[4:8] == b"ORTM":
-        return Format.ORT
+        return ModelFormat.ORT
     # Field 1, `ir_version`, and then another of a model's fields.
     onnx = (
         len(head) > 2
@@ -65,17 +65,17 @@ def sniff(path: Path) -> Format:
         and head[1] < 64
         and head[2] in b"\x12\x1a\x22\x28\x32\x3a\x42"
     )
-    return Format.ONNX if onnx else Format.UNKNOWN
+    return ModelFormat.ONNX if onnx else ModelFormat.UNKNOWN
 
 
-def _archive(path: Path) -> Format:
+def _archive(path: Path) -> ModelFormat:
     try:
         with zipfile.ZipFile(path) as archive:
             names = {name.partition("/")[2] for name in archive.namelist()}
     except (zipfile.BadZipFile, OSError, ValueError, NotImplementedError):
-        return Format.CUT_ZIP
+        return ModelFormat.CUT_ZIP
     if {"constants.pkl", "data.pkl"} <= names:
-        return Format.TORCHSCRIPT
+        return ModelFormat.TORCHSCRIPT
     if "archive_format" in names:
-        return Format.PT2
-    return Format.PICKLE if "data.pkl" in names else Format.ZIP
+        return ModelFormat.PT2
+    return ModelFormat.PICKLE if "data.pkl" in names else ModelFormat.ZIP

@@ -10,9 +10,9 @@ from packaging.utils import canonicalize_name
 from tritonup.backends.served.vllm import gguf_files
 from tritonup.backends.served.vllm.gguf_header import BadFile, Header, read_file, why_not_portable
 from tritonup.check.architecture import architecture_of
-from tritonup.check.formats import PLACEHOLDERS, Format, sniff
+from tritonup.check.formats import PLACEHOLDERS, ModelFormat, sniff
 from tritonup.check.hardware import in_gib
-from tritonup.check.target import Target
+from tritonup.check.profile import ServerProfile
 from tritonup.check.vllm import Engine
 from tritonup.images import STANDARD
 from tritonup.repository.findings import Severity, unreadable
@@ -50,7 +50,7 @@ def check_gguf_on_any_target(engine: Engine) -> None:
     engine.add("note", "model", cause, "`tritonup check --stack NAME` judges a stack's own image.")
 
 
-def check_gguf_fit(engine: Engine, target: Target) -> None:
+def check_gguf_fit(engine: Engine, target: ServerProfile) -> None:
     if "vllm" in target.portable:
         _check_portable(engine)
     elif target.runs_vllm and target.release:
@@ -60,9 +60,9 @@ def check_gguf_fit(engine: Engine, target: Target) -> None:
         engine.add("warning", "model", cause, f"If your image has such a vLLM: {_ADD_PLUGIN}")
 
 
-def portable_way(target: Target) -> str:
+def portable_way(target: ServerProfile) -> str:
     """A sentence on how to have the portable engine instead of vLLM, where that can be had."""
-    if target.settings.target == "sagemaker":
+    if not target.pulls_nvidia_images:
         return ""
     return f" Or set `image` to {STANDARD.name}, where the portable engine serves it."
 
@@ -90,9 +90,9 @@ def _read(engine: Engine, path: str) -> Header | None:
         return None
     found = sniff(report.path(path))
     what, advice = found.value
-    if found in (*PLACEHOLDERS, Format.PAGE):
+    if found in (*PLACEHOLDERS, ModelFormat.PAGE):
         report.in_file("error", path, f"It is {what}.", advice)
-    elif found is not Format.GGUF:
+    elif found is not ModelFormat.GGUF:
         cause = f"It is {what}, and the one file that `model` can name is a GGUF file."
         report.in_file("error", path, cause, "For other weights, name their folder.")
     else:
@@ -137,13 +137,13 @@ def _check_portable(engine: Engine) -> None:
     engine.add("note", "model", cause, fix)
 
 
-def _check_vllm(engine: Engine, target: Target) -> None:
+def _check_vllm(engine: Engine, target: ServerProfile) -> None:
     image, other = f"NVIDIA's image {target.release}", portable_way(target)
     if target.release >= _PLUGIN_SINCE:
         if not _has_plugin(engine):
             cause = f"The vLLM in {image} reads GGUF only with a plugin."
             # An image of the user's own, named for NVIDIA's, may have it already.
-            severity: Severity = "warning" if target.settings.target == "sagemaker" else "error"
+            severity: Severity = "error" if target.pulls_nvidia_images else "warning"
             engine.add(severity, "model", cause, _ADD_PLUGIN + other)
         return
     remote = engine.on_hub

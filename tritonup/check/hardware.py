@@ -1,9 +1,6 @@
-"""The GPUs behind the clouds' names for their machines."""
+"""The GPUs that the clouds rent."""
 
-import re
 from dataclasses import dataclass
-
-from tritonup.prices import DROPLET_SIZES
 
 GIB = 2**30
 # The compute capability, and the GiB that the driver reports, rounded up.
@@ -19,19 +16,6 @@ _CARDS = {
     "RTX 6000 Ada": ("8.9", 48),
     "H100": ("9.0", 80),
     "H200": ("9.0", 141),
-}
-_G_COUNTS = {"12xlarge": 4, "24xlarge": 4, "48xlarge": 8}
-_FAMILIES = {
-    "g4dn": ("T4", _G_COUNTS),
-    "g5": ("A10G", _G_COUNTS),
-    "g6": ("L4", _G_COUNTS),
-    "g6e": ("L40S", _G_COUNTS),
-    "p3": ("V100", {"8xlarge": 4, "16xlarge": 8}),
-    "p4d": ("A100", {"24xlarge": 8}),
-    "p4de": ("A100 80 GB", {"24xlarge": 8}),
-    "p5": ("H100", {"48xlarge": 8}),
-    "p5e": ("H200", {"48xlarge": 8}),
-    "p5en": ("H200", {"48xlarge": 8}),
 }
 
 
@@ -49,20 +33,9 @@ class Gpus:
         return float(self.capability) >= 8
 
 
-def of_droplet(slug: str) -> Gpus | None:
-    size = DROPLET_SIZES.get(slug)
-    return _gpus(size.gpu, size.count) if size and size.gpu in _CARDS else None
-
-
-def of_instance(instance_type: str) -> Gpus | None:
-    parts = re.fullmatch(r"ml\.(\w+)\.(\d*xlarge)", instance_type)
-    if not parts or parts[1] not in _FAMILIES:
+def gpus_named(card: str, count: int) -> Gpus | None:
+    if card not in _CARDS:
         return None
-    card, counts = _FAMILIES[parts[1]]
-    return _gpus(card, counts.get(parts[2], 1))
-
-
-def _gpus(card: str, count: int) -> Gpus:
     capability, gib = _CARDS[card]
     return Gpus(card, count, capability, int(gib * GIB))
 

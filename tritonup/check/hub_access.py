@@ -11,7 +11,7 @@ from tritonup.backends.served.vllm import gguf_files
 from tritonup.check import hub
 from tritonup.check.engine_fit import is_gated, missing_token
 from tritonup.check.models import Checked
-from tritonup.check.target import Target
+from tritonup.check.profile import ServerProfile
 from tritonup.check.vllm import Engine
 from tritonup.settings.stack_file import ENCRYPTED
 
@@ -38,7 +38,7 @@ class _Token:
     renewal: str = _SET_TOKEN
 
 
-def check_hub_access(models: Sequence[Checked], target: Target) -> None:
+def check_hub_access(models: Sequence[Checked], target: ServerProfile) -> None:
     """Ask about each repository that the models name, as the server will."""
     shell = os.environ if target.is_local else _shells_way_to_the_hub()
     env = {**shell, **target.settings.plain_env()}
@@ -74,7 +74,7 @@ def _shells_way_to_the_hub() -> dict[str, str]:
     return way | ({"HF_ENDPOINT": endpoint} if _PROXY_HERE.match(endpoint) else {})
 
 
-def _check_parameters(model: Checked, asker: "_Asker", target: Target) -> None:
+def _check_parameters(model: Checked, asker: "_Asker", target: ServerProfile) -> None:
     """A Python model may download what a parameter names."""
     for key, parameter in sorted(model.report.config.parameters.items()):
         wanted = _Wanted(name := parameter.string_value)
@@ -135,7 +135,7 @@ def _wanted_by(engine: Engine) -> Iterator[tuple[str, str, _Wanted]]:
             yield key, revision_key, wanted
 
 
-def _token(target: Target, own: object = None) -> _Token:
+def _token(target: ServerProfile, own: object = None) -> _Token:
     """The one that the server will send. `own` is `hf_token` in model.json."""
     if own and isinstance(own, str):
         return _Token(own.strip(), "`hf_token`", f"remove `hf_token` and {_SET_TOKEN}")

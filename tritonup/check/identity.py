@@ -4,7 +4,7 @@ import difflib
 import re
 
 from tritonup.backends import PORTABLE
-from tritonup.check.report import Report
+from tritonup.check.report import ModelFindings
 from tritonup.repository.config import CONFIG, FILE_BACKENDS, PLATFORM_BACKENDS, composed
 from tritonup.repository.findings import Severity
 from tritonup.repository.pbtxt import Where
@@ -25,7 +25,7 @@ _NICKNAMES = {
 }
 
 
-def check_identity(report: Report) -> None:
+def check_identity(report: ModelFindings) -> None:
     _check_name(report)
     _check_config_is_read(report)
     config, backend = report.config, report.source.backend
@@ -57,7 +57,7 @@ def check_identity(report: Report) -> None:
         _check_unknown_backend(report)
 
 
-def check_name_on_any_target(report: Report) -> None:
+def check_name_on_any_target(report: ModelFindings) -> None:
     """Without a stack, what only some targets refuse is a warning."""
     backend = report.source.backend
     if backend in ("python", *PORTABLE):
@@ -66,7 +66,7 @@ def check_name_on_any_target(report: Report) -> None:
         check_shell_words(report, "warning")
 
 
-def check_shell_words(report: Report, severity: Severity) -> None:
+def check_shell_words(report: ModelFindings, severity: Severity) -> None:
     """For a model that runs in Triton's Python backend, which starts it through a shell."""
     config = report.config
     why = "which Triton's Python backend passes to a shell unquoted, and then hangs."
@@ -85,7 +85,7 @@ def check_shell_words(report: Report, severity: Severity) -> None:
             report.add(severity, where, f"`{word}` holds `{found[0]}`, {why}", fix)
 
 
-def check_ascii_name(report: Report, severity: Severity) -> None:
+def check_ascii_name(report: ModelFindings, severity: Severity) -> None:
     """For a model in the Python backend, which in 2.51 reads paths as ASCII in any locale."""
     if not report.source.name.isascii():
         cause = "The local Triton's Python backend cannot open a folder whose name is not ASCII."
@@ -94,7 +94,7 @@ def check_ascii_name(report: Report, severity: Severity) -> None:
         report.in_file(severity, "", cause, "Rename the model without accents.")
 
 
-def _check_name(report: Report) -> None:
+def _check_name(report: ModelFindings) -> None:
     name, given = report.source.name, report.config.name
     if given and composed(given) != name:
         cause = f"The config names the model `{given}`, and its folder is `{name}`."
@@ -106,14 +106,14 @@ def _check_name(report: Report) -> None:
         report.in_file("warning", "", cause, "Rename it.")
 
 
-def _check_config_is_read(report: Report) -> None:
+def _check_config_is_read(report: ModelFindings) -> None:
     files = report.source.listing.files
     for path in () if CONFIG in files else filter(_STRAY_CONFIG.fullmatch, files):
         cause = f"Triton ignores this file: it reads only `{CONFIG}`, beside the version folders."
         report.in_file("warning", path, cause, "Rename or move it.")
 
 
-def _check_unknown_backend(report: Report) -> None:
+def _check_unknown_backend(report: ModelFindings) -> None:
     """It may be the user's own, so it is legal."""
     backend = report.source.backend
     near = difflib.get_close_matches(backend.lower(), KNOWN_BACKENDS, n=1, cutoff=0.8)

@@ -3,12 +3,12 @@
 import re
 from typing import Any
 
-from tritonup.check.report import Report
+from tritonup.check.report import ModelFindings
 
 _MANY = 64
 
 
-def check_instances(report: Report) -> None:
+def check_instances(report: ModelFindings) -> None:
     config, backend = report.config, report.source.backend
     if config.HasField("ensemble_scheduling"):
         return
@@ -37,7 +37,7 @@ def check_instances(report: Report) -> None:
         report.warn(("instance_group", 0, "passive"), cause, "Remove `passive`.")
 
 
-def _check_profiles(report: Report, index: int, group: Any) -> None:
+def _check_profiles(report: ModelFindings, index: int, group: Any) -> None:
     where = ("instance_group", index, "profile")
     if report.source.backend != "tensorrt" and report.config.platform != "tensorrt_plan":
         report.error(where, "Only TensorRT has optimization profiles.", "Remove `profile`.")

@@ -11,7 +11,7 @@ from typing import Any
 from tritonup.check.architecture import Architecture, architecture_of
 from tritonup.check.hardware import GIB, Gpus, in_gib
 from tritonup.check.models import Checked
-from tritonup.check.report import Report
+from tritonup.check.report import ModelFindings
 from tritonup.check.vllm import Engine
 
 _DEFAULT_SHARE = 0.9
@@ -24,7 +24,7 @@ _WEIGHTS = (".safetensors", ".pt", ".pth", ".bin", ".ckpt", ".onnx", ".gguf", ".
 class _Claim:
     """What one model takes on one GPU."""
 
-    report: Report
+    report: ModelFindings
     least: int
     likely: int
 

@@ -4,16 +4,16 @@ import posixpath
 from dataclasses import dataclass, field
 
 from tritonup.check.checkpoint import check_checkpoint
-from tritonup.check.formats import PLACEHOLDERS, Format, sniff
+from tritonup.check.formats import PLACEHOLDERS, ModelFormat, sniff
 from tritonup.check.gguf import check_gguf
 from tritonup.check.onnx import check_onnx, external_files, read_onnx
 from tritonup.check.python_model import check_environment, check_python
-from tritonup.check.report import Report
-from tritonup.check.signature import Signature, declared
+from tritonup.check.report import ModelFindings
+from tritonup.check.signature import FileSignature, declared
 from tritonup.check.torchscript import check_torchscript
 from tritonup.check.vllm import Engine, check_engine, check_vllm_config
 from tritonup.repository.findings import FaultyFile, quoted, serve_gguf
-from tritonup.repository.source import Source
+from tritonup.repository.source import ModelFolder
 
 _USUAL_NAMES = {
     "onnxruntime": ("model.onnx",),
@@ -26,21 +26,29 @@ _USUAL_NAMES = {
 }
 # What a backend's file is called in words, the formats that may be it, and how to make one.
 _WANTED = {
-    "onnxruntime": ("ONNX", (Format.ONNX, Format.ORT, Format.UNKNOWN), "Export the model to ONNX."),
+    "onnxruntime": (
+        "ONNX",
+        (ModelFormat.ONNX, ModelFormat.ORT, ModelFormat.UNKNOWN),
+        "Export the model to ONNX.",
+    ),
     "pytorch": (
         "TorchScript",
-        (Format.TORCHSCRIPT,),
+        (ModelFormat.TORCHSCRIPT,),
         "Load it in PyTorch, and save it with `torch.jit.script(model).save(…)`.",
     ),
-    "tensorrt": ("a TensorRT plan", (Format.PLAN, Format.UNKNOWN), "Build one with `trtexec`."),
+    "tensorrt": (
+        "a TensorRT plan",
+        (ModelFormat.PLAN, ModelFormat.UNKNOWN),
+        "Build one with `trtexec`.",
+    ),
 }
 
 
 @dataclass
-class Contents:
+class ModelContents:
     """What the files tell."""
 
-    signature: Signature
+    signature: FileSignature
     completed: bool
     """Whether the backend may fill in a tensor's type or dims."""
     files: list[str] = field(default_factory=list)
@@ -50,7 +58,7 @@ class Contents:
     engines: list[Engine] = field(default_factory=list)
 
 
-def expected_names(source: Source) -> tuple[str, ...]:
+def expected_names(source: ModelFolder) -> tuple[str, ...]:
     """The names of which a version needs one; none when that cannot be told."""
     config = source.config
     # An agent may decrypt or fetch the files, and another runtime may want other ones.
@@ -69,7 +77,7 @@ def expected_names(source: Source) -> tuple[str, ...]:
     return _USUAL_NAMES[source.backend]
 
 
-def check_model_files(report: Report, served: list[int]) -> Contents:
+def check_model_files(report: ModelFindings, served: list[int]) -> ModelContents:
     source, config = report.source, report.config
     names = expected_names(source)
     # Until a Python model's code has been seen, it may do anything.
@@ -78,7 +86,7 @@ def check_model_files(report: Report, served: list[int]) -> Contents:
     )
     lists_both = bool(config.input and config.output)
     open_ended = completed or (source.backend == "onnxruntime" and not lists_both)
-    contents = Contents(declared(source, completed=open_ended), completed)
+    contents = ModelContents(declared(source, completed=open_ended), completed)
     if source.backend == "vllm":
         contents.signature = check_vllm_config(report, contents.signature)
     if source.backend == "python":
@@ -99,7 +107,7 @@ def check_model_files(report: Report, served: list[int]) -> Contents:
     return contents
 
 
-def _find(report: Report, version: int, names: tuple[str, ...]) -> str | None:
+def _find(report: ModelFindings, version: int, names: tuple[str, ...]) -> str | None:
     listing, config = report.source.listing, report.config
     for name in (*names, *sorted(config.cc_model_filenames.values())):
         path = posixpath.normpath(f"{version}/{name}")
@@ -129,29 +137,33 @@ def _find(report: Report, version: int, names: tuple[str, ...]) -> str | None:
     return None
 
 
-def _check_file(report: Report, path: str, contents: Contents) -> None:
+def _check_file(report: ModelFindings, path: str, contents: ModelContents) -> None:
     source = report.source
     if path not in source.listing.files:
         return
     found = sniff(report.path(path))
-    wanted, allowed, recipe = _WANTED.get(source.backend, ("", tuple(Format), ""))
+    wanted, allowed, recipe = _WANTED.get(source.backend, ("", tuple(ModelFormat), ""))
     if report.config.platform == "torch_aoti":
-        wanted, allowed, recipe = "a PT2 archive", (Format.PT2, Format.ZIP), "Package it again."
+        wanted, allowed, recipe = (
+            "a PT2 archive",
+            (ModelFormat.PT2, ModelFormat.ZIP),
+            "Package it again.",
+        )
     what, advice = found.value
-    if found is Format.GGUF:
+    if found is ModelFormat.GGUF:
         advice = serve_gguf(path.partition("/")[2])
-    if found in (*PLACEHOLDERS, Format.PAGE):
+    if found in (*PLACEHOLDERS, ModelFormat.PAGE):
         report.in_file("error", path, f"It is {what}.", advice)
     elif found not in allowed:
         cause = f"It is {what}, and the backend `{source.backend}` wants {wanted}."
         report.in_file("error", path, cause, advice or recipe)
-    elif source.backend == "onnxruntime" and found is not Format.ORT:
+    elif source.backend == "onnxruntime" and found is not ModelFormat.ORT:
         lists_both = report.config.input and report.config.output
         if graph := read_onnx(report, path):
             listed = declared(source, completed=not lists_both)
             contents.signature = check_onnx(report, path, graph, listed)
             contents.weights += external_files(path, graph)
-    elif source.backend == "pytorch" and found is Format.TORCHSCRIPT:
+    elif source.backend == "pytorch" and found is ModelFormat.TORCHSCRIPT:
         check_torchscript(report, path)
     elif source.backend == "python" and path.endswith(".py"):
         contents.completed = check_python(report, path)

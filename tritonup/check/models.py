@@ -3,16 +3,16 @@
 from dataclasses import dataclass
 
 from tritonup.check.batching import check_batching
-from tritonup.check.cargo import check_cargo
 from tritonup.check.ensemble_graph import check_ensemble_graph
 from tritonup.check.ensemble_members import Member, check_members
 from tritonup.check.identity import check_identity
 from tritonup.check.instances import check_instances
-from tritonup.check.model_files import Contents, check_model_files, expected_names
+from tritonup.check.model_files import ModelContents, check_model_files, expected_names
 from tritonup.check.packages import unread_lists
-from tritonup.check.report import Report
+from tritonup.check.report import ModelFindings
 from tritonup.check.sample import check_sample
 from tritonup.check.sequences import check_sequences
+from tritonup.check.stray_files import check_stray_files
 from tritonup.check.tensors import check_tensors
 from tritonup.check.versions import check_versions, served_versions
 from tritonup.check.warmup import check_warmup
@@ -23,8 +23,8 @@ from tritonup.repository.selection import Selection
 class Checked:
     """A model's findings so far, and what the checks of its fit need."""
 
-    report: Report
-    contents: Contents
+    report: ModelFindings
+    contents: ModelContents
     served: list[int]
 
 
@@ -33,7 +33,7 @@ def check_models(selection: Selection) -> list[Checked]:
     members: dict[str, Member] = {}
     checked = []
     for name, source in selection.sources.items():
-        report, served = Report(source), served_versions(source)
+        report, served = ModelFindings(source), served_versions(source)
         check_identity(report)
         check_versions(report, needs_file=bool(expected_names(source)))
         contents = check_model_files(report, served)
@@ -47,7 +47,7 @@ def check_models(selection: Selection) -> list[Checked]:
             check_ensemble_graph(report)
             signature = check_members(report, signature, members)
         check_sample(report, signature, is_sent=name not in called)
-        check_cargo(report, contents)
+        check_stray_files(report, contents)
         report.findings += unread_lists(source)
         members[name] = Member(signature, served)
         checked.append(Checked(report, contents, served))

@@ -5,9 +5,9 @@ from dataclasses import replace
 from typing import Any
 
 from tritonup.check.onnx_graph import ELEMENTS, Graph, NotOnnx, Port, read_graph
-from tritonup.check.report import Report, type_name, type_number
+from tritonup.check.report import ModelFindings, type_name, type_number
 from tritonup.check.sequences import fed_by_triton, fits
-from tritonup.check.signature import Signature, Tensor
+from tritonup.check.signature import FileSignature, Tensor
 from tritonup.errors import suggest
 from tritonup.repository.findings import quoted, unreadable
 from tritonup.repository.pbtxt import Where
@@ -16,7 +16,9 @@ _MOST_BYTES = 2**31
 _DEFAULT_MAX_BATCH_SIZE = 4
 
 
-def check_onnx(report: Report, path: str, graph: Graph, declared: Signature) -> Signature:
+def check_onnx(
+    report: ModelFindings, path: str, graph: Graph, declared: FileSignature
+) -> FileSignature:
     """Returns the signature with what Triton would take from the graph."""
     if not report.sure("input", "output", "max_batch_size"):
         return declared
@@ -43,7 +45,7 @@ def check_onnx(report: Report, path: str, graph: Graph, declared: Signature) -> 
     return _completed(report, path, declared, needed, graph.outputs)
 
 
-def read_onnx(report: Report, path: str) -> Graph | None:
+def read_onnx(report: ModelFindings, path: str) -> Graph | None:
     """The graph, or else a finding."""
     if report.source.listing.files[path].st_size >= _MOST_BYTES:
         fix = "Save it with `save_as_external_data=True`."
@@ -72,7 +74,7 @@ def external_files(path: str, graph: Graph) -> list[str]:
     return sorted(posixpath.normpath(f"{folder}/{name}") for name in graph.external_files)
 
 
-def _compare(report: Report, where: Where, path: str, tensor: Any, port: Port) -> None:
+def _compare(report: ModelFindings, where: Where, path: str, tensor: Any, port: Port) -> None:
     label = f"The {where[0]} `{tensor.name}`"
     if port.element not in ELEMENTS:
         report.error((*where, "name"), *_not_a_tensor(path, port))
@@ -113,12 +115,12 @@ def _compare(report: Report, where: Where, path: str, tensor: Any, port: Port) -
 
 
 def _completed(
-    report: Report,
+    report: ModelFindings,
     path: str,
-    declared: Signature,
+    declared: FileSignature,
     inputs: dict[str, Port],
     outputs: dict[str, Port],
-) -> Signature:
+) -> FileSignature:
     config = report.config
     added = [
         *(() if config.input else inputs.values()),

@@ -9,21 +9,21 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from tritonup.repository.findings import Finding
-from tritonup.repository.requirements import Line, parse_requirement
-from tritonup.repository.source import Source
+from tritonup.repository.requirements import RequirementLine, parse_requirement
+from tritonup.repository.source import ModelFolder
 
 # An image keeps its own version of these, whatever the models ask for.
 _THE_IMAGES = ("numpy", "torch", "vllm")
 _STRAY = re.compile(r"([0-9]+/)?(?!requirements\.txt$)(?i:requ?ire?ments?(\.txt){1,2})")
 
 
-def conflicts(sources: Iterable[Source], *, together: bool) -> Iterator[Finding]:
+def conflicts(sources: Iterable[ModelFolder], *, together: bool) -> Iterator[Finding]:
     """`together` says that the models are known to share a release."""
-    first_of: dict[str, Line] = {}
+    first_of: dict[str, RequirementLine] = {}
     for source in sources:
         for line in source.requirements:
             first_of.setdefault(line.text, line)
-    wishes: dict[str, list[tuple[Requirement, Line]]] = defaultdict(list)
+    wishes: dict[str, list[tuple[Requirement, RequirementLine]]] = defaultdict(list)
     for text, line in first_of.items():
         if (wish := parse_requirement(text)) and not wish.marker:
             wishes[canonicalize_name(wish.name)].append((wish, line))
@@ -48,7 +48,9 @@ def conflicts(sources: Iterable[Source], *, together: bool) -> Iterator[Finding]
                 )
 
 
-def _starts_above(wish: Requirement, group: list[tuple[Requirement, Line]]) -> Line | None:
+def _starts_above(
+    wish: Requirement, group: list[tuple[Requirement, RequirementLine]]
+) -> RequirementLine | None:
     """A line whose least version is past the most that `wish` allows."""
     for most in (spec for spec in wish.specifier if spec.operator in ("<", "<=")):
         for other, line in group:
@@ -60,7 +62,7 @@ def _starts_above(wish: Requirement, group: list[tuple[Requirement, Line]]) -> L
     return None
 
 
-def unread_lists(source: Source) -> Iterator[Finding]:
+def unread_lists(source: ModelFolder) -> Iterator[Finding]:
     """Lists of packages that a Python model with none of its own may be counting on."""
     if source.backend != "python" or source.requirements:
         return

@@ -6,7 +6,7 @@ import sys
 import warnings
 from contextlib import suppress
 
-from tritonup.check.report import Report
+from tritonup.check.report import ModelFindings
 from tritonup.repository.findings import FaultyFile
 from tritonup.repository.text import read_text, to_bytes
 
@@ -17,7 +17,7 @@ _NEWER_SYNTAX = re.compile(r"""\b[rR]?[fF][rR]?["']|^\s*type\s|\b(def|class)\s+\
 _MODEL_FOLDER = "$$TRITON_MODEL_DIRECTORY/"
 
 
-def check_python(report: Report, path: str) -> bool:
+def check_python(report: ModelFindings, path: str) -> bool:
     """Returns whether the model may complete its own config."""
     try:
         text = read_text(report.path(path))
@@ -41,7 +41,7 @@ def check_python(report: Report, path: str) -> bool:
     return "auto_complete_config" in text
 
 
-def check_environment(report: Report) -> None:
+def check_environment(report: ModelFindings) -> None:
     """A packed environment that the config names."""
     key, parameters = "EXECUTION_ENV_PATH", report.config.parameters
     value = parameters[key].string_value if key in parameters else ""
@@ -54,7 +54,7 @@ def check_environment(report: Report) -> None:
         report.warn(("parameters", key), cause, f"Start it with `{_MODEL_FOLDER}`.")
 
 
-def _check_helpers(report: Report, path: str, module: ast.Module) -> None:
+def _check_helpers(report: ModelFindings, path: str, module: ast.Module) -> None:
     """The modules beside it that it imports whatever happens."""
     names = [each.name for n in module.body if isinstance(n, ast.Import) for each in n.names]
     names += [n.module for n in module.body if isinstance(n, ast.ImportFrom) and n.module]
@@ -65,7 +65,7 @@ def _check_helpers(report: Report, path: str, module: ast.Module) -> None:
                 _parse(report, helper, read_text(report.path(helper)))
 
 
-def _parse(report: Report, path: str, text: str) -> ast.Module | None:
+def _parse(report: ModelFindings, path: str, text: str) -> ast.Module | None:
     try:
         with warnings.catch_warnings(action="ignore"):
             return ast.parse(to_bytes(text))

@@ -8,15 +8,15 @@ from tritonclient.grpc import model_config_pb2
 from tritonup.errors import suggest
 from tritonup.repository.findings import Finding, Severity
 from tritonup.repository.pbtxt import Where
-from tritonup.repository.source import Source
+from tritonup.repository.source import ModelFolder
 
 _MOST = 200
 
 
-class Report:
+class ModelFindings:
     """Findings are placed at a field of the config, or in another file."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: ModelFolder) -> None:
         self.source = source
         self.config = source.config
         self.findings: list[Finding] = []

@@ -6,14 +6,14 @@ from pathlib import Path
 
 from tritonup.app.check import check_app
 from tritonup.app.source import AppSpec, read_app
-from tritonup.check.cargo import check_app_cargo
 from tritonup.check.fit import check_fit
 from tritonup.check.gguf import check_gguf_on_any_target
 from tritonup.check.hub_access import check_hub_access
 from tritonup.check.identity import check_name_on_any_target
 from tritonup.check.models import check_models
 from tritonup.check.packages import conflicts
-from tritonup.check.target import Target, describe_target
+from tritonup.check.profile import ServerProfile, profile_for
+from tritonup.check.stray_files import check_app_stray_files
 from tritonup.repository.findings import FaultyFile, Finding, Severity, refuse_errors
 from tritonup.repository.selection import select
 from tritonup.repository.text import line_at, read_text
@@ -23,7 +23,7 @@ _UNNAMED_STACK = Path("stack settings")
 
 
 @dataclass(frozen=True)
-class Outcome:
+class CheckResult:
     models: tuple[str, ...]
     """Those that were checked."""
     findings: tuple[Finding, ...]
@@ -41,7 +41,7 @@ def check_repository(
     *,
     stack_file: Path | None = None,
     ask_hub: bool = False,
-) -> Outcome:
+) -> CheckResult:
     """Check all models, or with `settings` the selected ones and their fit to the target.
 
     With `ask_hub`, Hugging Face is asked about them once nothing else is wrong.
@@ -52,7 +52,7 @@ def check_repository(
     findings = [*selection.findings, *conflicts(sources, together=settings is not None)]
     runs_vllm = False
     if settings and models:
-        target = describe_target(settings, {s.backend for s in sources} - {"", "ensemble"})
+        target = profile_for(settings, {s.backend for s in sources} - {"", "ensemble"})
         runs_vllm = target.runs_vllm
         check_fit(models, target)
         findings += _about_settings(target, stack_file)
@@ -67,22 +67,22 @@ def check_repository(
             if engine.is_gguf and not settings:
                 check_gguf_on_any_target(engine)
         findings += model.report.findings
-    return Outcome(tuple(sorted(selection.sources)), _ordered(findings))
+    return CheckResult(tuple(sorted(selection.sources)), _ordered(findings))
 
 
 def check_script(
     spec: AppSpec, settings: Settings | None = None, *, stack_file: Path | None = None
-) -> Outcome:
+) -> CheckResult:
     """Check a PyTriton script, and with `settings` its fit to the target."""
     source = read_app(spec)
     findings = check_app(source, settings.env if settings else None)
-    findings = [*findings, *check_app_cargo(spec.folder, source.listing)]
+    findings = [*findings, *check_app_stray_files(spec.folder, source.listing)]
     if settings:
-        target = describe_target(settings, ())
+        target = profile_for(settings, ())
         # An app brings its own Triton, so the image's backends do not matter.
         target.remarks = [one for one in target.remarks if one[:2] != ("note", "image")]
         findings = [*findings, *_about_settings(target, stack_file)]
-    return Outcome((), _ordered(findings), app=spec.script)
+    return CheckResult((), _ordered(findings), app=spec.script)
 
 
 def check_deployment(settings: Settings) -> list[Finding]:
@@ -95,7 +95,7 @@ def check_deployment(settings: Settings) -> list[Finding]:
     return outcome.of("warning")
 
 
-def _about_settings(target: Target, stack_file: Path | None) -> list[Finding]:
+def _about_settings(target: ServerProfile, stack_file: Path | None) -> list[Finding]:
     return [
         Finding(severity, stack_file or _UNNAMED_STACK, line_of_setting(stack_file, key), *text)
         for severity, key, *text in target.remarks

@@ -2,15 +2,15 @@
 
 from typing import Any
 
-from tritonup.check.report import Report, type_name
-from tritonup.check.signature import Signature, Tensor
+from tritonup.check.report import ModelFindings, type_name
+from tritonup.check.signature import FileSignature, Tensor
 from tritonup.errors import InferenceError, suggest
 from tritonup.repository.findings import Severity, quoted
 from tritonup.repository.sample import SAMPLE
 from tritonup.repository.text import line_of_key, read_text
 
 
-def check_sample(report: Report, signature: Signature, *, is_sent: bool) -> None:
+def check_sample(report: ModelFindings, signature: FileSignature, *, is_sent: bool) -> None:
     """A sample that `is_sent` to prove the deployment fails it when it is wrong."""
     if not (sample := report.source.sample):
         return
@@ -33,7 +33,7 @@ def check_sample(report: Report, signature: Signature, *, is_sent: bool) -> None
         report.in_file(severity, SAMPLE, cause, "Add one under `inputs`.", line)
 
 
-def _misfit(name: str, value: Any, tensor: Tensor, signature: Signature) -> str:
+def _misfit(name: str, value: Any, tensor: Tensor, signature: FileSignature) -> str:
     """Why the client could not send the value, if the input is known well enough to tell."""
     # Slow to import, and most models have no sample.
     from tritonup.client import TensorSpec

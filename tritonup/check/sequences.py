@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from tritonup.check.batching import check_preferred_sizes
-from tritonup.check.report import Report, element_bytes, type_name
+from tritonup.check.report import ModelFindings, element_bytes, type_name
 from tritonup.repository.findings import quoted
 from tritonup.repository.pbtxt import Where
 
@@ -13,7 +13,7 @@ _FALSE_TRUE = ("int32_false_true", "fp32_false_true", "bool_false_true")
 _ID_TYPES = ("TYPE_UINT64", "TYPE_INT64", "TYPE_UINT32", "TYPE_INT32", "TYPE_STRING")
 
 
-def check_sequences(report: Report) -> None:
+def check_sequences(report: ModelFindings) -> None:
     batcher = report.config.sequence_batching
     check_preferred_sizes(report, (_KEY, "oldest"), batcher.oldest.preferred_batch_size)
     if not 0 <= batcher.direct.minimum_slot_utilization <= 1:
@@ -41,7 +41,7 @@ def fed_by_triton(config: Any) -> list[str]:
     ]
 
 
-def _check_controls(report: Report, batcher: Any) -> None:
+def _check_controls(report: ModelFindings, batcher: Any) -> None:
     names, kinds = set(), set()
     for index, tensor in enumerate(batcher.control_input):
         where = (_KEY, "control_input", index)
@@ -62,7 +62,7 @@ def _check_controls(report: Report, batcher: Any) -> None:
             _check_control(report, at, kind, control)
 
 
-def _check_control(report: Report, where: Where, kind: str, control: Any) -> None:
+def _check_control(report: ModelFindings, where: Where, kind: str, control: Any) -> None:
     given = [key for key in _FALSE_TRUE if getattr(control, key)]
     if kind == "CONTROL_SEQUENCE_CORRID":
         if given:
@@ -78,7 +78,7 @@ def _check_control(report: Report, where: Where, kind: str, control: Any) -> Non
         report.error((*where, given[0]), cause, "Give the one for false, then the one for true.")
 
 
-def _check_state(report: Report, where: Where, state: Any) -> None:
+def _check_state(report: ModelFindings, where: Where, state: Any) -> None:
     label = f"The initial state of `{state.input_name}`"
     if len(state.initial_state) > 1:
         report.error((*where, "initial_state", 1), f"{label} is given twice.", "Remove one.")
@@ -107,7 +107,7 @@ def fits(actual: Any, allowed: Any) -> bool:
     )
 
 
-def check_data_file(report: Report, where: Where, path: str, tensor: Any) -> None:
+def check_data_file(report: ModelFindings, where: Where, path: str, tensor: Any) -> None:
     """The file must exist, and hold all of the tensor."""
     size = report.require_file(where, path, "The data file")
     needed = math.prod(tensor.dims[:64]) * element_bytes(tensor.data_type)

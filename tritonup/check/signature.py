@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from tritonup.repository.source import Source
+from tritonup.repository.source import ModelFolder
 
 
 @dataclass(frozen=True)
@@ -18,7 +18,7 @@ class Tensor:
 
 
 @dataclass(frozen=True)
-class Signature:
+class FileSignature:
     inputs: dict[str, Tensor] = field(default_factory=dict)
     outputs: dict[str, Tensor] = field(default_factory=dict)
     max_batch_size: int | None = None
@@ -27,14 +27,14 @@ class Signature:
     """Whether the backend adds no tensor to these."""
 
 
-def declared(source: Source, *, completed: bool) -> Signature:
+def declared(source: ModelFolder, *, completed: bool) -> FileSignature:
     """What the config says. With `completed`, the backend may add to it."""
     config, sure = source.config, source.document.sure
     if not (sure("input") and sure("output")):
-        return Signature()
+        return FileSignature()
     batch_known = sure("max_batch_size") and (config.max_batch_size > 0 or not completed)
     decoupled = config.model_transaction_policy.decoupled
-    return Signature(
+    return FileSignature(
         _by_name(config.input),
         _by_name(config.output),
         config.max_batch_size if batch_known else None,

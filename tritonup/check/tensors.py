@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from tritonup.check.report import Report, type_name
+from tritonup.check.report import ModelFindings, type_name
 from tritonup.errors import suggest
 from tritonup.repository.findings import quoted
 from tritonup.repository.pbtxt import Where
@@ -11,7 +11,7 @@ from tritonup.repository.pbtxt import Where
 _VARIES = "A size is 1 or more, or -1 if it varies."
 
 
-def check_tensors(report: Report, *, completed: bool, open_ended: bool) -> None:
+def check_tensors(report: ModelFindings, *, completed: bool, open_ended: bool) -> None:
     """The backend may fill in a tensor's fields if `completed`, and add tensors if `open_ended`."""
     config = report.config
     if config.max_batch_size < 0:
@@ -43,7 +43,7 @@ def check_tensors(report: Report, *, completed: bool, open_ended: bool) -> None:
 
 
 def _check_presence(
-    report: Report, where: Where, label: str, tensor: Any, *, completed: bool
+    report: ModelFindings, where: Where, label: str, tensor: Any, *, completed: bool
 ) -> None:
     for key, example in (("data_type", "TYPE_FP32"), ("dims", "[ 1 ]")):
         if not getattr(tensor, key):
@@ -56,7 +56,7 @@ def _check_presence(
 
 
 def _check_shape(
-    report: Report, where: Where, label: str, tensor: Any, *, open_ended: bool
+    report: ModelFindings, where: Where, label: str, tensor: Any, *, open_ended: bool
 ) -> None:
     dims, shape = list(tensor.dims), list(tensor.reshape.shape)
     if any(size < 1 and size != -1 for size in dims):
@@ -102,7 +102,7 @@ def _runs(shape: Sequence[int]) -> list[int]:
     return runs
 
 
-def _check_options(report: Report, where: Where, label: str, tensor: Any) -> None:
+def _check_options(report: ModelFindings, where: Where, label: str, tensor: Any) -> None:
     source = report.source
     if (
         source.backend
@@ -117,7 +117,7 @@ def _check_options(report: Report, where: Where, label: str, tensor: Any) -> Non
         report.require_file((*where, "label_filename"), tensor.label_filename, "The labels' file")
 
 
-def _check_batch_tensors(report: Report, *, open_ended: bool) -> None:
+def _check_batch_tensors(report: ModelFindings, *, open_ended: bool) -> None:
     config = report.config
 
     def require_listed(where: Where, name: str, side: str) -> None:

@@ -6,7 +6,7 @@ import zipfile
 import zlib
 from pathlib import Path
 
-from tritonup.check.report import Report
+from tritonup.check.report import ModelFindings
 from tritonup.check.sequences import fed_by_triton
 from tritonup.repository.text import MOST_BYTES
 
@@ -14,7 +14,7 @@ from tritonup.repository.text import MOST_BYTES
 _TOP_CLASS = re.compile(rb"\x80\x02c(__torch__[\w.]*)\n(\w+)\n")
 
 
-def check_torchscript(report: Report, path: str) -> None:
+def check_torchscript(report: ModelFindings, path: str) -> None:
     config = report.config
     forward = _forward(report.path(path))
     if not forward or not config.input or not report.sure("input", "sequence_batching"):

@@ -2,15 +2,15 @@
 
 import re
 
-from tritonup.check.report import Report
+from tritonup.check.report import ModelFindings
 from tritonup.repository.findings import quoted
-from tritonup.repository.source import Source
+from tritonup.repository.source import ModelFolder
 
 # Triton reads a version from the start of a folder's name, so `2_old` is version 2.
 _LEADING_NUMBER = re.compile(r"(?!0.)\s*([-+]?[0-9]{1,18})")
 
 
-def served_versions(source: Source) -> list[int]:
+def served_versions(source: ModelFolder) -> list[int]:
     """The versions that Triton would try to load."""
     found = sorted({*source.versions, *_strays(source).values()})
     policy = source.config.version_policy
@@ -23,7 +23,7 @@ def served_versions(source: Source) -> list[int]:
     return found
 
 
-def check_versions(report: Report, *, needs_file: bool) -> None:
+def check_versions(report: ModelFindings, *, needs_file: bool) -> None:
     source, policy = report.source, report.config.version_policy
     if not source.versions:
         return
@@ -57,11 +57,11 @@ def check_versions(report: Report, *, needs_file: bool) -> None:
         )
 
 
-def _other_folders(source: Source) -> list[str]:
+def _other_folders(source: ModelFolder) -> list[str]:
     carried = {path.partition("/")[0] for path in source.listing.files if "/" in path}
     return sorted(carried - set(map(str, source.versions)))
 
 
-def _strays(source: Source) -> dict[str, int]:
+def _strays(source: ModelFolder) -> dict[str, int]:
     matches = {name: _LEADING_NUMBER.match(name) for name in _other_folders(source)}
     return {name: int(match[1]) for name, match in matches.items() if match}

@@ -11,8 +11,8 @@ from typing import Any
 
 from tritonup.backends.served.vllm import gguf_files
 from tritonup.backends.served.vllm.gguf_header import Header
-from tritonup.check.report import Report, type_number
-from tritonup.check.signature import Signature, Tensor
+from tritonup.check.report import ModelFindings, type_number
+from tritonup.check.signature import FileSignature, Tensor
 from tritonup.errors import suggest
 from tritonup.repository.findings import Severity
 from tritonup.repository.text import line_of_key, read_json, read_text
@@ -52,7 +52,7 @@ _RULES: dict[str, _Rule] = {
 class Engine:
     """One version's `model.json`, without the values that are wrong."""
 
-    report: Report
+    report: ModelFindings
     path: str
     text: str
     values: dict[str, Any]
@@ -109,7 +109,7 @@ class Engine:
             self.add("error" if fatal else "warning", key, cause, f"Did you mean `{meant}`?")
 
 
-def check_vllm_config(report: Report, declared: Signature) -> Signature:
+def check_vllm_config(report: ModelFindings, declared: FileSignature) -> FileSignature:
     """Returns the signature with the tensors that the backend always adds."""
     config = report.config
     if config.max_batch_size > 0:
@@ -128,7 +128,7 @@ def check_vllm_config(report: Report, declared: Signature) -> Signature:
     )
 
 
-def check_engine(report: Report, path: str) -> Engine | None:
+def check_engine(report: ModelFindings, path: str) -> Engine | None:
     given = read_json(report.path(path))
     if not isinstance(given, dict):
         fix = 'Write `{"model": "OWNER/NAME"}`.'

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from tritonup.check.report import Report, type_name
+from tritonup.check.report import ModelFindings, type_name
 from tritonup.check.sequences import check_data_file, fed_by_triton, fits
-from tritonup.check.signature import Signature
+from tritonup.check.signature import FileSignature
 from tritonup.errors import suggest
 from tritonup.repository.findings import quoted
 from tritonup.repository.pbtxt import Where
@@ -13,7 +13,7 @@ from tritonup.repository.pbtxt import Where
 _COUNT_BATCHES = ("python", "onnxruntime", "pytorch", "tensorrt", "tensorflow", "openvino")
 
 
-def check_warmup(report: Report, signature: Signature) -> None:
+def check_warmup(report: ModelFindings, signature: FileSignature) -> None:
     config = report.config
     groups = config.instance_group
     if config.HasField("ensemble_scheduling") or (groups and all(g.passive for g in groups)):
@@ -41,7 +41,9 @@ def check_warmup(report: Report, signature: Signature) -> None:
             _check_input(report, (*where, "inputs", name), name, sample.inputs[name], signature)
 
 
-def _check_input(report: Report, where: Where, name: str, given: Any, signature: Signature) -> None:
+def _check_input(
+    report: ModelFindings, where: Where, name: str, given: Any, signature: FileSignature
+) -> None:
     label, dims, wanted = f"The warm-up's `{name}`", list(given.dims), signature.inputs.get(name)
     if min(dims, default=0) < 0:
         report.error(where, f"{label} has the dims {dims}.", "Give each an actual size.")

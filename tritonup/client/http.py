@@ -1,8 +1,5 @@
 """A client of Triton's HTTP port, direct or behind the gateway."""
 
-import ipaddress
-import os
-import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -10,7 +7,6 @@ from urllib.parse import quote, urlsplit
 
 import requests
 from numpy.typing import NDArray
-from requests.adapters import HTTPAdapter
 from urllib3.exceptions import ReadTimeoutError
 
 from tritonup.client import protocol
@@ -18,10 +14,10 @@ from tritonup.client.base import Client, Tensors
 from tritonup.client.errors import RefusedError, TooSlowError
 from tritonup.client.signature import Signature
 from tritonup.errors import InferenceError, UnreachableError
+from tritonup.http_session import Session
 
 _JSON_SIZE = "Inference-Header-Content-Length"
 _CONNECT_SECONDS = 10
-_KEPT_CONNECTIONS = 1024
 
 
 class HttpClient(Client):
@@ -37,22 +33,7 @@ class HttpClient(Client):
     ) -> None:
         self.url = url.rstrip("/")
         self._timeout = (min(_CONNECT_SECONDS, timeout), timeout)
-        self._session = requests.Session()
-        # A proxy cannot reach loopback, and a .netrc entry would replace the key.
-        self._session.trust_env = False
-        if self.url.startswith("https:") and not _is_loopback(self.url):
-            self._session.proxies = requests.utils.get_environ_proxies(self.url)
-        self._session.verify = os.environ.get("REQUESTS_CA_BUNDLE") or True
-        for scheme in ("http://", "https://"):
-            self._session.mount(scheme, HTTPAdapter(pool_maxsize=_KEPT_CONNECTIONS))
-        if api_key:
-            self._session.headers["Authorization"] = f"Bearer {api_key}"
-        self._ca_file = None
-        if ca_cert:
-            self._ca_file = tempfile.NamedTemporaryFile("w", suffix=".pem")  # noqa: SIM115
-            self._ca_file.write(ca_cert)
-            self._ca_file.flush()
-            self._session.verify = self._ca_file.name
+        self._session = Session(self.url, api_key, ca_cert)
 
     def ready(self, model: str | None = None) -> bool:
         """Whether the server, or one model, can answer now."""
@@ -105,8 +86,6 @@ class HttpClient(Client):
 
     def close(self) -> None:
         self._session.close()
-        if self._ca_file:
-            self._ca_file.close()
 
     @contextmanager
     def _call(self, method: str, path: str, **options: Any) -> Iterator[requests.Response]:
@@ -140,14 +119,6 @@ class HttpClient(Client):
         return UnreachableError(
             f"Nothing answers at {self.url}. If the server is down, `pulumi up` brings it back."
         )
-
-
-def _is_loopback(url: str) -> bool:
-    host = urlsplit(url).hostname or ""
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
 
 
 def _model_path(model: str, version: str) -> str:

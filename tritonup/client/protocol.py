@@ -1,8 +1,8 @@
 """The bodies of Triton's HTTP protocol, for any transport."""
 
 import json
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from collections.abc import AsyncIterable, Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any
 
 from numpy.typing import NDArray
 from tritonclient.http import InferenceServerClient, InferInput
@@ -11,6 +11,9 @@ from tritonclient.utils import InferenceServerException, np_to_triton_dtype
 from tritonup.client.base import Tensors
 from tritonup.client.errors import RefusedError
 from tritonup.errors import InferenceError, UnreachableError
+
+if TYPE_CHECKING:
+    import httpx2
 
 _SEQUENCE_KEYS = ("sequence_id", "sequence_start", "sequence_end", "priority", "timeout")
 
@@ -67,20 +70,33 @@ def error_text(body: bytes) -> str:
 
 def server_sent_events(chunks: Iterable[bytes]) -> Iterator[dict[str, Any]]:
     """The responses in a stream. An error can arrive among them, after a status of 200."""
-    pending = bytearray()
-    for chunk in chunks:
-        pending += chunk
-        if b"\n" not in chunk:
-            continue
-        *lines, pending = pending.split(b"\n")
-        yield from (_event(bytes(line[5:])) for line in lines if line.startswith(b"data:"))
-    if pending.strip():
-        raise UnreachableError("The answer broke off in the middle. Send the request again.")
+    last = b"\n"
+
+    def watched() -> Iterator[bytes]:
+        nonlocal last
+        for chunk in filter(None, chunks):
+            yield (last := chunk)
+        if not last.endswith(b"\n"):
+            raise UnreachableError("The answer broke off in the middle. Send the request again.")
+        yield b"\n"
+
+    return (streamed_response(event) for event in event_source(watched()) if event.data)
 
 
-def _event(data: bytes) -> dict[str, Any]:
+def event_source(chunks: Iterable[bytes] | AsyncIterable[bytes]) -> "httpx2.EventSource":
+    import httpx2  # Slow to import, and only language models stream.
+
+    # As Latin-1, so that bytes which are not UTF-8 arrive as they are.
+    headers = {"Content-Type": "text/event-stream; charset=latin-1"}
+    request = httpx2.Request("POST", "/")
+    response = httpx2.Response(200, headers=headers, content=chunks, request=request)
+    return httpx2.EventSource(response, max_event_size=None)
+
+
+def streamed_response(sent: "httpx2.ServerSentEvent") -> dict[str, Any]:
     try:
-        event: dict[str, Any] = json.loads(data.decode(errors="backslashreplace"))
+        text = sent.data.encode("latin-1").decode(errors="backslashreplace")
+        event: dict[str, Any] = json.loads(text)
     except ValueError:
         raise InferenceError(
             "The model streamed a value that JSON cannot carry. Call it over gRPC."

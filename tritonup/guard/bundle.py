@@ -3,28 +3,32 @@
 import io
 import zipfile
 from collections.abc import Iterable, Mapping
-from pathlib import Path
+from pathlib import Path, PurePosixPath
+
+from tritonup.guard.watchdog import VERSION_1_TARGET
+from tritonup.targets import TARGETS
 
 _ROOT = Path(__file__).parents[2]
-_SHARED = ("__init__", "clock", "errors", "ledger", "notify", "policy", "records", "web", "words")
-_ON_DROPLET = ("digitalocean", "droplet_tags", "droplets", "metrics", "usage", "watchdog")
-_IN_LAMBDA = ("aws_handler", "budget_alert", "endpoint_tags", "endpoints")
+_SHARED = ("clock", "errors", "ledger", "notify", "policy", "records", "web", "words")
 
 
-def watchdog() -> bytes:
+def watchdog(target: str = VERSION_1_TARGET) -> bytes:
     """For `python3 FILE`."""
+    cloud = TARGETS[target].cloud
+    own = (f"targets/{target}/{module}" for module in (cloud.watchdog if cloud else ()))
     start = b"from tritonup.guard.watchdog import main\n\nmain()\n"
-    return _zip(_sources(_ON_DROPLET) | {"__main__.py": start})
+    return pack(["guard/metrics", "guard/usage", "guard/watchdog", *own], {"__main__.py": start})
 
 
-def aws_function() -> bytes:
-    return _zip(_sources(_IN_LAMBDA))
-
-
-def _sources(modules: Iterable[str]) -> dict[str, bytes]:
-    names = ["__init__", "errors", *(f"guard/{module}" for module in (*_SHARED, *modules))]
-    paths = [f"tritonup/{name}.py" for name in names]
-    return {path: (_ROOT / path).read_text(encoding="utf-8").encode() for path in paths}
+def pack(modules: Iterable[str], entries: Mapping[str, bytes]) -> bytes:
+    """The policy, these `modules` below `tritonup/`, and the files in `entries`."""
+    files = dict(entries)
+    for name in ("errors", *(f"guard/{module}" for module in _SHARED), *modules):
+        path = PurePosixPath("tritonup", f"{name}.py")
+        files[str(path)] = (_ROOT / path).read_text(encoding="utf-8").encode()
+        # The packages' own files import much that stays behind.
+        files |= {f"{folder}/__init__.py": b"" for folder in path.parents[:-1]}
+    return _zip(files)
 
 
 def _zip(files: Mapping[str, bytes]) -> bytes:

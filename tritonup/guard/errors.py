@@ -13,3 +13,15 @@ class LedgerError(GuardError):
 
 class ForeignError(GuardError):
     """A resource lacks the tags of the deployment that it was taken for."""
+
+
+class CredentialsError(GuardError):
+    """The cloud refuses the credentials, and will do so again."""
+
+
+class ElsewhereError(GuardError):
+    """The credentials are not those of the team or account in which a deployment was made."""
+
+
+class ClosedRegionError(GuardError):
+    """The account has not opted in to a region, or the credentials are wrong."""

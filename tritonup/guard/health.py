@@ -17,7 +17,7 @@ class GuardHealth:
     state: str
     reason: str = ""
     idle_ends: int | None = None
-    """When a droplet's guard will end it for idleness, which only the droplet sees."""
+    """When a watchdog will end its server for idleness, which only that server sees."""
     clock_offset: float = 0
     """The seconds by which the cloud's clock was seen to be ahead of this computer's."""
 
@@ -29,7 +29,7 @@ class GuardHealth:
     def notes(self) -> list[str]:
         opening = {
             NOT_WORKING: "The guard is NOT WORKING, so the server can bill past its limits.",
-            NONE: "The droplet has no guard, so only `tritonup reap` enforces its limits.",
+            NONE: "The server has no guard, so only `tritonup reap` enforces its limits.",
             NOT_CHECKED: "Could not check that the guard works.",
         }.get(self.state)
         return [f"{opening} {self.reason}".strip()] if opening else []
@@ -44,9 +44,9 @@ class GuardHealth:
         return replace(verdict, cause=policy.IDLE, ends=idle)
 
 
-def overdue(verdict: Verdict, health: GuardHealth, *, droplet: bool) -> list[str]:
+def overdue(verdict: Verdict, health: GuardHealth, *, has_watchdog: bool) -> list[str]:
     """A line for a server that is past a limit which nothing in the cloud will enforce."""
-    unseen = droplet and verdict.cause == policy.MONTHLY
+    unseen = has_watchdog and verdict.cause == policy.MONTHLY
     if verdict.due and (unseen or health.state in (NOT_WORKING, NONE)):
         return [f"It is past {words.cause(verdict.cause)}, and stays until `tritonup reap` runs."]
     return []

@@ -8,7 +8,7 @@ from tritonup.guard import notify, words
 from tritonup.guard.errors import GuardError, LedgerError
 from tritonup.guard.health import GuardHealth
 from tritonup.guard.ledger import Identity
-from tritonup.guard.servers import DropletServer, Observation, Server
+from tritonup.guard.servers import Observation, RentedServer
 
 # An outcome's states, which `tritonup reap --json` prints.
 WITHIN_LIMITS = "within limits"
@@ -19,7 +19,7 @@ FAILED = "failed"
 
 
 @dataclass
-class Outcome:
+class TeardownResult:
     identity: Identity
     server: str
     state: str
@@ -34,7 +34,7 @@ class Outcome:
 
 
 @dataclass(frozen=True)
-class Order:
+class TeardownOrder:
     """To tear down whatever the limits say."""
 
     cause: str
@@ -42,16 +42,16 @@ class Order:
 
 
 def judge(
-    server: Server,
+    server: RentedServer,
     *,
-    order: Order | None = None,
+    order: TeardownOrder | None = None,
     dry_run: bool = False,
     timeout: float,
     tell: Callable[[Identity, str], None],
-    check_guard: Callable[[Server], GuardHealth] | None = None,
-) -> Outcome:
+    check_guard: Callable[[RentedServer], GuardHealth] | None = None,
+) -> TeardownResult:
     """Never raises a `GuardError`. `tell` gets the messages, and must not block."""
-    outcome = Outcome(server.identity, server.name, WITHIN_LIMITS)
+    outcome = TeardownResult(server.identity, server.name, WITHIN_LIMITS)
     try:
         now = server.now()
         seen = _observe(server, now, order)
@@ -84,17 +84,19 @@ def judge(
     return outcome
 
 
-def _add_guard(outcome: Outcome, server: Server, seen: Observation, health: GuardHealth) -> None:
+def _add_guard(
+    outcome: TeardownResult, server: RentedServer, seen: Observation, health: GuardHealth
+) -> None:
     outcome.guard = health.state
-    if isinstance(server, DropletServer) and server.is_off:
-        outcome.notes += health.notes  # No fault: `reap` is the enforcer of such a droplet.
+    if server.is_off:
+        outcome.notes += health.notes  # No fault: `reap` is the enforcer of such a server.
         return
     verdict = health.foresee(seen.verdict)
     outcome.cause, outcome.ends = verdict.cause, verdict.ends
     (outcome.problems if health.failing else outcome.notes).extend(health.notes)
 
 
-def _observe(server: Server, now: float, order: Order | None) -> Observation | None:
+def _observe(server: RentedServer, now: float, order: TeardownOrder | None) -> Observation | None:
     if not order:
         return server.observe(now)
     with suppress(LedgerError):  # An order needs no limits: the deployment's tag is enough.
@@ -103,7 +105,11 @@ def _observe(server: Server, now: float, order: Order | None) -> Observation | N
 
 
 def _starting(
-    server: Server, seen: Observation | None, cause: str | None, order: Order | None, now: float
+    server: RentedServer,
+    seen: Observation | None,
+    cause: str | None,
+    order: TeardownOrder | None,
+    now: float,
 ) -> str:
     if seen:
         return notify.starting(seen.ledger, server.name, cause, now, order.detail if order else "")

@@ -1,21 +1,21 @@
-"""The guard on a droplet. A systemd timer runs it again and again until the droplet is gone."""
+"""The guard on a rented host. A systemd timer runs it again and again until the host is gone."""
 
 import json
+import pkgutil
 import sys
 import threading
 import time
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from typing import Protocol
 
-from tritonup.guard import droplet_tags, droplets, metrics, notify, policy, usage
-from tritonup.guard.digitalocean import Api, ApiError, BadTokenError, ScopeError
-from tritonup.guard.droplet_tags import Ending
-from tritonup.guard.droplets import Droplet
-from tritonup.guard.errors import ForeignError, GuardError, LedgerError
+from tritonup.guard import metrics, notify, policy, usage
+from tritonup.guard.errors import CredentialsError, ForeignError, GuardError, LedgerError
 from tritonup.guard.ledger import Ledger
 
-_PATIENCE_SECONDS = 20
+VERSION_1_TARGET = "digitalocean"  # Its callers name none.
 # The last report gets this long, out of the budget's reserve, before the deletion goes ahead.
 _REPORT_SECONDS = 2
 
@@ -24,7 +24,8 @@ _REPORT_SECONDS = 2
 class Config:
     """What arming tells the watchdog. The limits are not here: it reads them from the tags."""
 
-    droplet_id: int
+    droplet_id: int | str
+    """Also `server_id`."""
     deployment_id: str
     api_url: str
     token: str = field(repr=False)
@@ -34,6 +35,35 @@ class Config:
     inference_address: str
     activity_files: list[str]
     metrics_file: str | None = None
+    target: str = VERSION_1_TARGET
+
+    @property
+    def server_id(self) -> int | str:
+        return self.droplet_id
+
+
+class OwnServer(Protocol):
+    """This host in its cloud's API. A target's `watchdog.py` makes one from a `Config`."""
+
+    name: str
+    addresses: Collection[str]
+
+    def check(self) -> None:
+        """Raise `GuardError` unless the token can read this server's limits and delete it."""
+
+    def read(self) -> bool:
+        """Ask the cloud about it. False means that it is gone."""
+
+    def now(self) -> float:
+        """The cloud's time."""
+
+    def ledger(self, last_tags: list[str]) -> Ledger:
+        """As last read. Keep good tags in `last_tags`, for when someone damages the real ones."""
+
+    def leave_report(self, ledger: Ledger, verdict: policy.Verdict, now: float) -> None:
+        """Store why it goes, in a place that outlives it."""
+
+    def delete(self) -> None: ...
 
 
 @dataclass
@@ -47,7 +77,7 @@ class State:
     told_of_failure: bool = False
     ending_revision: int | None = None
     clock_offset: float = 0
-    """The seconds by which DigitalOcean's clock was last seen to be ahead of the host's."""
+    """The seconds by which the cloud's clock was last seen to be ahead of the host's."""
 
     @classmethod
     def load(cls, path: Path) -> "State":
@@ -83,39 +113,34 @@ def main() -> None:
 
 
 def check(config: Config) -> None:
-    """Raise `GuardError` unless the token sees this droplet and its limits, and may delete it."""
-    api = Api(config.token, config.api_url)
-    droplets.check_guard_token(api)
-    droplet = droplets.read(api, config.droplet_id, config.deployment_id)
-    if droplet is None:
-        raise GuardError(
-            f"`guardToken` does not see droplet {config.droplet_id}. "
-            "Make it in the same DigitalOcean team as DIGITALOCEAN_TOKEN."
-        )
-    if droplet.ledger is None:
-        raise LedgerError(f"Droplet {droplet.id} has no limits in its tags. Run `pulumi up` again.")
+    _own_server(config).check()
 
 
 def run(config: Config, now: float) -> None:
-    """`now` is by the host's clock. All that is judged and stored is by DigitalOcean's."""
-    state = State.load(Path(config.state_file))
-    api = Api(config.token, config.api_url, patience=_PATIENCE_SECONDS)
+    """`now` is by the host's clock. All that is judged and stored is by the cloud's."""
+    state, server = State.load(Path(config.state_file)), _own_server(config)
     try:
         try:
-            droplet = droplets.read(api, config.droplet_id, config.deployment_id)
-            state.clock_offset = round(api.now() - time.time())
+            exists = server.read()
+            state.clock_offset = round(server.now() - time.time())
         finally:  # Use counts also while the API is away.
             now += state.clock_offset
             _note_use(config, state, now)
-        if droplet:
-            _enforce(config, api, droplet, state, now)
+        if exists:
+            _enforce(config, server, state, now)
         state.told_of_failure = False
-    except (BadTokenError, ScopeError, ForeignError, LedgerError) as error:
-        text = f"Droplet {config.droplet_id} cannot delete itself, and goes on billing. {error}"
+    except (CredentialsError, ForeignError, LedgerError) as error:
+        text = f"{server.name.capitalize()} cannot delete itself, and goes on billing. {error}"
         state.told_of_failure = state.told_of_failure or notify.send(config.notify_url, text)
         raise
     finally:
         state.save(Path(config.state_file))
+
+
+def _own_server(config: Config) -> OwnServer:
+    make = pkgutil.resolve_name(f"tritonup.targets.{config.target}.watchdog:OwnServer")
+    server: OwnServer = make(config)
+    return server
 
 
 def _note_use(config: Config, state: State, now: float) -> None:
@@ -128,10 +153,10 @@ def _note_use(config: Config, state: State, now: float) -> None:
     state.last_used = now if used else min(now, max(state.last_used, step))
 
 
-def _enforce(config: Config, api: Api, droplet: Droplet, state: State, now: float) -> None:
-    ledger = droplet.metered(_ledger(droplet, state))
+def _enforce(config: Config, server: OwnServer, state: State, now: float) -> None:
+    ledger = server.ledger(state.tags)
     # A copy made from a snapshot runs this too, and its idleness says nothing of the original.
-    original = usage.is_here(droplet.addresses) or not droplet.addresses
+    original = usage.is_here(server.addresses) or not server.addresses
     verdict = policy.decide(ledger, now, last_used=state.last_used if original else None)
     metrics.publish(config.metrics_file, ledger, verdict, now)
     if state.ending_revision != ledger.revision:
@@ -140,36 +165,24 @@ def _enforce(config: Config, api: Api, droplet: Droplet, state: State, now: floa
             return
         state.ending_revision = ledger.revision
         state.save(Path(config.state_file))
-        ending = Ending(
-            str(verdict.cause), int(now), verdict.spent_usd, droplet.id, ledger.revision
-        )
-        _report(config, api, ledger, ending)
-    api.delete_droplet(droplet.id)
+        _report(config, server, ledger, verdict, int(now))
+    server.delete()
 
 
-def _ledger(droplet: Droplet, state: State) -> Ledger:
-    """From the tags; if someone has removed or damaged those, the last that was read."""
-    with suppress(LedgerError):
-        if ledger := droplet.ledger:
-            state.tags = list(droplet.tags)
-            return ledger
-    if ledger := droplet_tags.decode(droplet.identity, state.tags):
-        return ledger
-    raise LedgerError("Its tags hold no limits that can be read. Run `pulumi up` to write them.")
+def _report(
+    config: Config, server: OwnServer, ledger: Ledger, verdict: policy.Verdict, now: int
+) -> None:
+    """Say why, when and at what spend, in places that outlive the server."""
 
+    def leave_report() -> None:
+        with suppress(GuardError):
+            server.leave_report(ledger, verdict, now)
 
-def _report(config: Config, api: Api, ledger: Ledger, ending: Ending) -> None:
-    """Say why, when and at what spend, in places that outlive the droplet."""
-
-    def leave_tag() -> None:
-        with suppress(ApiError):
-            api.create_tag(droplet_tags.encode_ending(config.deployment_id, ending))
-
-    text = notify.starting(ledger, f"droplet {ending.droplet_id}", ending.cause, ending.when)
+    text = notify.starting(ledger, server.name, verdict.cause, now)
     text += f" `tritonup cost --stack {ledger.identity.stack}` confirms that it is gone."
     print(text, flush=True)
     deadline = time.monotonic() + _REPORT_SECONDS
-    tagging = threading.Thread(target=leave_tag, daemon=True)
+    tagging = threading.Thread(target=leave_report, daemon=True)
     tagging.start()
     for thread in (notify.send_meanwhile(config.notify_url, text), tagging):
         thread.join(max(0, deadline - time.monotonic()))

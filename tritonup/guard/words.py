@@ -69,5 +69,9 @@ def limits(ledger: Ledger) -> dict[str, str]:
     return {name: figure for name, figure in figures.items() if figure}
 
 
+def limits_text(ledger: Ledger) -> str:
+    return ", ".join(f"{name} {figure}" for name, figure in limits(ledger).items()) or "none"
+
+
 def _calendar(when: float) -> time.struct_time:
     return time.gmtime(min(max(when, 0), _LAST_SECOND))

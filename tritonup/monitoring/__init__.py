@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 
 from tritonup.errors import TritonupError
 from tritonup.guard import metrics
-from tritonup.ops.server import Server
+from tritonup.ops.server import ServerAddress
 
 _TEMPLATES = Path(__file__).parent
 KEY_FILE = "api-key"
@@ -23,7 +23,7 @@ _SUPERSEDED = (
 
 
 def write(
-    folder: Path, server: Server, *, stack: str, guarded: bool, job: str | None = None
+    folder: Path, server: ServerAddress, *, stack: str, guarded: bool, job: str | None = None
 ) -> dict[str, str]:
     """Fill `folder`, and return what became of each file. `guarded` adds the guard's job.
 
@@ -57,7 +57,7 @@ def write(
     return {name: "kept" if name in kept else "written" for name in derived | editable}
 
 
-def scrape_config(server: Server, *, stack: str, guarded: bool) -> str:
+def scrape_config(server: ServerAddress, *, stack: str, guarded: bool) -> str:
     url = urlsplit(server.metrics_url)
     parts = {"triton": url.path} | ({"guard": metrics.URL_PATH} if guarded else {})
     text = _text("prometheus.yml")

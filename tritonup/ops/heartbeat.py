@@ -1,4 +1,4 @@
-"""What a droplet's guard wrote at its last good run."""
+"""What a host's watchdog wrote at its last good run."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -42,7 +42,7 @@ class Heartbeat:
         if now - self.checked <= _STALE_SECONDS:
             return None
         return (
-            f"The droplet's guard has not read its limits for {(now - self.checked) / 60:.0f} "
+            f"The server's guard has not read its limits for {(now - self.checked) / 60:.0f} "
             "minutes. `tritonup logs --source guard` says why."
         )
 

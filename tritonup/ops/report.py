@@ -22,7 +22,7 @@ class Health(StrEnum):
 
 
 @dataclass(frozen=True)
-class Model:
+class ModelStatus:
     name: str
     engine: str | None
     ready: bool | None = None
@@ -80,14 +80,14 @@ class Spend:
 
 
 @dataclass
-class Report:
+class DeploymentStatus:
     stack: str
     target: str
     health: Health
     release: str | None = None
     address: str | None = None
     window_seconds: float | None = None
-    models: list[Model] = field(default_factory=list)
+    models: list[ModelStatus] = field(default_factory=list)
     endpoint: Traffic | None = None
     """SageMaker's figures, which are not by model."""
     gpus: list[Gpu] = field(default_factory=list)

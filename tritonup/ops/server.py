@@ -1,7 +1,6 @@
 """Where a deployment's three ports are, and how to read from them."""
 
-import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, Self
@@ -9,12 +8,13 @@ from typing import Any, Self
 import requests
 
 from tritonup.errors import UnreachableError
+from tritonup.http_session import Session, proxies_for
 
 _SECONDS = (5, 15)
 
 
 @dataclass(frozen=True)
-class Server:
+class ServerAddress:
     """A gateway has a key and a CA. The local Triton has neither."""
 
     http_url: str
@@ -30,18 +30,29 @@ class Server:
         urls = (outputs["httpUrl"], outputs["grpcUrl"], outputs["metricsUrl"])
         return cls(*urls, outputs.get("apiKey"), outputs.get("caCert"))
 
+    @classmethod
+    def on_loopback(cls, ports: Iterable[int], *, scheme: str = "http") -> Self:
+        http, grpc, metrics = (f"127.0.0.1:{port}" for port in ports)
+        return cls(f"{scheme}://{http}", grpc, f"{scheme}://{metrics}/metrics")
+
+    def obstacle(self) -> str | None:
+        """Why this computer cannot call it."""
+        with reading(self) as reader:
+            try:
+                shut_out = reader.liveness().status_code == 403
+            except UnreachableError as error:
+                return str(error)
+        return "This computer's address is not in `allowedCidrs`." if shut_out else None
+
     @property
     def proxies(self) -> dict[str, str]:
-        """The environment's proxies, which cannot reach loopback."""
-        if "://127.0.0.1:" in self.http_url:
-            return {}
-        return dict(requests.utils.get_environ_proxies(self.http_url))
+        return proxies_for(self.http_url)
 
 
 class Reader:
     """GET requests to a server. Only silence raises, as `UnreachableError`."""
 
-    def __init__(self, server: Server, session: requests.Session) -> None:
+    def __init__(self, server: ServerAddress, session: requests.Session) -> None:
         self.server, self._session = server, session
 
     def get(self, url: str) -> requests.Response:
@@ -58,15 +69,6 @@ class Reader:
 
 
 @contextmanager
-def reading(server: Server) -> Iterator[Reader]:
-    with requests.Session() as session, tempfile.NamedTemporaryFile("w", suffix=".pem") as ca:
-        # A .netrc entry would replace the key, and REQUESTS_CA_BUNDLE the CA.
-        session.trust_env = False
-        session.proxies = server.proxies
-        if server.api_key:
-            session.headers["Authorization"] = f"Bearer {server.api_key}"
-        if server.ca_cert:
-            ca.write(server.ca_cert)
-            ca.flush()
-            session.verify = ca.name
+def reading(server: ServerAddress) -> Iterator[Reader]:
+    with Session(server.http_url, server.api_key, server.ca_cert) as session:
         yield Reader(server, session)

@@ -9,7 +9,7 @@ from tritonup.backends import PORTABLE
 from tritonup.client.protocol import error_text
 from tritonup.ops import heartbeat
 from tritonup.ops.figures import Reading
-from tritonup.ops.report import Health, Model, Report, Spend
+from tritonup.ops.report import DeploymentStatus, Health, ModelStatus, Spend
 from tritonup.ops.server import Reader
 
 _DIED = "has died"  # In the gateway's answer for a model that has lost a process.
@@ -21,7 +21,7 @@ def read_counters(reader: Reader) -> Reading | None:
     return Reading.parse(answer.text, time.monotonic()) if answer.ok else None
 
 
-def observe(reader: Reader, report: Report, before: Reading | None) -> Reading | None:
+def observe(reader: Reader, report: DeploymentStatus, before: Reading | None) -> Reading | None:
     """Set the health and the figures of the report's models. Returns the next call's `before`."""
     live = reader.liveness()
     if not live.ok:
@@ -49,7 +49,7 @@ def observe(reader: Reader, report: Report, before: Reading | None) -> Reading |
     return now
 
 
-def note_dead(report: Report, names: Collection[str], advice: str) -> None:
+def note_dead(report: DeploymentStatus, names: Collection[str], advice: str) -> None:
     """Have the report say that these models have lost a process, if there are any."""
     if names:
         report.health = Health.DEGRADED
@@ -60,7 +60,7 @@ def note_dead(report: Report, names: Collection[str], advice: str) -> None:
         )
 
 
-def with_traffic(model: Model, now: Reading, before: Reading | None) -> Model:
+def with_traffic(model: ModelStatus, now: Reading, before: Reading | None) -> ModelStatus:
     traffic, engine = now.traffic(model.name, before), model.engine or ""
     if engine == PORTABLE["vllm"].engine or "vllm" in engine.lower():
         # Triton times only the handing of a request to the engine, which queues and batches it.
@@ -69,7 +69,7 @@ def with_traffic(model: Model, now: Reading, before: Reading | None) -> Model:
     return replace(model, traffic=traffic)
 
 
-def guard_spend(reader: Reader, report: Report, clock_offset: float = 0) -> Spend | None:
+def guard_spend(reader: Reader, report: DeploymentStatus, clock_offset: float = 0) -> Spend | None:
     """What a droplet's own guard says, which needs no token and knows the idleness."""
     answer, now = reader.get(heartbeat.url(reader)), time.time() + clock_offset
     beat = heartbeat.Heartbeat.parse(answer.text) if answer.ok else None
@@ -79,11 +79,11 @@ def guard_spend(reader: Reader, report: Report, clock_offset: float = 0) -> Spen
     return beat.spend(now) if beat else None
 
 
-def _url(reader: Reader, model: Model) -> str:
+def _url(reader: Reader, model: ModelStatus) -> str:
     return f"{reader.server.http_url}/v2/models/{quote(model.name, safe='')}"
 
 
-def _described(reader: Reader, model: Model, ready: bool) -> Model:
+def _described(reader: Reader, model: ModelStatus, ready: bool) -> ModelStatus:
     if not ready:
         return replace(model, ready=False)
     try:

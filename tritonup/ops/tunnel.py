@@ -10,7 +10,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 
 from tritonup.errors import TritonupError
 from tritonup.ops import tunnel_grpc, tunnel_http
-from tritonup.ops.server import Server
+from tritonup.ops.server import ServerAddress
 
 _ADVICE = "End what has it, such as the `local` stack, or choose three others with --port FIRST."
 
@@ -26,7 +26,7 @@ def require_free(port: int) -> None:
 
 
 @asynccontextmanager
-async def open_tunnel(server: Server, port: int) -> AsyncIterator[None]:
+async def open_tunnel(server: ServerAddress, port: int) -> AsyncIterator[None]:
     """HTTP at `port`, gRPC at the next, and metrics at the one after."""
     addresses = _loopback()
     async with AsyncExitStack() as relays:

@@ -6,7 +6,7 @@ from typing import Any
 
 import grpc
 
-from tritonup.ops.server import Server
+from tritonup.ops.server import ServerAddress
 
 _ANY_SIZE = (("grpc.max_receive_message_length", -1), ("grpc.max_send_message_length", -1))
 # A dead link would otherwise hold a call that has no deadline for ever.
@@ -16,7 +16,7 @@ _NOT_PASSED = ("authorization", "user-agent", "accept-encoding", "grpc-")
 
 
 @asynccontextmanager
-async def relay(server: Server, addresses: Sequence[str], port: int) -> AsyncIterator[None]:
+async def relay(server: ServerAddress, addresses: Sequence[str], port: int) -> AsyncIterator[None]:
     """Pass the calls that arrive at `port` on to the server's gRPC port."""
     trust = grpc.ssl_channel_credentials((server.ca_cert or "").encode() or None)
     options = (

@@ -11,7 +11,7 @@ from aiohttp import web
 from multidict import CIMultiDict
 from yarl import URL
 
-from tritonup.ops.server import Server
+from tritonup.ops.server import ServerAddress
 
 # Names that no stranger can point at loopback. Docker Desktop sends the second one here.
 _OWN_NAMES = ("localhost", "host.docker.internal")
@@ -37,7 +37,7 @@ def from_a_web_page(headers: Mapping[str, str]) -> bool:
 
 @asynccontextmanager
 async def relay(
-    server: Server, url: str, addresses: Sequence[str], port: int
+    server: ServerAddress, url: str, addresses: Sequence[str], port: int
 ) -> AsyncIterator[None]:
     """Pass what arrives at `port` on to the host and port of `url`."""
     origin, proxy = str(URL(url).origin()), server.proxies.get("https")

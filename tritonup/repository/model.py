@@ -3,9 +3,11 @@
 import hashlib
 import json
 import re
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from google.protobuf import text_format
 
@@ -15,8 +17,8 @@ from tritonup.repository.files import ModelFile
 from tritonup.repository.findings import FaultyFile
 from tritonup.repository.hashes import hash_files
 from tritonup.repository.sample import SAMPLE
-from tritonup.repository.source import REQUIREMENTS, Source
-from tritonup.repository.text import MOST_BYTES, read_text, to_bytes
+from tritonup.repository.source import REQUIREMENTS, ModelFolder
+from tritonup.repository.text import MOST_BYTES, read_json, read_text, to_bytes
 
 _ENGINE_SETTINGS = re.compile(r"[0-9]+/(model|multi_lora)\.json")
 
@@ -40,6 +42,12 @@ class Model:
         """The models that an ensemble calls directly."""
         return tuple(dict.fromkeys(s.model_name for s in self.config.ensemble_scheduling.step))
 
+    @property
+    def engines(self) -> dict[str, dict[str, Any]]:
+        """What each `model.json` says, by its path."""
+        files = (file for file in self.files if file.path.endswith("/model.json"))
+        return {file.path: read_engine(file.source) for file in files}
+
     @cached_property
     def digest(self) -> str:
         """A hash of content alone."""
@@ -55,7 +63,15 @@ class Model:
         return replace(self, config=config, files=files)
 
 
-def cut_model(source: Source) -> Model:
+def read_engine(source: Path | bytes) -> dict[str, Any]:
+    """The settings in a `model.json`, or none if it is broken: `check` says why."""
+    with suppress(FaultyFile, ValueError):
+        settings = json.loads(source) if isinstance(source, bytes) else read_json(source)
+        return settings if isinstance(settings, dict) else {}
+    return {}
+
+
+def cut_model(source: ModelFolder) -> Model:
     """Mend and hash a source that has no error."""
     mended = {path: file for path in source.listing.files if (file := _mended(source, path))}
     if configs.compose_names(source.config):
@@ -79,7 +95,7 @@ def cut_model(source: Source) -> Model:
     )
 
 
-def _mended(source: Source, path: str) -> ModelFile | None:
+def _mended(source: ModelFolder, path: str) -> ModelFile | None:
     """A text file whose line ends and byte-order mark mean nothing. Data keeps every byte."""
     status = source.listing.files[path]
     code = path.endswith(".py")
@@ -94,7 +110,7 @@ def _mended(source: Source, path: str) -> ModelFile | None:
     return ModelFile.of_bytes(path, content, executable=code and bool(status.st_mode & 0o100))
 
 
-def _is_setting(source: Source, path: str) -> bool:
+def _is_setting(source: ModelFolder, path: str) -> bool:
     return (
         path in (CONFIG, SAMPLE)
         or REQUIREMENTS.fullmatch(path) is not None

@@ -23,7 +23,7 @@ _ARCHIVES = (".whl", ".tar.gz", ".zip")
 
 
 @dataclass(frozen=True)
-class Line:
+class RequirementLine:
     """A requirement or an index option, and where it stands."""
 
     text: str
@@ -31,7 +31,7 @@ class Line:
     number: int
 
 
-def scan_requirements(path: Path, findings: list[Finding]) -> list[Line]:
+def scan_requirements(path: Path, findings: list[Finding]) -> list[RequirementLine]:
     """The file's lines, with `-r` followed and comments dropped. Faults go to `findings`.
 
     Hashes are dropped too: pip demands them of every package or none, and the backends add some.
@@ -52,7 +52,7 @@ def parse_requirement(line: str) -> Requirement | None:
 
 def _scan(
     path: Path, above: tuple[Path, ...], seen: set[Path], faults: list[Finding]
-) -> Iterator[Line]:
+) -> Iterator[RequirementLine]:
     seen.add(path.resolve())
     above = (*above, path.resolve())
     try:
@@ -70,9 +70,9 @@ def _scan(
             elif included.resolve() not in seen:
                 yield from _scan(included, above, seen, faults)
         elif _INDEX_OPTION.fullmatch(line) or _REMOTE.fullmatch(line):
-            yield Line(line, path, number)
+            yield RequirementLine(line, path, number)
         elif requirement := _installable(line):
-            yield Line(str(requirement), path, number)
+            yield RequirementLine(str(requirement), path, number)
         else:
             # Without the line's text, since a URL in it may hold a token.
             cause = "This is not a requirement that a server can install."

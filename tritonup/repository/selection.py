@@ -10,7 +10,7 @@ from tritonup.errors import suggest
 from tritonup.repository.config import CONFIG, FILE_BACKENDS, composed
 from tritonup.repository.files import broken_link, is_litter, list_files
 from tritonup.repository.findings import FaultyFile, Finding, error, quoted, unreadable
-from tritonup.repository.source import Source, read_source
+from tritonup.repository.source import ModelFolder, read_source
 
 
 @dataclass
@@ -18,7 +18,7 @@ class Selection:
     """The models that a release would have."""
 
     selected: tuple[str, ...] = ()
-    sources: dict[str, Source] = field(default_factory=dict)
+    sources: dict[str, ModelFolder] = field(default_factory=dict)
     """Each ensemble comes after its members."""
     findings: list[Finding] = field(default_factory=list)
     """Those of the sources too."""
@@ -55,8 +55,8 @@ class _Reader:
     def __init__(self, root: Path, folders: dict[str, Path]) -> None:
         self._root = root
         self._folders = folders
-        self._read: dict[str, Source | Finding] = {}
-        self.ordered: dict[str, Source] = {}
+        self._read: dict[str, ModelFolder | Finding] = {}
+        self.ordered: dict[str, ModelFolder] = {}
         self.findings: list[Finding] = []
 
     def is_leftover(self, name: str) -> bool:
@@ -76,7 +76,7 @@ class _Reader:
 
     def add(self, name: str) -> None:
         """Add a model after its members. Without recursion, so that nesting has no limit."""
-        callers: dict[str, tuple[Source, Iterator[tuple[str, int]]]] = {}
+        callers: dict[str, tuple[ModelFolder, Iterator[tuple[str, int]]]] = {}
         self._enter(name, callers)
         while callers:
             source, members = callers[next(reversed(callers))]
@@ -98,7 +98,7 @@ class _Reader:
                 self._enter(member, callers)
 
     def _enter(
-        self, name: str, callers: dict[str, tuple[Source, Iterator[tuple[str, int]]]]
+        self, name: str, callers: dict[str, tuple[ModelFolder, Iterator[tuple[str, int]]]]
     ) -> None:
         source = self._source(name)
         if isinstance(source, Finding):
@@ -106,7 +106,7 @@ class _Reader:
         elif name not in self.ordered:
             callers[name] = source, iter(source.members.items())
 
-    def _source(self, name: str) -> Source | Finding:
+    def _source(self, name: str) -> ModelFolder | Finding:
         if name not in self._read:
             folder = self._folders[name]
             try:

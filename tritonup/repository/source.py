@@ -10,7 +10,7 @@ from tritonup.repository.config import CONFIG
 from tritonup.repository.files import Listing
 from tritonup.repository.findings import FaultyFile, Finding, error, quoted, serve_gguf
 from tritonup.repository.pbtxt import Document
-from tritonup.repository.requirements import Line, scan_requirements
+from tritonup.repository.requirements import RequirementLine, scan_requirements
 from tritonup.repository.sample import SAMPLE, Sample, read_sample
 
 REQUIREMENTS = re.compile(r"([0-9]+/)?requirements\.txt")
@@ -18,7 +18,7 @@ _VERSION = re.compile(r"0|[1-9][0-9]{0,17}")
 
 
 @dataclass(frozen=True)
-class Source:
+class ModelFolder:
     """What both a release and the checks start from."""
 
     name: str
@@ -28,7 +28,7 @@ class Source:
     backend: str
     """Empty when it cannot be told."""
     versions: tuple[int, ...]
-    requirements: list[Line]
+    requirements: list[RequirementLine]
     sample: Sample | None
     findings: list[Finding]
     """No release can be cut while one of these is an error."""
@@ -50,7 +50,7 @@ class Source:
         }
 
 
-def read_source(folder: Path, listing: Listing) -> Source:
+def read_source(folder: Path, listing: Listing) -> ModelFolder:
     """Read the model in `folder`, which is never changed."""
     name = configs.composed(folder.name)
     document = configs.read_config(folder / CONFIG, exists=CONFIG in listing.files)
@@ -73,7 +73,7 @@ def read_source(folder: Path, listing: Listing) -> Source:
         if not backend and (ensemble or config.platform or (versions and not listing.broken)):
             findings.append(_no_backend(document, listing, first))
 
-    requirements: list[Line] = []
+    requirements: list[RequirementLine] = []
     for path in filter(REQUIREMENTS.fullmatch, listing.files):
         requirements += scan_requirements(folder / path, findings)
     try:
@@ -81,7 +81,7 @@ def read_source(folder: Path, listing: Listing) -> Source:
     except FaultyFile as fault:
         sample = None
         findings.append(fault.finding)
-    return Source(
+    return ModelFolder(
         name, folder, listing, document, backend, versions, requirements, sample, findings
     )
 

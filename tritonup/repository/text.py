@@ -1,6 +1,5 @@
 """Read small text files as any editor saves them."""
 
-import codecs
 import json
 import re
 from collections.abc import Callable
@@ -8,15 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from tritonup.repository.findings import FaultyFile, unreadable
+from tritonup.text import STRAY_BYTE, decode
 
 MOST_BYTES = 1 << 20
-_WIDE = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
-_STRAY_BYTE = re.compile("[\udc80-\udcff]")
 
 
 def read_text(path: Path) -> str:
@@ -31,9 +24,8 @@ def read_text(path: Path) -> str:
         raise unreadable(path, reason) from None
     if len(raw) > MOST_BYTES:
         raise FaultyFile(path, "It is larger than the limit of 1 MiB.", "Move the data out of it.")
-    wide = next((name for mark, name in _WIDE.items() if raw.startswith(mark)), None)
     try:
-        text = raw.decode(wide) if wide else raw.decode("utf-8", "surrogateescape")
+        text = decode(raw)
     except UnicodeDecodeError:
         text = "\0"
     if "\0" in text:
@@ -49,7 +41,7 @@ def to_bytes(text: str) -> bytes:
 def read_json(path: Path, object_hook: Callable[[dict[str, Any]], Any] | None = None) -> Any:
     """The content of a small JSON file."""
     text = read_text(path)
-    if stray := _STRAY_BYTE.search(text):
+    if stray := STRAY_BYTE.search(text):
         line = line_at(text, stray.start())
         raise FaultyFile(path, "It is not UTF-8 text.", "Save it as UTF-8.", line)
     try:

@@ -1,7 +1,7 @@
 """What differs between two releases, and what an update will therefore do. Pure."""
 
-import json
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -10,6 +10,18 @@ if TYPE_CHECKING:  # A provider's diff needs none of its slow imports.
 
 _VLLM_DEFAULT_SHARE = 0.9
 _USABLE_SHARE = 0.9
+RESTARTS_ON = {
+    "image": "the image changes",
+    "runtime": "its backends change",
+    "requirements": "the models' requirements change",
+    "port": "`port` changes",
+    "env": "`env` changes",
+    "gpu": "`gpu` changes",
+    "form": "`app` is set or removed",
+    "tritonRecipe": "this version of tritonup starts it differently",
+    "serialLoad": "vLLM must no longer load beside other models",
+    "launch": "the way in which it is started changes",
+}
 
 
 @dataclass(frozen=True)
@@ -81,6 +93,35 @@ def reload_obstacles(release: "Release", *, gpu: bool, native_vllm: bool) -> dic
     return found
 
 
+@dataclass(frozen=True)
+class UpdatePlan:
+    """Triton restarts if there is a reason to. Otherwise the changed models are swapped."""
+
+    changes: Changes
+    restarts_because: list[str]
+
+    def __str__(self) -> str:
+        return preview(self.changes, self.restarts_because)
+
+
+def plan_update(
+    old: Manifest,
+    new: Manifest,
+    *,
+    altered: Iterable[str],
+    fault: str = "",
+    obstacles: Mapping[str, str] | None = None,
+    app: bool = False,
+) -> UpdatePlan:
+    """For the preview and for the update. `altered` has keys of `RESTARTS_ON`."""
+    changes = Changes.between(old, new)
+    reasons = [*filter(None, [fault]), *(RESTARTS_ON[key] for key in altered)]
+    reasons += restart_reasons(changes, obstacles or {})
+    if app and changes and not reasons:
+        reasons.append("the app changes")
+    return UpdatePlan(changes, list(dict.fromkeys(reasons)))
+
+
 def restart_reasons(changes: Changes, obstacles: Mapping[str, str]) -> list[str]:
     """Why these changes need a restart, given `reload_obstacles` of the old and the new release."""
     # The model that takes the place of a removed one loads while that is still there.
@@ -103,14 +144,7 @@ def preview(changes: Changes, reasons: Sequence[str]) -> str:
 
 
 def _memory_share(model: "Model") -> float:
-    shares = []
-    for file in model.files:
-        if file.path.endswith("/model.json"):
-            raw = file.source if isinstance(file.source, bytes) else file.source.read_bytes()
-            try:
-                shares.append(
-                    float(json.loads(raw).get("gpu_memory_utilization", _VLLM_DEFAULT_SHARE))
-                )
-            except (ValueError, TypeError, AttributeError):
-                shares.append(_VLLM_DEFAULT_SHARE)
-    return max(shares, default=_VLLM_DEFAULT_SHARE)
+    with suppress(ValueError, TypeError):  # Also for a model that has no `model.json`.
+        engines = model.engines.values()
+        return max(float(one.get("gpu_memory_utilization", _VLLM_DEFAULT_SHARE)) for one in engines)
+    return _VLLM_DEFAULT_SHARE

@@ -1,8 +1,6 @@
 """Triton's model control, over gRPC: over HTTP a load stalls the other requests."""
 
 import time
-from collections.abc import Mapping
-from types import MappingProxyType
 from typing import Any, Protocol, Self
 
 from google.protobuf import json_format
@@ -13,20 +11,6 @@ from tritonup.errors import DeployError
 from tritonup.triton_log import load_error
 
 _UNLOAD_SECONDS = 120
-
-# For a Triton whose models are swapped. Add `--load-model` for each model.
-TRITON_OPTIONS = (
-    "--model-control-mode=explicit",
-    # Else the server would call itself unready while a new model loads, and after one has failed.
-    "--strict-readiness=false",
-    # A web page can call HTTP on loopback, but not gRPC. No header can hold this line break.
-    "--http-restricted-api=model-repository:closed=\nalways",
-)
-# vLLM takes out of its own share whatever another process allocates on the GPU while it starts.
-# All models and versions load through one pool of threads, at the start and on request alike.
-SERIAL_LOAD_OPTION = "--model-load-thread-count=1"
-# The instances of one model start side by side, outside that pool.
-SERIAL_LOAD_ENV: Mapping[str, str] = MappingProxyType({"TRITON_PARALLEL_INSTANCE_LOADING": "0"})
 
 
 class Control(Protocol):

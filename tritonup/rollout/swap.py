@@ -15,7 +15,7 @@ from typing import Any, Protocol
 from tritonclient.grpc import model_config_pb2
 
 from tritonup.errors import DeployError
-from tritonup.progress import Report
+from tritonup.progress import OnProgress
 from tritonup.repository import pbtxt
 from tritonup.repository.config import CONFIG
 from tritonup.rollout.changes import Entry, Manifest
@@ -24,7 +24,7 @@ from tritonup.rollout.control import Control, NoVerdictError
 _ON_SHADOWS = "on shadows"  # Stands for the key of an ensemble that is, and equals no real one.
 
 
-class Shelf(Protocol):
+class ModelStore(Protocol):
     """Triton's repository: a link for each model, to stored content."""
 
     def link(self, name: str, key: str) -> None:
@@ -43,12 +43,12 @@ class RolledBackError(DeployError):
 
 def swap(
     control: Control,
-    shelf: Shelf,
+    shelf: ModelStore,
     old: Manifest,
     new: Manifest,
     *,
     prove: Callable[[], object],
-    report: Report,
+    report: OnProgress,
 ) -> None:
     """Have a Triton that serves `old` serve `new`, and keep that only if `prove` returns.
 
@@ -75,7 +75,9 @@ def swap(
 class _Server:
     """Keeps track of what Triton serves, so that it can go anywhere from halfway."""
 
-    def __init__(self, control: Control, shelf: Shelf, serving: Manifest, report: Report) -> None:
+    def __init__(
+        self, control: Control, shelf: ModelStore, serving: Manifest, report: OnProgress
+    ) -> None:
         self._control, self._shelf, self._report = control, shelf, report
         self._serving = dict(serving)
         self._linked = {name: entry.key for name, entry in serving.items()}

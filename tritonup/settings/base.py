@@ -3,12 +3,13 @@
 import re
 import shlex
 from pathlib import Path
-from typing import Self
+from typing import ClassVar, Self
 
 from pydantic import BaseModel, ConfigDict, Field, PrivateAttr, field_validator, model_validator
 from pydantic.alias_generators import to_camel
 
 from tritonup.settings.values import Duration, Names, Variables, structured
+from tritonup.targets import TARGETS, Feature
 
 _LOOKS_SECRET = re.compile(
     r"(^|_)(TOKEN|KEY|APIKEY|SECRET|PASSWORD|PASSWD|CREDENTIALS?)($|_)", re.I
@@ -27,6 +28,8 @@ class Settings(BaseModel):
         hide_input_in_errors=True,
     )
 
+    on_this_computer: ClassVar[bool] = False
+
     target: str = Field(description="Where the models are served.")
     model_repository: Path = Field(
         default=Path("model_repository"),
@@ -40,7 +43,7 @@ class Settings(BaseModel):
     app: Path | None = Field(
         default=None,
         description="A PyTriton script to serve in place of the model repository, relative to "
-        "the project's folder. Not on sagemaker.",
+        "the project's folder.",
     )
     app_folder: Path | None = Field(
         default=None,
@@ -73,11 +76,8 @@ class Settings(BaseModel):
 
     @model_validator(mode="after")
     def _app_can_run(self) -> Self:
-        if self.app and self.target == "sagemaker":
-            raise ValueError(
-                "`app` cannot run on sagemaker, whose image starts Triton itself, on a model "
-                "repository. Use another target, or turn the script into a Python model"
-            )
+        if self.app and self.target in TARGETS and Feature.APP in TARGETS[self.target].lacks:
+            raise ValueError(TARGETS[self.target].lacks[Feature.APP])
         return self
 
     def plain_env(self) -> dict[str, str]:

@@ -47,16 +47,3 @@ class GuardSettings(Settings):
         if not valid or not url.isascii() or len(url.split()) > 1 or "@" in parts.netloc:
             raise ValueError("must be a URL such as https://hooks.slack.com/services/…")
         return SecretStr(url)
-
-
-class DropletGuardSettings(GuardSettings):
-    """A droplet, which needs a token to delete itself."""
-
-    guard_token: SecretStr | None = Field(
-        default=None,
-        description="The API token with which the droplet deletes itself. Set it with `--secret`.",
-    )
-    allow_unguarded_droplet: bool = Field(
-        default=False,
-        description="Deploy without `guardToken`. Only `tritonup reap` then enforces the limits.",
-    )

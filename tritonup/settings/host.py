@@ -2,6 +2,7 @@
 
 import ipaddress
 import re
+from typing import Any
 
 from pydantic import ByteSize, Field, ValidatorFunctionWrapHandler, field_validator
 
@@ -46,6 +47,10 @@ class HostSettings(ServerSettings):
         description="The largest request that the gateway passes on, such as `100MB` or `1.5GiB`. "
         "A larger one gets 413. From 1KiB to 2GiB.",
     )
+
+    def login(self) -> dict[str, Any]:
+        """For `Access.from_props`. It is empty for a rented host, whose login is in the outputs."""
+        return {}
 
     @field_validator("max_request_size", mode="wrap")
     @classmethod

@@ -2,31 +2,28 @@
 
 import difflib
 from collections.abc import Collection, Mapping
+from functools import cache
+from pkgutil import resolve_name
 
 from pydantic import ValidationError
 from pydantic.alias_generators import to_camel
 
+from tritonup import targets
 from tritonup.errors import SettingsError, suggest
 from tritonup.settings.base import Settings
-from tritonup.settings.digitalocean import DigitalOceanSettings
-from tritonup.settings.kubernetes import KubernetesSettings
-from tritonup.settings.local import LocalSettings
-from tritonup.settings.sagemaker import SageMakerSettings
-from tritonup.settings.ssh import SshSettings
 
-TARGETS: Mapping[str, type[Settings]] = {
-    "local": LocalSettings,
-    "digitalocean": DigitalOceanSettings,
-    "ssh": SshSettings,
-    "sagemaker": SageMakerSettings,
-    "kubernetes": KubernetesSettings,
-}
 LIMITS = ("budgetUsd", "ttl", "idleTimeout", "monthlyLimitUsd")
 _COMMON_KEYS = (
     *("region", "env", "host", "port", "image"),
     *("context", "namespace", "name", "bucket", "cpu", "memory", "gpus", "serviceAccount"),
     *("nodeSelector", "tolerations", "imagePullSecrets"),
 )
+
+
+@cache
+def settings_classes() -> Mapping[str, type[Settings]]:
+    """By the name of their target."""
+    return {name: resolve_name(target.settings) for name, target in targets.TARGETS.items()}
 
 
 def keys_of(settings: type[Settings]) -> list[str]:
@@ -43,7 +40,9 @@ def limit_meant(key: str) -> str | None:
 
 def setting_meant(key: str) -> str | None:
     """The setting that `key` is but for its case and marks, or the limit that it misspells."""
-    known = {_letters(one): one for settings in TARGETS.values() for one in keys_of(settings)}
+    known = {
+        _letters(one): one for settings in settings_classes().values() for one in keys_of(settings)
+    }
     return known.get(_letters(key)) or limit_meant(key)
 
 
@@ -76,7 +75,7 @@ def parse_settings(values: Mapping[str, object], *, secret_keys: Collection[str]
     # Pulumi passes `key:` with nothing after it as empty text.
     given = {key: value for key, value in values.items() if value not in (None, "")}
     target = _target(given)
-    known = keys_of(TARGETS[target])
+    known = keys_of(settings_classes()[target])
     problems = [_unknown(key, target, known) for key in values if key not in known]
     problems += [
         f"`{key}` is empty, and so limits nothing. Give it a value, or remove it with "
@@ -85,7 +84,7 @@ def parse_settings(values: Mapping[str, object], *, secret_keys: Collection[str]
         if key in known and key in values and key not in given
     ]
     try:
-        settings = TARGETS[target].model_validate(
+        settings = settings_classes()[target].model_validate(
             {key: given[key] for key in known if key in given} | {"target": target}
         )
     except ValidationError as error:
@@ -102,21 +101,21 @@ def _letters(key: str) -> str:
 
 
 def _target(values: Mapping[str, object]) -> str:
-    choices = ", ".join(TARGETS)
+    choices = ", ".join(settings_classes())
     if "target" not in values:
         raise SettingsError(
             f"The stack has no `target`. Run `pulumi config set target NAME` with one of {choices}."
         )
     target = str(values["target"]).strip().lower()
-    if target not in TARGETS:
+    if target not in settings_classes():
         raise SettingsError(
-            f"`target` is `{target}`, not one of {choices}.{suggest(target, TARGETS)}"
+            f"`target` is `{target}`, not one of {choices}.{suggest(target, settings_classes())}"
         )
     return target
 
 
 def _unknown(key: str, target: str, known: list[str]) -> str:
-    owners = [name for name, settings in TARGETS.items() if key in keys_of(settings)]
+    owners = [name for name, settings in settings_classes().items() if key in keys_of(settings)]
     if owners:
         return (
             f"`{key}` applies to {' and '.join(owners)}, not to {target}. "

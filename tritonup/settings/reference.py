@@ -3,7 +3,8 @@
 from pydantic.alias_generators import to_camel
 from pydantic.fields import FieldInfo
 
-from tritonup.settings.parse import TARGETS
+from tritonup.settings.parse import settings_classes
+from tritonup.targets import TARGETS
 
 _HEAD = """\
 # Settings
@@ -20,7 +21,7 @@ Durations need a unit (`90m`, `8h`, `1h30m`, `2d`). Amounts are US dollars (`14`
 def render() -> str:
     """docs/reference/settings.md: one table for each set of targets that shares keys."""
     rows: dict[str, list[str]] = {}
-    for target, settings in TARGETS.items():
+    for target, settings in settings_classes().items():
         for name, field in settings.model_fields.items():
             rows.setdefault(_row(name, field), []).append(target)
     tables: dict[tuple[str, ...], list[str]] = {}

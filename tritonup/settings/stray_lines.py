@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import yaml
 
-from tritonup.settings.parse import LIMITS, TARGETS, keys_of, limit_meant, setting_meant
+from tritonup.settings.parse import LIMITS, keys_of, limit_meant, setting_meant, settings_classes
 
 # What Pulumi reads at the top of a stack's file, besides `config`.
 _PULUMIS_OWN = ("encryptedkey", "encryptionsalt", "environment", "secretsprovider")
@@ -30,7 +30,7 @@ def stray_lines(documents: Sequence[yaml.Node], project: str) -> list[tuple[int,
             found.append((key, _ignored(setting, _why_outside(key))))
         else:
             inside.append((key, value))
-    target = TARGETS.get(str(getattr(in_force.get("target"), "value", "")).lower())
+    target = settings_classes().get(str(getattr(in_force.get("target"), "value", "")).lower())
     lacks_ttl = target is not None and "ttl" in keys_of(target) and "ttl" not in in_force
     for key, value in inside:
         # Elsewhere, as among a cloud's tags, a plain `ttl` is somebody else's word.

@@ -1,6 +1,5 @@
 """Change the tuned settings in a `config.pbtxt`, and keep every other character as it is."""
 
-import codecs
 import difflib
 import os
 import re
@@ -10,20 +9,11 @@ from pathlib import Path
 
 from tritonup.repository import pbtxt
 from tritonup.repository.config import ModelConfig
+from tritonup.repository.pbtxt.syntax import TOKEN
 from tritonup.repository.text import read_text
+from tritonup.text import decode, marked_encoding
 from tritonup.tune import TuneError
 from tritonup.tune.knobs import Knobs, turned
-
-_OPAQUE = re.compile(r"""#[^\n]*|"(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*'""")
-_TOKEN = re.compile(r"\w+|[{<\[\]>}]")
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32-le",
-    codecs.BOM_UTF32_BE: "utf-32-be",
-    codecs.BOM_UTF16_LE: "utf-16-le",
-    codecs.BOM_UTF16_BE: "utf-16-be",
-    codecs.BOM_UTF8: "utf-8",
-    b"": "utf-8",
-}
 
 
 @dataclass(frozen=True)
@@ -50,10 +40,9 @@ class Edit:
         pending = target.with_name(f".{target.name}.{os.getpid()}")
         try:
             raw = target.read_bytes() if target.exists() else b""
-            mark = next(mark for mark in _MARKS if raw.startswith(mark))
-            end = re.search(r"\r\n|\r|\n", raw.decode(_MARKS[mark], "surrogateescape"))
+            end = re.search(r"\r\n|\r|\n", decode(raw))
             text = self.new.replace("\n", end[0] if end else "\n")
-            pending.write_bytes(mark + text.encode(_MARKS[mark], "surrogateescape"))
+            pending.write_bytes(text.encode(marked_encoding(raw) or "utf-8", "surrogateescape"))
             if target.exists():
                 shutil.copymode(target, pending)
             pending.replace(target)
@@ -129,14 +118,19 @@ def _append(text: str, line: str) -> str:
 
 
 def _blanked(text: str) -> str:
-    """Comments as spaces and strings as quotes, so that what is left is all structure."""
-    return _OPAQUE.sub(lambda match: (" " if match[0][0] == "#" else '"') * len(match[0]), text)
+    """Comments as spaces and strings as question marks, so that what is left is all structure."""
+
+    def blank(token: re.Match[str]) -> str:
+        fill = "?" if token.lastgroup == "string" else " " if token[0][0] == "#" else None
+        return fill * len(token[0]) if fill else token[0]
+
+    return TOKEN.sub(blank, text)
 
 
 def _fields(blank: str, name: str, start: int, end: int) -> list[int]:
     """Where that name stands in a span, outside its inner brackets."""
     found, depth = [], 0
-    for token in _TOKEN.finditer(blank, start, end):
+    for token in TOKEN.finditer(blank, start, end):
         depth += (token[0] in "{<[") - (token[0] in "}>]")
         if token[0] == name and not depth:
             found.append(token.start())
@@ -148,7 +142,7 @@ def _block(blank: str, name: str) -> tuple[int, int] | None:
     for at in _fields(blank, name, 0, len(blank)):
         if opener := re.compile(rf"{name}[\s:\[]*[{{<]").match(blank, at):
             depth = 1
-            for token in _TOKEN.finditer(blank, opener.end()):
+            for token in TOKEN.finditer(blank, opener.end()):
                 depth += (token[0] in "{<[") - (token[0] in "}>]")
                 if not depth:
                     return opener.end(), token.start()

@@ -1,7 +1,6 @@
 """Try configs on a model that is being served, and put its own back whatever happens."""
 
 import copy
-import os
 import secrets
 import signal
 import threading
@@ -10,9 +9,7 @@ from contextlib import contextmanager
 from typing import Any, Protocol
 
 from tritonup.errors import TritonupError
-from tritonup.local.server import LocalServer
-from tritonup.local.shelf import LocalShelf
-from tritonup.progress import Report
+from tritonup.progress import OnProgress
 from tritonup.repository.config import ModelConfig
 from tritonup.rollout.control import Control
 from tritonup.tune import TuneError
@@ -38,38 +35,9 @@ class Files(Protocol):
         """Touch a model. Triton reloads only what is newer, even after a config was overridden."""
 
 
-class LocalFiles:
-    """The `Files` of a local server."""
-
-    def __init__(self, server: LocalServer) -> None:
-        self._path, self._live = server.unsettled, LocalShelf(server.folder).live
-
-    def claim(self) -> bool:
-        try:
-            self._path.touch(exist_ok=False)
-        except FileExistsError:
-            return False
-        except OSError as error:
-            raise TuneError(
-                f"Cannot write {self._path}: {error.strerror}. Run tune as the user who ran "
-                "`pulumi up`, on the same computer."
-            ) from None
-        return True
-
-    def held(self) -> bool:
-        return self._path.exists()
-
-    def release(self) -> None:
-        self._path.unlink(missing_ok=True)
-
-    def renew(self, model: str) -> None:
-        for version in (self._live / model).glob("*/"):
-            os.utime(version)
-
-
 @contextmanager
 def borrowed(
-    model: str, control: Control, files: Files, report: Report
+    model: str, control: Control, files: Files, report: OnProgress
 ) -> Iterator[Callable[[ModelConfig], None]]:
     """Yield a function that serves `model` with another config, until the block ends."""
     touched = False

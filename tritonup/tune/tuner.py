@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from tritonup.bench.load import Load
 from tritonup.errors import DeployError, InferenceError, UnreachableError
-from tritonup.progress import Report
+from tritonup.progress import OnProgress
 from tritonup.repository.config import ModelConfig
 from tritonup.rollout.control import NoVerdictError
 from tritonup.tune.capacity import Goal, capacity
@@ -29,7 +29,7 @@ class Trial:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class TuningResult:
     """`before` and `after` were measured anew after the search, if it found anything."""
 
     trials: list[Trial]
@@ -48,7 +48,7 @@ class Tuner:
         *,
         serve: Callable[[ModelConfig], None],
         measure: Callable[[int], Load],
-        report: Report,
+        report: OnProgress,
     ) -> None:
         self._config, self._goal = config, goal
         self._serve, self._measure, self._report = serve, measure, report
@@ -58,13 +58,13 @@ class Tuner:
         self.repeats: list[Trial] = []
         self._scores: dict[Knobs, float] = {}
 
-    def run(self, space: Space) -> Outcome:
+    def run(self, space: Space) -> TuningResult:
         before = self.search(space)
         winner = self.leader()
         after = None
         if winner.load and self._goal.met_by(winner.load) and self._beats(winner, before):
             before, after = self._confirm(before, winner)
-        return Outcome([*self.trials.values(), *self.repeats], before, after)
+        return TuningResult([*self.trials.values(), *self.repeats], before, after)
 
     def search(self, space: Space) -> Trial:
         """Fill `trials`, and return that of the model's own settings."""

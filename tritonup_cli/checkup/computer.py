@@ -7,14 +7,9 @@ from collections.abc import Iterable
 from provisioning import rsync
 from tritonup.commands import run
 from tritonup.errors import TritonupError
-from tritonup.local import ports
-from tritonup.local.support import require_support
-from tritonup.ops.server import Server, reading
-from tritonup.settings.local import LocalSettings
-from tritonup_cli import private_backend
-from tritonup_cli.checkup import Checkup, Doubt
-from tritonup_cli.pulumi_cli import find_pulumi
-from tritonup_cli.stack import Stack
+from tritonup.ops.checkup import Checkup, Doubt
+from tritonup.stack import Stack, private_backend
+from tritonup.stack.pulumi_cli import find_pulumi
 
 _OLDEST_TESTED = (3, 125)
 
@@ -66,30 +61,6 @@ def state(checkup: Checkup, stack: Stack) -> str:
         raise
     deployed = checkup.outputs.get("release")
     return f"`{stack.name}` serves {f'the release {deployed}' if deployed else 'nothing yet'}"
-
-
-def check_local(checkup: Checkup, stack: Stack, settings: LocalSettings) -> None:
-    def system() -> str:
-        require_support()
-        return "NVIDIA's Triton wheel runs here"
-
-    def free() -> str:
-        ours = checkup.outputs.get("httpUrl")
-        if ours == (urls := ports.urls(settings.port))["httpUrl"] and _answers(urls):
-            return f"the stack's server has {settings.port} to {settings.port + 2}"
-        ports.require_free(settings.port)
-        return f"{settings.port} to {settings.port + 2} are free"
-
-    checkup.check("System", system)
-    checkup.check("Ports", free)
-
-
-def _answers(urls: dict[str, str]) -> bool:
-    with reading(Server.from_outputs(urls)) as reader:
-        try:
-            return reader.liveness().ok
-        except TritonupError:
-            return False
 
 
 def _listed(names: Iterable[str]) -> str:

@@ -13,8 +13,8 @@ import psutil
 
 from tritonup.commands import tail
 from tritonup.errors import DeployError
-from tritonup_cli.pulumi_cli import find_pulumi
-from tritonup_cli.stack import Stack
+from tritonup.stack import Stack
+from tritonup.stack.pulumi_cli import find_pulumi
 
 _LOCK = re.compile(r"created by \S*@(\S+) \(pid (\d+)\) at (\S+)")
 # Longer than any `up`, whose slowest step has an hour.

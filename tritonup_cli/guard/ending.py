@@ -4,10 +4,10 @@ import time
 
 from tritonup.errors import TritonupError
 from tritonup.guard import policy, words
+from tritonup.stack import Stack
+from tritonup.stack.guarded import GuardedStack
+from tritonup.targets import CLOUDS
 from tritonup_cli.guard import clouds
-from tritonup_cli.guard.stacks import GuardedStack
-from tritonup_cli.guard.state import AWS
-from tritonup_cli.stack import Stack
 
 _PATIENCE_SECONDS = 5
 _AGAIN = "`pulumi up` rents a new server, which starts a new budget."
@@ -45,23 +45,27 @@ def _ended(stack: GuardedStack) -> str | None:
     for server in found.servers[-1:]:
         if seen := server.observe(server.now()):
             cause = seen.verdict.cause
-            # On a droplet only `reap` enforces the monthly limit, so being past it ends nothing.
-            if not seen.verdict.due or (cause == policy.MONTHLY and stack.cloud != AWS):
+            # A watchdog cannot see the month's bill, so being past that limit ends nothing.
+            if not seen.verdict.due or (cause == policy.MONTHLY and server.has_watchdog):
                 return None
             limit = words.cause(cause, seen.ledger)
             return f"The cost guard is ending the {server.name} because of {limit}. {_next(cause)}"
-    for held in stack.held:
-        ending = found.last_ending(held.deployment_id)
-        if ending and ending.droplet_id in held.droplet_ids:
+    for recorded in stack.recorded:
+        past = found.past_server(recorded.deployment_id)
+        if past and past.id in recorded.server_ids:
             return (
-                f"The cost guard deleted droplet {ending.droplet_id} at "
-                f"{words.moment(ending.when)} because of {words.cause(ending.cause)}, when it had "
-                f"cost {words.usd(ending.spent_usd)}. {_next(ending.cause)}"
+                f"The cost guard deleted {past.name} at {words.moment(past.when)} because of "
+                f"{words.cause(past.cause)}, when it had cost {words.usd(past.spent_usd)}. "
+                f"{_next(past.cause)}"
             )
-    log = " `tritonup logs --source guard` says if a limit ended it." if stack.cloud == AWS else ""
+    cloud = CLOUDS.get(stack.cloud or "")
+    # A watchdog's log goes with its server.
+    log = (
+        cloud and not cloud.watchdog and " `tritonup logs --source guard` says if a limit ended it."
+    )
     return (
         "The cloud confirms that the server is gone: the cost guard, `tritonup reap` or a person "
-        f"deleted it.{log} {_AGAIN}"
+        f"deleted it.{log or ''} {_AGAIN}"
     )
 
 

@@ -7,10 +7,6 @@ from tritonup.guard.ledger import Ledger
 from tritonup.guard.policy import Verdict
 
 
-def limits_text(ledger: Ledger) -> str:
-    return ", ".join(f"{name} {figure}" for name, figure in words.limits(ledger).items()) or "none"
-
-
 def limits_json(ledger: Ledger, verdict: Verdict, now: float) -> dict[str, Any]:
     limits = ledger.limits
     return {

@@ -6,18 +6,17 @@ from dataclasses import dataclass
 from tritonup.guard import health, words
 from tritonup.guard.health import GuardHealth
 from tritonup.guard.policy import Verdict
-from tritonup.guard.servers import DropletServer, Observation, Server
-from tritonup_cli.guard import guards
-from tritonup_cli.guard.stacks import GuardedStack
+from tritonup.guard.servers import Observation, RentedServer
+from tritonup.stack.guarded import GuardedStack
 
 
 @dataclass(frozen=True)
 class Outlook:
-    server: Server
+    server: RentedServer
     seen: Observation
     guard: GuardHealth
     now: float
-    others: Sequence[Server]
+    others: Sequence[RentedServer]
     """The stack's older servers."""
 
     @property
@@ -32,10 +31,9 @@ class Outlook:
 
     @property
     def problems(self) -> list[str]:
-        droplet = isinstance(self.server, DropletServer)
         return [
             *(self.guard.notes if self.guard.failing else ()),
-            *health.overdue(self.seen.verdict, self.guard, droplet=droplet),
+            *health.overdue(self.seen.verdict, self.guard, has_watchdog=self.server.has_watchdog),
             *self.seen.blind_spots,
             *(
                 f"The {other.name} bills for this stack too, until `pulumi up` or `pulumi destroy` "
@@ -45,12 +43,12 @@ class Outlook:
         ]
 
 
-def of(servers: Sequence[Server], stack: GuardedStack) -> Outlook | None:
+def of(servers: Sequence[RentedServer], stack: GuardedStack) -> Outlook | None:
     """By the newest of `servers` that still exists. `None` means that all are confirmed gone."""
     older = list(servers)
     while older:
         server = older.pop()
         now = server.now()
         if seen := server.observe(now):
-            return Outlook(server, seen, guards.check(server, stack), now, older)
+            return Outlook(server, seen, server.check_guard(stack), now, older)
     return None

@@ -8,12 +8,11 @@ from tritonup.errors import TritonupError
 from tritonup.guard import notify, teardown, words
 from tritonup.guard.health import GuardHealth
 from tritonup.guard.ledger import Identity
-from tritonup.guard.servers import Server
-from tritonup.guard.teardown import Order, Outcome
-from tritonup.progress import Report
-from tritonup_cli.guard import guards
+from tritonup.guard.servers import RentedServer
+from tritonup.guard.teardown import TeardownOrder, TeardownResult
+from tritonup.progress import OnProgress
+from tritonup.stack.guarded import GuardedStack
 from tritonup_cli.guard.destroy import destroy
-from tritonup_cli.guard.stacks import GuardedStack
 
 NOTIFY_VARIABLE = "TRITONUP_NOTIFY_URL"
 
@@ -22,19 +21,21 @@ class Reaper:
     """`destroyed` gathers the stacks on which `pulumi destroy` succeeded."""
 
     def __init__(
-        self, stacks: Sequence[GuardedStack], *, dry_run: bool, timeout: float, report: Report
+        self, stacks: Sequence[GuardedStack], *, dry_run: bool, timeout: float, report: OnProgress
     ) -> None:
         self._stacks, self._dry_run, self._timeout, self._report = stacks, dry_run, timeout, report
         self.destroyed: list[str] = []
 
-    def run(self, servers: Sequence[Server], order: Order | None = None) -> list[Outcome]:
+    def run(
+        self, servers: Sequence[RentedServer], order: TeardownOrder | None = None
+    ) -> list[TeardownResult]:
         """The servers go by the cloud's API, so that no lock or broken state can keep one alive."""
         with ThreadPoolExecutor(1) as messages, ThreadPoolExecutor(16) as pool:
 
             def tell(identity: Identity, text: str) -> None:
                 messages.submit(self._notify, identity, text)
 
-            def judge(server: Server) -> Outcome:
+            def judge(server: RentedServer) -> TeardownResult:
                 return teardown.judge(
                     server,
                     order=order,
@@ -67,11 +68,11 @@ class Reaper:
         self.destroyed.append(stack.name)
         return True
 
-    def _check_guard(self, server: Server) -> GuardHealth:
+    def _check_guard(self, server: RentedServer) -> GuardHealth:
         holders = (stack for stack in self._stacks if stack.holds(server.identity))
-        return guards.check(server, next(holders, None))
+        return server.check_guard(next(holders, None))
 
-    def _clean_up(self, stack: GuardedStack, named: Sequence[Outcome]) -> None:
+    def _clean_up(self, stack: GuardedStack, named: Sequence[TeardownResult]) -> None:
         # The stack may have moved on to another server, or belong to a namesake's project.
         states = {one.state for one in named if stack.holds(one.identity)}
         if stack.state is None:
@@ -90,7 +91,7 @@ class Reaper:
         notify.send(url, text)
 
 
-def describe(outcome: Outcome) -> str:
+def describe(outcome: TeardownResult) -> str:
     cause, when = words.cause(outcome.cause), words.moment(outcome.ends or 0)
     until = f" until {when} ({cause})" if outcome.ends else ""
     reported = f" It deleted itself at {when} because of {cause}." if outcome.ends else ""

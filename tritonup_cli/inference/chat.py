@@ -7,9 +7,8 @@ from tritonup.backends.served.vllm.gguf_files import split_quantization
 from tritonup.client import Signature
 from tritonup.client.chat import ChatTemplate
 from tritonup.errors import InferenceError, TritonupError
-from tritonup.repository.findings import FaultyFile
-from tritonup.repository.text import read_json
-from tritonup_cli.stack import Stack
+from tritonup.repository.model import read_engine
+from tritonup.stack import Stack
 
 _NAME_IT = "Name a Jinja file, a folder or a Hugging Face model with --chat-template."
 
@@ -44,11 +43,8 @@ def _tokenizer(stack: Stack, model: str, version: str) -> tuple[str, str | None]
     if not files:
         raise InferenceError(f"No model.json in {folder} names the model's tokenizer. {_NAME_IT}")
     path = max(files, key=lambda file: int(file.parent.name))
-    try:
-        engine = read_json(path)
-    except FaultyFile:
-        engine = None
-    name = isinstance(engine, dict) and (engine.get("tokenizer") or engine.get("model"))
+    engine = read_engine(path)
+    name = engine.get("tokenizer") or engine.get("model")
     if not isinstance(name, str):
         raise InferenceError(f"{path} names no model. {_NAME_IT}")
     if (path.parent / split_quantization(name)[0]).exists():

@@ -1,7 +1,6 @@
 """A file of rows, with progress on standard error."""
 
 import json
-import logging
 import time
 from collections.abc import Callable
 from datetime import timedelta
@@ -11,7 +10,7 @@ import typer
 from rich import progress as bars
 from rich.console import Console
 
-from tritonup.bulk import BulkError, Options, Progress, infer_file
+from tritonup.bulk import BulkError, Options, RowCounts, infer_file
 from tritonup.bulk.options import ServerLostError
 from tritonup.client import Client
 from tritonup_cli.inference.terminal import harmless
@@ -30,8 +29,6 @@ def run_file(
     why_lost: Callable[[str], str] = str,
 ) -> None:
     """`why_lost` may put a better cause in place of the message about a server that stays away."""
-    # The display tells of retries. Without a handler, each would also print a bare log line.
-    logging.getLogger("stamina").addHandler(logging.NullHandler())
     display = _Display(bar=output is not None)
     try:
         with display.bar:
@@ -57,7 +54,7 @@ def run_file(
         raise typer.Exit(1)
 
 
-def _summary(done: Progress, output: Path | None) -> str:
+def _summary(done: RowCounts, output: Path | None) -> str:
     pace = f"in {done.seconds:,.1f} s, at {done.rows_per_second:,.1f} a second"
     if done.resumed == done.total:
         text = f"{output} already has all {done.total:,} rows."
@@ -68,7 +65,7 @@ def _summary(done: Progress, output: Path | None) -> str:
     return text + (f" {done.failed:,} failed: see `error` in those rows." if done.failed else "")
 
 
-def _kept(last: Progress | None, output: Path | None) -> str:
+def _kept(last: RowCounts | None, output: Path | None) -> str:
     if last is None or output is None or last.done == last.total:
         return ""
     return f"\n{output} has {last.done:,} of {last.total:,} rows. The same command resumes it."
@@ -90,9 +87,9 @@ class _Display:
         self._task = self.bar.add_task("Checking the input", total=None)
         self._logged = self._warned = time.monotonic()
         self._warned -= _LOG_SECONDS
-        self.last: Progress | None = None
+        self.last: RowCounts | None = None
 
-    def show(self, now: Progress) -> None:
+    def show(self, now: RowCounts) -> None:
         if self.last is None:
             for note in now.notes:
                 self._console.print(note)

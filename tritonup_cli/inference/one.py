@@ -2,6 +2,7 @@
 
 import json
 import sys
+from contextlib import suppress
 from typing import Any
 
 import typer
@@ -11,6 +12,7 @@ from tritonup.client import Client, Signature
 from tritonup.client.base import prompt_request
 from tritonup.client.values import one_step_sequence, parse_value, to_json, to_stream_request
 from tritonup.errors import InferenceError
+from tritonup.text import STRAY_BYTE, decode
 from tritonup_cli.inference.terminal import write
 
 
@@ -18,11 +20,10 @@ def read_value(value: str) -> str:
     if value != "-":
         return value
     content = sys.stdin.buffer.read()
-    try:
-        encoding = "utf-16" if content.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig"
-        return content.decode(encoding).rstrip("\r\n")
-    except UnicodeDecodeError:
-        return content.decode(errors="surrogateescape")  # An image, say: every byte counts.
+    with suppress(UnicodeDecodeError):
+        if not STRAY_BYTE.search(text := decode(content)):
+            return text.rstrip("\r\n")
+    return content.decode(errors="surrogateescape")  # An image, say: every byte counts.
 
 
 def ask(
@@ -49,7 +50,7 @@ def ask(
 def _generate(
     client: Client, model: str, signature: Signature, text: str, options: Options, *, as_json: bool
 ) -> None:
-    if any("\udc80" <= character <= "\udcff" for character in text):
+    if STRAY_BYTE.search(text):
         raise InferenceError("The prompt is not UTF-8 text. Convert it, such as with `iconv`.")
     body = prompt_request(options.chat.render(text) if options.chat else text, options.parameters)
     if any(spec.name == "return_finish_reason" for spec in signature.inputs):

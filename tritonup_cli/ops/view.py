@@ -7,7 +7,7 @@ from rich.text import Text
 from tritonup.guard import words
 from tritonup.guard.health import NOT_WORKING
 from tritonup.ops.figures import Gpu, Traffic
-from tritonup.ops.report import Health, Model, Pod, Report, Spend
+from tritonup.ops.report import DeploymentStatus, Health, ModelStatus, Pod, Spend
 from tritonup.ops.scrub import printable
 
 _COLOURS = {Health.READY: "green", Health.DEGRADED: "yellow"}
@@ -16,7 +16,7 @@ _FIGURES = ("Calls\n/s", "Failed\n/s", "Batch\nsize", "Queue\nms", "Compute\nms"
 _UNKNOWN = "-"
 
 
-def render(report: Report) -> RenderableType:
+def render(report: DeploymentStatus) -> RenderableType:
     colour = _COLOURS.get(report.health, "red")
     title = Text.assemble(
         printable(f"{report.stack} ({report.target or 'no target'}): "),
@@ -39,7 +39,7 @@ def render(report: Report) -> RenderableType:
     return Group(*parts, *map(_plain, (*lines, *notes)))
 
 
-def _table(report: Report) -> Table:
+def _table(report: DeploymentStatus) -> Table:
     table = Table(box=None, pad_edge=False, collapse_padding=True)
     table.add_column("Model", no_wrap=True)
     for name in ("Versions", "Engine"):
@@ -54,7 +54,7 @@ def _table(report: Report) -> Table:
     return table
 
 
-def _versions(model: Model) -> str:
+def _versions(model: ModelStatus) -> str:
     return "not ready" if model.ready is False else ", ".join(model.versions) or _UNKNOWN
 
 

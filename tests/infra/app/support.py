@@ -12,9 +12,9 @@ import requests
 from tests.rig.web import Reply, Server
 from tests.tritonup.app.support import EXAMPLE, KEY, REQUIREMENTS
 from tritonup.client import connect
-from tritonup.local.environment import ensure_environment
-from tritonup.local.interpreter import find_interpreter
 from tritonup.progress import silent
+from tritonup.targets.local.environment import ensure_environment
+from tritonup.targets.local.interpreter import find_interpreter
 
 GOOD_IN_V1, GOOD_IN_V2 = 0.88, 0.98
 BROKEN = "import os\nraise RuntimeError('The registry refuses ' + os.environ['WANDB_API_KEY'])\n"

@@ -20,7 +20,7 @@ from tests.support.triton import free_ports, write_scale_model
 from tests.tritonup.app.support import KEY
 from tests.tritonup_cli.ops.support import as_json, refusal
 from tritonup.client import connect
-from tritonup.local.server import LocalServer
+from tritonup.targets.local.server import LocalServer
 
 pytestmark = [
     pytest.mark.integration,

@@ -8,7 +8,7 @@ import pytest
 
 from tests.rig.digitalocean.protocol import WITH_DROPLETS
 from tests.support.environment import CHECKOUT
-from tritonup.guard import droplets
+from tritonup.targets.digitalocean import droplets
 
 SMALL, H100 = "gpu-4000adax1-20gb", "gpu-h100x1-80gb"
 BOTH_USD = 0.76 + 4.41

@@ -1,9 +1,9 @@
 import pytest
 
-from infra.digitalocean.offer import find_offer, require_region
 from tritonup.errors import SettingsError
-from tritonup.prices import DROPLET_SIZES
 from tritonup.settings import parse_settings
+from tritonup.targets.digitalocean.offer import find_offer, require_region
+from tritonup.targets.digitalocean.prices import DROPLET_SIZES
 
 H100 = "gpu-h100x1-80gb"
 

@@ -10,14 +10,14 @@ from provisioning.credentials import new_key_pair
 from tests.infra.digitalocean.support import BOTH_USD, H100, SMALL, ledger_of, only_droplet
 from tests.tritonup.guard.support import HOUR, deploy
 from tritonup.errors import DeployError
-from tritonup.guard import droplet_tags, droplets
-from tritonup.guard.digitalocean import Api
-from tritonup.guard.droplet_tags import Ending
 from tritonup.guard.extension import extended
 from tritonup.guard.ledger import Limits
-from tritonup.guard.plan import plan_droplet
-from tritonup.guard.servers import DropletServer
-from tritonup.settings.guard import DropletGuardSettings
+from tritonup.targets.digitalocean import droplet_tags, droplets
+from tritonup.targets.digitalocean.api import DigitalOceanApi
+from tritonup.targets.digitalocean.cloud import DropletServer
+from tritonup.targets.digitalocean.droplet_tags import Ending
+from tritonup.targets.digitalocean.plan import plan_droplet
+from tritonup.targets.digitalocean.settings import DropletGuardSettings
 
 SETTINGS = DropletGuardSettings(target="digitalocean", guardToken="t", budgetUsd=14)
 
@@ -33,7 +33,7 @@ class Move:
 
     def __init__(self, api):
         api.create_delay = api.delete_delay = 0
-        self.api, self.client = api, Api(api.token, api.url, patience=0)
+        self.api, self.client = api, DigitalOceanApi(api.token, api.url, patience=0)
         self.old, self.first = deploy(api, age=2 * HOUR, budget_usd=14)
         self.id = self.first.identity.deployment_id
         key = {"name": "key", "public_key": new_key_pair().public}
@@ -51,7 +51,9 @@ class Move:
             paused=droplets.paused(self.client, self.id),
         )
         image = "gpu-h100x1-base"
-        order = renting.Order("new", H100, "tor1", image, self._key, "", 4.41, plan.ledger, now)
+        order = renting.DropletOrder(
+            "new", H100, "tor1", image, self._key, "", 4.41, plan.ledger, now
+        )
         return renting.rent(self.client, replace(order, **changes))
 
     def calls(self):

@@ -1,6 +1,5 @@
 import pytest
 
-from infra.digitalocean.account import resource_name
 from infra.digitalocean.resources import DeploymentTagProvider, DropletGuardProvider
 from infra.digitalocean.team import (
     DELETED_BY_HAND,
@@ -8,8 +7,9 @@ from infra.digitalocean.team import (
     require_guard_in_team,
     require_team,
 )
-from tritonup.guard.digitalocean import Api, ApiError
 from tritonup.guard.errors import GuardError
+from tritonup.targets.digitalocean.api import DigitalOceanApi, DigitalOceanError
+from tritonup.targets.digitalocean.untagged import resource_name
 
 ID = "0123456789abcdef"
 NAMED = {"id": 1, "name": resource_name(ID), "droplet_ids": [], "tags": []}
@@ -17,7 +17,7 @@ NAMED = {"id": 1, "name": resource_name(ID), "droplet_ids": [], "tags": []}
 
 @pytest.fixture
 def client(digitalocean):
-    return Api(digitalocean.token, digitalocean.url, patience=0)
+    return DigitalOceanApi(digitalocean.token, digitalocean.url, patience=0)
 
 
 @pytest.mark.parametrize(
@@ -39,7 +39,9 @@ def test_any_one_trace_of_the_deployment_proves_the_team(digitalocean, client, l
 
 
 def test_a_token_without_tag_read_proves_the_team_by_the_key(digitalocean):
-    narrow = Api(digitalocean.new_token("ssh_key:read", "droplet:read"), digitalocean.url)
+    narrow = DigitalOceanApi(
+        digitalocean.new_token("ssh_key:read", "droplet:read"), digitalocean.url
+    )
     with pytest.raises(WrongTeamError):
         require_team(narrow, ID)
     digitalocean.keys[1] = NAMED
@@ -55,7 +57,7 @@ def test_the_way_out_holds_for_one_deployment_only(client, monkeypatch):
 
 def test_an_outage_proves_nothing(digitalocean, client):
     digitalocean.fail(500, times=None)
-    with pytest.raises(ApiError, match="500"):
+    with pytest.raises(DigitalOceanError, match="500"):
         require_team(client, ID)
 
 
@@ -81,6 +83,6 @@ def test_an_expired_token_in_the_state_does_not_block_a_guards_replacement(digit
 
 def test_a_guard_token_of_another_team_is_refused(digitalocean, client):
     digitalocean.tags.add(f"tritonup:{ID}")
-    require_guard_in_team(client, Api(digitalocean.guard_token, digitalocean.url), ID)
+    require_guard_in_team(client, DigitalOceanApi(digitalocean.guard_token, digitalocean.url), ID)
     with digitalocean.another_team() as other, pytest.raises(GuardError, match="is of another"):
-        require_guard_in_team(client, Api(other.guard_token, client.url), ID)
+        require_guard_in_team(client, DigitalOceanApi(other.guard_token, client.url), ID)

@@ -9,11 +9,11 @@ from pathlib import Path
 from unittest.mock import patch
 
 from tests.support.triton import write_scale_model
-from tritonup.kubernetes import pods
-from tritonup.kubernetes.api import Cluster
-from tritonup.kubernetes.rollout import Rollout
-from tritonup.kubernetes.site import OWNER, Site
 from tritonup.repository import build_release
+from tritonup.targets.kubernetes import pods
+from tritonup.targets.kubernetes.api import Cluster
+from tritonup.targets.kubernetes.rollout import Rollout
+from tritonup.targets.kubernetes.site import OWNER, ClusterDeployment
 
 STACK, NAME = "kubernetes", "moody"
 TOKEN = "hf_only_for_this_test"
@@ -79,7 +79,7 @@ class Served:
         """The step of `up` that comes before the Deployment changes, without Pulumi's start-up."""
         labels = self.deployment()["metadata"]["labels"]
         with patch.dict(os.environ, KUBECONFIG=str(self.cluster.kubeconfig), no_proxy="*"):
-            site = Site(Cluster(), NAME, labels[OWNER])
+            site = ClusterDeployment(Cluster(), NAME, labels[OWNER])
         rollout = Rollout(site, build_release(self.project.models), 2, 60, print)
         rollout.rehearse(template, spare_pod=spare_pod)
 

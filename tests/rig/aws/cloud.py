@@ -18,8 +18,8 @@ from tests.rig.aws.iam import ACCOUNT, AWS_ITSELF, DEPLOYER, REGION, Roles
 from tests.rig.aws.scaling import Scaling
 from tests.rig.aws.terraform import download, process
 from tests.rig.aws.terraform.enclosure import Enclosure
-from tritonup.local.interpreter import find_interpreter
 from tritonup.progress import silent
+from tritonup.targets.local.interpreter import find_interpreter
 
 
 class _Quiet(WSGIRequestHandler):

@@ -7,14 +7,14 @@ from contextlib import suppress
 from tests.rig.aws.iam import REGION
 from tritonup.guard.ledger import Identity, new_id
 from tritonup.repository import build_release
-from tritonup.sagemaker import packing, policies, rollout
-from tritonup.sagemaker.account import Account
-from tritonup.sagemaker.client import SageMakerClient
-from tritonup.sagemaker.endpoint import NamedEndpoint, log_group, variant_name
-from tritonup.sagemaker.images import choose_image
-from tritonup.sagemaker.serving import SECRET_ARN, SECRET_VERSION, plan_serving
-from tritonup.sagemaker.store import Store
 from tritonup.settings import parse_settings
+from tritonup.targets.sagemaker import packing, policies, rollout
+from tritonup.targets.sagemaker.account import Account
+from tritonup.targets.sagemaker.client import SageMakerClient
+from tritonup.targets.sagemaker.endpoint import NamedEndpoint, log_group, variant_name
+from tritonup.targets.sagemaker.images import choose_image
+from tritonup.targets.sagemaker.serving import SECRET_ARN, SECRET_VERSION, plan_serving
+from tritonup.targets.sagemaker.store import Store
 
 
 class Deployer:
@@ -77,7 +77,7 @@ class Deployer:
         self.values |= settings
         settings = parse_settings(self.values)
         price = self.cloud.prices.get((REGION, settings.instance_type), 0.736)
-        order = rollout.Order(self.identity, settings, price)
+        order = rollout.EndpointOrder(self.identity, settings, price)
         self.admission = rollout.admit(self.endpoint, order, self.config, self.said.append)
 
     def begin(self):

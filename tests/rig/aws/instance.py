@@ -21,11 +21,11 @@ from tests.rig import downloads
 from tests.rig.cache import HOST_PATH
 from tests.support.environment import CHECKOUT
 from tritonup import backends
-from tritonup.local.environment import ensure_environment
-from tritonup.local.interpreter import find_interpreter
-from tritonup.local.wheel import ensure_triton
 from tritonup.progress import silent
 from tritonup.repository import build_release
+from tritonup.targets.local.environment import ensure_environment
+from tritonup.targets.local.interpreter import find_interpreter
+from tritonup.targets.local.wheel import ensure_triton
 
 SAGEMAKER_PORT, HTTP_PORT = 8080, 8000
 _CLONE_NEWNET = 0x40000000

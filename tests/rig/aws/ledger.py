@@ -1,7 +1,7 @@
 """The stand-in's one endpoint, and the guard's ledger in its tags."""
 
-from tritonup.guard import endpoint_tags
 from tritonup.guard.ledger import Meter
+from tritonup.targets.sagemaker.guard import endpoint_tags
 
 
 def endpoint(cloud):

@@ -14,7 +14,7 @@ import time
 from tests.rig.kubernetes.ownership import taken_over
 from tests.rig.plugin import UNKNOWN, Calls, Provider, Refused
 from tritonup.errors import TritonupError
-from tritonup.kubernetes.api import ApiError, Cluster
+from tritonup.targets.kubernetes.api import Cluster, ClusterError
 
 # Type: (its plural, the fields whose change replaces it).
 KINDS = {
@@ -124,7 +124,7 @@ class _Calls(Calls):
                 if live["metadata"]["managedFields"] != before:
                     cluster.call("PUT", path, live)
                 return
-            except ApiError as error:
+            except ClusterError as error:
                 if error.status != 409:  # A controller has changed it meanwhile.
                     raise
 

@@ -18,9 +18,9 @@ from tritonup.app.release import build_app
 from tritonup.app.source import AppSpec
 from tritonup.client import HttpClient
 from tritonup.errors import DeployError
-from tritonup.local import ports, process
-from tritonup.local.server import Launch, LocalServer
 from tritonup.progress import silent
+from tritonup.targets.local import ports, process
+from tritonup.targets.local.server import Launch, LocalServer
 
 pytestmark = [
     pytest.mark.integration,

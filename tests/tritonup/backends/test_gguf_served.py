@@ -15,8 +15,8 @@ from tests.tritonup.backends.support.calls import generate
 from tests.tritonup.backends.support.environment import python_for, run_script
 from tests.tritonup.backends.support.gguf_vocabularies import CASES
 from tests.tritonup.check.support.build import write
-from tritonup.local.runtime import requirements
 from tritonup.repository import build_release
+from tritonup.targets.local.runtime import requirements
 
 pytestmark = pytest.mark.integration
 

@@ -10,8 +10,8 @@ import pytest
 from hypothesis import strategies as st
 
 from tests.rig.web import Reply, Server
-from tritonup.guard import droplet_tags
 from tritonup.guard.ledger import Identity, Ledger, Limits, Meter, new_id
+from tritonup.targets.digitalocean import droplet_tags
 
 T0 = 1_800_000_000
 HOUR = 3600

@@ -19,7 +19,7 @@ from hypothesis import strategies as st
 from tests.tritonup.guard.senders import SECRET, alertmanager, budget_text, post, signed
 from tests.tritonup.guard.support import until
 from tritonup.guard import web
-from tritonup.guard.alerts.alert import RefusedError
+from tritonup.guard.alerts.alert import RejectedAlertError
 from tritonup.guard.alerts.journal import Journal
 from tritonup.guard.alerts.receiver import MOST_BYTES, Receiver
 from tritonup.guard.alerts.shared_secret import SharedSecret
@@ -164,7 +164,9 @@ def test_forged_replayed_resolved_and_foreign_alerts_delete_nothing(receiver):
 
 def test_an_oversized_alert_is_refused_unread(receiver):
     with socket.create_connection(receiver.address) as sender:
-        sender.sendall(b"POST /signed HTTP/1.1\r\nContent-Length: %d\r\n\r\n" % (MOST_BYTES + 1))
+        sender.sendall(
+            b"POST /signed HTTP/1.1\r\nHost: a\r\nContent-Length: %d\r\n\r\n" % (MOST_BYTES + 1)
+        )
         assert b" 413 " in sender.makefile("rb").readline()
 
 
@@ -183,7 +185,7 @@ def test_only_urls_on_the_topics_own_host_are_fetched(origin):
     source = Sns([TOPIC], [], lambda url: fetched.append(url) or CERTIFICATE)
     certificate_elsewhere = sns(alarm(), unsigned={"SigningCertURL": f"{origin}/a.pem"})
     for _, _, body in (certificate_elsewhere, confirmation(f"{origin}/?Token=t")):
-        with pytest.raises(RefusedError, match="is not one of"):
+        with pytest.raises(RejectedAlertError, match="is not one of"):
             source({}, body.encode(), time.time())
     assert fetched == [CERTIFICATE_URL]
 
@@ -226,8 +228,8 @@ _JSON = st.recursive(
 @given(st.sampled_from(["Type", "Message", "Timestamp", "MessageId", "Signature"]), _JSON)
 def test_a_malformed_message_is_refused_and_breaks_nothing(field, value):
     source = Sns([TOPIC], [], lambda url: CERTIFICATE)
-    with pytest.raises(RefusedError):
+    with pytest.raises(RejectedAlertError):
         source({}, sns(alarm(), unsigned={field: value})[2].encode(), time.time())
-    with pytest.raises(RefusedError):
+    with pytest.raises(RejectedAlertError):
         body = json.dumps({"alerts": value}).encode()
         SHARED.alertmanager({"authorization": f"Bearer {SECRET}"}, body, time.time())

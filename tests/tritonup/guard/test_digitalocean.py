@@ -7,15 +7,21 @@ import pytest
 from tests.rig.digitalocean.protocol import WITH_DROPLETS
 from tests.rig.web import Reply, Server
 from tests.tritonup.guard.support import HOUR, deletions, deploy
-from tritonup.guard import digitalocean, droplets, web
-from tritonup.guard.digitalocean import Api, ApiError, BadTokenError, ScopeError
+from tritonup.guard import web
 from tritonup.guard.errors import ForeignError, GuardError
 from tritonup.guard.ledger import Limits
+from tritonup.targets.digitalocean import api, droplets
+from tritonup.targets.digitalocean.api import (
+    BadTokenError,
+    DigitalOceanApi,
+    DigitalOceanError,
+    ScopeError,
+)
 
 
 @pytest.fixture
 def client(api):
-    return Api(api.token, api.url)
+    return DigitalOceanApi(api.token, api.url)
 
 
 @pytest.fixture(autouse=True)
@@ -65,22 +71,22 @@ def test_rate_limits_and_server_errors_are_waited_out(api, client, pauses):
 def test_an_outage_ends_in_an_error_and_never_reads_as_gone(api):
     droplet_id, made = deploy(api)
     api.fail(500, times=None)
-    with pytest.raises(ApiError, match="500"):
+    with pytest.raises(DigitalOceanError, match="500"):
         droplets.delete(
-            Api(api.token, api.url, patience=0), droplet_id, made.identity.deployment_id
+            DigitalOceanApi(api.token, api.url, patience=0), droplet_id, made.identity.deployment_id
         )
 
 
 @pytest.mark.parametrize("reply", [Reply(404, b"<html>"), Reply(200, b"<html>"), Reply(200, b"{}")])
 def test_the_answer_of_a_proxy_never_reads_as_gone(elsewhere, reply):
-    with pytest.raises(ApiError):
-        Api("token", elsewhere(lambda request: reply), patience=0).droplet(1)
+    with pytest.raises(DigitalOceanError):
+        DigitalOceanApi("token", elsewhere(lambda request: reply), patience=0).droplet(1)
 
 
 def test_the_token_does_not_follow_a_redirect(api, elsewhere):
     url = elsewhere(lambda request: Reply(302, b"", {"Location": f"{api.url}/v2/sizes"}))
-    with pytest.raises(ApiError, match="302"):
-        Api(api.token, url).sizes()
+    with pytest.raises(DigitalOceanError, match="302"):
+        DigitalOceanApi(api.token, url).sizes()
     assert api.requests == []
 
 
@@ -149,33 +155,36 @@ def test_a_ttl_that_was_written_by_a_fast_clock_counts_from_the_droplets_creatio
 
 def test_a_bad_token_and_a_missing_scope_are_told_apart_and_not_retried(api):
     with pytest.raises(BadTokenError, match="mistyped, expired or revoked"):
-        Api("dop_v1_wrong", api.url).sizes()
+        DigitalOceanApi("dop_v1_wrong", api.url).sizes()
     with pytest.raises(ScopeError, match="/v2/customers/my/balance"):
-        Api(api.guard_token, api.url).month_to_date_usd()
+        DigitalOceanApi(api.guard_token, api.url).month_to_date_usd()
     assert len(api.requests) == 2
     with pytest.raises(BadTokenError) as refusal:
-        Api("s3cret\nmore", api.url)
+        DigitalOceanApi("s3cret\nmore", api.url)
     assert "s3cret" not in str(refusal.value)
 
 
-@pytest.mark.parametrize("variable", digitalocean.TOKEN_VARIABLES)
+@pytest.mark.parametrize("variable", api.TOKEN_VARIABLES)
 def test_either_token_variable_serves(api, monkeypatch, variable):
     with pytest.raises(BadTokenError, match="DIGITALOCEAN_TOKEN is not set"):
-        Api.from_environment()
+        DigitalOceanApi.from_environment()
     monkeypatch.setenv("DIGITALOCEAN_API_URL", api.url + "/")
     monkeypatch.setenv(variable, api.token + "\r\n")
     api.month_to_date_usage = "12.50"
-    assert Api.from_environment().month_to_date_usd() == 12.5
+    assert DigitalOceanApi.from_environment().month_to_date_usd() == 12.5
 
 
 def test_last_months_bill_does_not_count_against_this_month(elsewhere):
     stale = {"month_to_date_usage": "900.00", "generated_at": "2020-01-31T23:00:00Z"}
-    assert Api("token", elsewhere(lambda request: Reply(200, stale))).month_to_date_usd() == 0
+    assert (
+        DigitalOceanApi("token", elsewhere(lambda request: Reply(200, stale))).month_to_date_usd()
+        == 0
+    )
 
 
 def test_a_guard_token_is_checked_without_touching_a_droplet(api):
     droplet_id, _ = deploy(api)
-    droplets.check_guard_token(Api(api.guard_token, api.url))
+    droplets.check_guard_token(DigitalOceanApi(api.guard_token, api.url))
     for token, said in [
         ("dop_v1_wrong", "does not accept `guardToken`"),
         (api.new_token("tag:read"), "lacks the scope droplet:read"),
@@ -183,7 +192,7 @@ def test_a_guard_token_is_checked_without_touching_a_droplet(api):
         (api.new_token("droplet:delete", *WITH_DROPLETS), "lacks the scope tag:read, so"),
     ]:
         with pytest.raises(GuardError, match=said):
-            droplets.check_guard_token(Api(token, api.url))
+            droplets.check_guard_token(DigitalOceanApi(token, api.url))
     assert list(api.droplets) == [droplet_id]
 
 

@@ -7,7 +7,7 @@ import pytest
 from botocore.stub import Stubber
 
 from tests.tritonup.guard.support import T0
-from tritonup.guard.endpoints import Aws
+from tritonup.targets.sagemaker.guard.endpoints import SageMakerApi
 
 ARN = "arn:aws:sagemaker:us-east-1:123456789012:endpoint/e"
 WHEN = datetime.fromtimestamp(T0, UTC)
@@ -15,7 +15,7 @@ WHEN = datetime.fromtimestamp(T0, UTC)
 
 @pytest.fixture
 def aws():
-    return Aws(boto3.Session("key", "secret", region_name="us-east-1"))
+    return SageMakerApi(boto3.Session("key", "secret", region_name="us-east-1"))
 
 
 def described(aws, status, pending_config, configs):
@@ -24,7 +24,7 @@ def described(aws, status, pending_config, configs):
     endpoint |= {"EndpointStatus": status, "CreationTime": WHEN, "LastModifiedTime": WHEN}
     endpoint["PendingDeploymentSummary"] = {"EndpointConfigName": pending_config}
     dated = {"ResponseMetadata": {"HTTPHeaders": {"date": "Fri, 15 Jan 2027 08:00:00 GMT"}}}
-    with Stubber(aws._clients["sagemaker"]) as stub:
+    with Stubber(aws.client("sagemaker")) as stub:
         stub.add_response("describe_endpoint", endpoint | dated)
         stub.add_response("list_tags", {"Tags": []})
         for name in configs:

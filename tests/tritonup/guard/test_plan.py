@@ -2,16 +2,19 @@ import pytest
 
 from tests.tritonup.guard.support import HOUR, IDENTITY, T0
 from tritonup.errors import SettingsError
-from tritonup.guard import droplet_tags, endpoint_tags
-from tritonup.guard.droplet_tags import Ending
-from tritonup.guard.droplets import Droplet
-from tritonup.guard.endpoints import Endpoint
 from tritonup.guard.errors import GuardError
 from tritonup.guard.extension import extended
 from tritonup.guard.ledger import Limits
-from tritonup.guard.plan import plan_droplet, plan_endpoint
 from tritonup.settings import parse_settings
-from tritonup.settings.guard import DropletGuardSettings, GuardSettings
+from tritonup.settings.guard import GuardSettings
+from tritonup.targets.digitalocean import droplet_tags
+from tritonup.targets.digitalocean.droplet_tags import Ending
+from tritonup.targets.digitalocean.droplets import Droplet
+from tritonup.targets.digitalocean.plan import plan_droplet
+from tritonup.targets.digitalocean.settings import DropletGuardSettings
+from tritonup.targets.sagemaker.guard import endpoint_tags
+from tritonup.targets.sagemaker.guard.endpoints import Endpoint
+from tritonup.targets.sagemaker.plan import plan_endpoint
 
 
 def up(tags=None, *, hours=0, hourly=0.76, billed=0.76, ended=None, month=None, **keys):

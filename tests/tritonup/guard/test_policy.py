@@ -5,9 +5,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.tritonup.guard.support import HOUR, T0, dollars, ledger, ledgers
-from tritonup.guard import endpoint_tags, notify
-from tritonup.guard.endpoints import Endpoint
+from tritonup.guard import notify
 from tritonup.guard.policy import decide, worst_case_usd
+from tritonup.targets.sagemaker.guard import endpoint_tags
+from tritonup.targets.sagemaker.guard.endpoints import Endpoint
 
 
 def test_the_budget_ends_a_deployment_one_margin_before_it_is_spent():

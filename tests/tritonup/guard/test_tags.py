@@ -8,10 +8,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.tritonup.guard.support import IDENTITY, T0, ledger, ledgers
-from tritonup.guard import droplet_tags, endpoint_tags
-from tritonup.guard.droplet_tags import Ending
 from tritonup.guard.errors import LedgerError
 from tritonup.guard.ledger import Identity, Ledger, Limits, Meter
+from tritonup.targets.digitalocean import droplet_tags
+from tritonup.targets.digitalocean.droplet_tags import Ending
+from tritonup.targets.sagemaker.guard import endpoint_tags
 
 BASE = "tritonup:0123456789abcdef"
 # Deployed guards read and write these for ever: add cases, and change none.

@@ -13,10 +13,11 @@ import pytest
 
 from tests.rig.web import Reply, Server
 from tests.tritonup.guard.support import HOUR, deletions, deploy
-from tritonup.guard import bundle, droplet_tags, droplets, watchdog
-from tritonup.guard.digitalocean import Api, BadTokenError
+from tritonup.guard import bundle, watchdog
 from tritonup.guard.errors import ForeignError, GuardError
 from tritonup.guard.ledger import Limits
+from tritonup.targets.digitalocean import droplet_tags, droplets
+from tritonup.targets.digitalocean.api import BadTokenError, DigitalOceanApi
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the watchdog runs on Linux")
 
@@ -64,7 +65,7 @@ class Host:
         return self.id in self.api.droplets
 
     def extend(self, **limits):
-        client = Api(self.api.token, self.api.url)
+        client = DigitalOceanApi(self.api.token, self.api.url)
         moved = self.ledger.succeeded_by(replace(self.ledger, limits=Limits(**limits)))
         droplets.write(client, droplets.live(client, self.config.deployment_id), moved)
 
@@ -236,12 +237,13 @@ def test_the_check_fails_for_a_token_that_does_not_see_the_droplet(host, api):
 def test_a_bundle_needs_only_itself_and_python_3_10(build, beyond):
     archive = zipfile.ZipFile(io.BytesIO(build()))
     assert {entry.date_time for entry in archive.infolist()} == {(1980, 1, 1, 0, 0, 0)}
-    imported = set()
+    imported, files = set(), archive.namelist()
+    packages = {n.rpartition("/")[0].replace("/", ".") for n in files if n.endswith("__init__.py")}
     for name in archive.namelist():
         for node in ast.walk(ast.parse(archive.read(name), feature_version=(3, 10))):
             if isinstance(node, ast.Import):
                 imported |= {alias.name for alias in node.names}
-            elif isinstance(node, ast.ImportFrom) and node.module == "tritonup.guard":
+            elif isinstance(node, ast.ImportFrom) and node.module in packages:
                 imported |= {f"{node.module}.{alias.name}" for alias in node.names}
             elif isinstance(node, ast.ImportFrom):
                 imported.add(node.module)

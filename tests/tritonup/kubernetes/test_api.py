@@ -13,7 +13,7 @@ import yaml
 from tests.rig.certificates import APT, certificates
 from tests.rig.web import Reply, Server
 from tritonup.errors import SettingsError, TritonupError
-from tritonup.kubernetes import api, site
+from tritonup.targets.kubernetes import api, site
 
 
 @pytest.fixture
@@ -111,7 +111,7 @@ def test_a_server_with_another_name_is_refused_unless_the_kubeconfig_allows_it(
 ):
     monkeypatch.setattr(api, "_RETRIES", urllib3.Retry(0))
     other = {"tls-server-name": "other.test"}
-    with pytest.raises(api.ApiError, match="fails the kubeconfig's TLS check"):
+    with pytest.raises(api.ClusterError, match="fails the kubeconfig's TLS check"):
         sign_in({"token": "t"}, other).get("")
     assert sign_in({"token": "t"}, other | {"insecure-skip-tls-verify": True}).get("")
 
@@ -125,7 +125,7 @@ def test_a_plugins_token_is_renewed_once_it_has_expired(sign_in, tmp_path):
 
 def test_a_plugin_that_fails_is_not_taken_for_a_lack_of_rights(sign_in, caplog):
     cluster = sign_in(plugin("echo the session has expired >&2; exit 255"))
-    with pytest.raises(api.ApiError, match="Sign in to the cluster again"):
+    with pytest.raises(api.ClusterError, match="Sign in to the cluster again"):
         site.require_namespace(cluster)
     assert "the session has expired" in caplog.text
 
@@ -138,7 +138,7 @@ def test_a_plugin_that_hangs_is_given_up_at_first_and_at_a_renewal(sign_in, tmp_
     (tmp_path / "hang").touch()
     try:
         for attempt in (lambda: cluster.get(""), lambda: sign_in(user)):
-            with pytest.raises(api.ApiError, match=r"took over 0.1 s. Sign in"):
+            with pytest.raises(api.ClusterError, match=r"took over 0.1 s. Sign in"):
                 attempt()
     finally:
         (tmp_path / "hang").unlink()
@@ -179,7 +179,7 @@ def test_a_cluster_that_does_not_answer_is_not_taken_for_an_empty_one(kubeconfig
     kubeconfig("one")
     monkeypatch.setattr(api, "_RETRIES", 0)
     with pytest.raises(TritonupError, match="does not answer"):
-        site.Site(api.Cluster(), "name", "id").deployment()
+        site.ClusterDeployment(api.Cluster(), "name", "id").deployment()
 
 
 @pytest.mark.integration

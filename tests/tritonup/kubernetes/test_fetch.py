@@ -15,8 +15,8 @@ from hypothesis import strategies as st
 
 from tests.rig.web import Reply, Server
 from tritonup.archive import Archive
-from tritonup.kubernetes.container import fetch
 from tritonup.repository.files import ModelFile
+from tritonup.targets.kubernetes.container import fetch
 
 ARCHIVE = Archive(
     (

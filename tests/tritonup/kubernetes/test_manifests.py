@@ -7,12 +7,12 @@ from hypothesis import strategies as st
 
 from tests.support.triton import write_scale_model
 from tritonup.errors import SettingsError
-from tritonup.kubernetes import manifests, packing
-from tritonup.kubernetes.site import default_name
-from tritonup.kubernetes.storage import Storage
 from tritonup.repository import build_release
 from tritonup.settings import parse_settings
 from tritonup.settings.parse import own_values
+from tritonup.targets.kubernetes import manifests, packing
+from tritonup.targets.kubernetes.site import default_name
+from tritonup.targets.kubernetes.storage import Storage
 
 LEAST = {"target": "kubernetes", "bucket": "models", "serviceAccount": "reader"}
 SOURCES = manifests.Sources("name", "id", "https://s3/key", "region", "digest", "scripts", "env")

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tritonup.kubernetes.pods import state_of
+from tritonup.targets.kubernetes.pods import state_of
 
 DONE = {"state": {"terminated": {"exitCode": 0}}}
 WAITING = {"state": {"waiting": {"reason": "PodInitializing"}}}

@@ -1,8 +1,8 @@
 import pytest
 
+from tritonup import computer
 from tritonup.errors import DeployError
-from tritonup.local import support
-from tritonup.local.environment import plan_environment
+from tritonup.targets.local.environment import plan_environment
 
 
 @pytest.mark.parametrize(
@@ -17,13 +17,13 @@ from tritonup.local.environment import plan_environment
     ],
 )
 def test_the_wheel_needs_a_recent_linux(system, machine, libc, obstacle):
-    assert support.obstacle(system, machine, libc) == obstacle
+    assert computer.obstacle(system, machine, libc) == obstacle
 
 
 def test_a_mac_is_told_which_targets_work_there(monkeypatch):
     monkeypatch.setattr("platform.system", lambda: "Darwin")
     with pytest.raises(DeployError, match=r"(?s)this is macOS.*digitalocean.*sagemaker.*ssh"):
-        support.require_support()
+        computer.require_support()
 
 
 def test_the_order_of_requirements_makes_no_new_environment():

@@ -9,10 +9,10 @@ from tests.support.triton import free_ports, serve, write_scale_model
 from tritonup.client import HttpClient
 from tritonup.client.values import to_tensors
 from tritonup.errors import DeployError, InferenceError
-from tritonup.local import process
-from tritonup.local.server import Launch, LocalServer
 from tritonup.progress import silent
 from tritonup.repository import build_release
+from tritonup.targets.local import process
+from tritonup.targets.local.server import Launch, LocalServer
 
 pytestmark = [
     pytest.mark.integration,

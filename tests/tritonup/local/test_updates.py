@@ -14,10 +14,10 @@ from tests.support.load import ask, steady_load, write_pipeline
 from tests.support.triton import free_ports, wait_for, write_scale_model
 from tritonup.client import HttpClient
 from tritonup.errors import DeployError
-from tritonup.local import process
-from tritonup.local.server import Launch, LocalServer
 from tritonup.progress import silent
 from tritonup.repository import build_release
+from tritonup.targets.local import process
+from tritonup.targets.local.server import Launch, LocalServer
 
 pytestmark = [
     pytest.mark.integration,

@@ -6,10 +6,10 @@ import yaml
 
 from tritonup import monitoring
 from tritonup.errors import TritonupError
-from tritonup.ops.server import Server
+from tritonup.ops.server import ServerAddress
 
-HOST = Server("", "", "https://[2001:db8::1]:8002/metrics", "the-key", "the-ca")
-LOCAL = Server("", "", "http://127.0.0.1:8002/metrics")
+HOST = ServerAddress("", "", "https://[2001:db8::1]:8002/metrics", "the-key", "the-ca")
+LOCAL = ServerAddress("", "", "http://127.0.0.1:8002/metrics")
 
 
 def jobs(folder):

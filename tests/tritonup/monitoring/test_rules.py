@@ -8,7 +8,7 @@ from tests.rig.cache import sh
 from tests.rig.rig import unavailable
 from tritonup import monitoring
 from tritonup.guard import metrics
-from tritonup.ops.server import Server
+from tritonup.ops.server import ServerAddress
 
 pytestmark = [
     pytest.mark.integration,
@@ -80,7 +80,7 @@ def _case(alert, changes):
 
 
 def test_each_rule_fires_for_its_fault_alone(tmp_path):
-    local = Server("", "", "http://127.0.0.1:9/metrics")
+    local = ServerAddress("", "", "http://127.0.0.1:9/metrics")
     monitoring.write(tmp_path, local, stack="p/s", guarded=False)
     groups = yaml.safe_load((tmp_path / "alerts.yml").read_text())["groups"]
     assert {rule["alert"] for g in groups for rule in g["rules"]} == {a for a, _ in CASES if a}

@@ -9,14 +9,14 @@ from tritonup.guard import metrics, policy
 from tritonup.guard.ledger import Identity, Ledger, Limits, Meter, new_id
 from tritonup.ops import triton_status
 from tritonup.ops.figures import Reading, Traffic
-from tritonup.ops.report import Health, Model, Report
-from tritonup.ops.server import Server
+from tritonup.ops.report import DeploymentStatus, Health, ModelStatus
+from tritonup.ops.server import ServerAddress
 
 
 class Answers:
     """A reader with a status and a body for each path. Any other path is not found."""
 
-    server = Server("", "", "/metrics")
+    server = ServerAddress("", "", "/metrics")
 
     def __init__(self, answers):
         self._answers = answers
@@ -31,7 +31,9 @@ class Answers:
 
 
 def new_report():
-    return Report("s", "ssh", Health.UNREACHABLE, models=[Model("a", "e"), Model("b", "e")])
+    return DeploymentStatus(
+        "s", "ssh", Health.UNREACHABLE, models=[ModelStatus("a", "e"), ModelStatus("b", "e")]
+    )
 
 
 def published(age, **limits):
@@ -74,9 +76,11 @@ def test_a_metrics_port_that_gives_an_error_is_named_and_the_models_still_show()
 @pytest.mark.parametrize("engine", [PORTABLE["vllm"].engine, "The image's own vllm backend"])
 def test_a_vllm_model_has_rates_but_none_of_the_means_that_miss_its_engine(engine):
     before, now = (Reading.parse(scrape(answered=n), n) for n in (2, 4))
-    traffic = triton_status.with_traffic(Model("m", engine), now, before).traffic
+    traffic = triton_status.with_traffic(ModelStatus("m", engine), now, before).traffic
     assert traffic == Traffic(4, 0, requests_per_second=1, failures_per_second=0)
-    assert triton_status.with_traffic(Model("m", "other"), now, before).traffic.compute_ms == 6
+    assert (
+        triton_status.with_traffic(ModelStatus("m", "other"), now, before).traffic.compute_ms == 6
+    )
 
 
 @pytest.mark.parametrize(("status", "health"), [(401, Health.UNREACHABLE), (503, Health.DOWN)])

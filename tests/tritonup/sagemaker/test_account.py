@@ -8,11 +8,11 @@ from tritonup.archive import Archive
 from tritonup.errors import DeployError, RepositoryError, SettingsError
 from tritonup.progress import silent
 from tritonup.repository.files import ModelFile
-from tritonup.sagemaker.account import Account
-from tritonup.sagemaker.prices import instance_price
-from tritonup.sagemaker.quotas import check_quota
-from tritonup.sagemaker.store import Store
 from tritonup.settings import parse_settings
+from tritonup.targets.sagemaker.account import Account
+from tritonup.targets.sagemaker.prices import instance_price
+from tritonup.targets.sagemaker.quotas import check_quota
+from tritonup.targets.sagemaker.store import Store
 
 pytestmark = pytest.mark.integration
 

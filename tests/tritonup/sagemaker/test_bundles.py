@@ -6,9 +6,9 @@ import pytest
 
 from tritonup.errors import DeployError
 from tritonup.progress import silent
-from tritonup.sagemaker.bundles import bundle
-from tritonup.sagemaker.images import choose_image
 from tritonup.settings import parse_settings
+from tritonup.targets.sagemaker.bundles import bundle
+from tritonup.targets.sagemaker.images import choose_image
 
 pytestmark = pytest.mark.integration
 VLLM = "123456789012.dkr.ecr.us-east-1.amazonaws.com/triton:25.09-vllm-python-py3"

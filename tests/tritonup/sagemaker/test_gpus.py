@@ -1,6 +1,6 @@
 import pytest
 
-from tritonup.sagemaker.gpus import found_gpu, missed_gpu
+from tritonup.targets.sagemaker.gpus import found_gpu, missed_gpu
 
 PINNED = 'W0702 09:00:01.1 57 pinned_memory_manager.cc:273] "Unable to allocate pinned memory: {}"'
 TOO_OLD = PINNED.format("CUDA driver version is insufficient for CUDA runtime version")

@@ -1,8 +1,8 @@
 import pytest
 
 from tritonup.errors import SettingsError
-from tritonup.sagemaker.images import choose_image
 from tritonup.settings import parse_settings
+from tritonup.targets.sagemaker.images import choose_image
 
 OWN = "123456789012.dkr.ecr.us-east-1.amazonaws.com/team/triton"
 OLDER, NEWER = "al2-ami-sagemaker-inference-gpu-3-1", "al2023-ami-sagemaker-inference-gpu-4-1"

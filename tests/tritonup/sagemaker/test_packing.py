@@ -9,9 +9,9 @@ from infra.sagemaker.providers import ArchivesProvider
 from tests.support.triton import write_scale_model
 from tritonup.progress import silent
 from tritonup.repository import build_release
-from tritonup.sagemaker import packing
-from tritonup.sagemaker.images import choose_image
 from tritonup.settings import parse_settings
+from tritonup.targets.sagemaker import packing
+from tritonup.targets.sagemaker.images import choose_image
 
 OWN = "123456789012.dkr.ecr.us-east-1.amazonaws.com/triton"
 

@@ -14,25 +14,26 @@ from tests.rig.aws.iam import ACCOUNT, Failure
 from tests.rig.aws.provider_sagemaker import LONGEST_PAUSE_SECONDS, ROLE_IS_LATE
 from tests.support.triton import wait_for, write_scale_model
 from tritonup.errors import DeployError, InferenceError
-from tritonup.guard import clock, endpoint_tags
-from tritonup.guard.endpoints import budget_name
+from tritonup.guard import clock
 from tritonup.guard.errors import ForeignError, GuardError
 from tritonup.guard.ledger import Meter
 from tritonup.guard.plan import expires_at
-from tritonup.sagemaker import gpu_proof, rollout
-from tritonup.sagemaker.client import Rehearsal
 from tritonup.settings import parse_settings
+from tritonup.targets.sagemaker import gpu_proof, rollout
+from tritonup.targets.sagemaker.client import ValidatingClient
+from tritonup.targets.sagemaker.guard import endpoint_tags
+from tritonup.targets.sagemaker.guard.endpoints import budget_name
 
 pytestmark = pytest.mark.integration
 NO_GPU = ["no CUDA-capable device is detected", "CUDA memory pool disabled"]
 
 
-class Refusing(Rehearsal):
+class Refusing(ValidatingClient):
     def _invoke(self, request):
         raise InferenceError("The server answered: out of memory, with hf_very-secret")
 
 
-def client(deployer, kind=Rehearsal):
+def client(deployer, kind=ValidatingClient):
     return kind("", region="us-east-1", signatures=deployer.serving.signatures)
 
 

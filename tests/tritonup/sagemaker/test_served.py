@@ -16,7 +16,7 @@ from tritonup.client.errors import RefusedError
 from tritonup.client.values import parse_value
 from tritonup.errors import DeployError, InferenceError, UnreachableError
 from tritonup.progress import silent
-from tritonup.sagemaker import gpu_proof
+from tritonup.targets.sagemaker import gpu_proof
 
 pytestmark = [pytest.mark.integration, needs_instances]
 EXAMPLES = CHECKOUT / "model_repository"

@@ -11,12 +11,12 @@ from tests.support.triton import write_scale_model
 from tritonup.errors import DeployError, InferenceError, RepositoryError, SettingsError
 from tritonup.progress import silent
 from tritonup.repository import build_release
-from tritonup.sagemaker import packing
-from tritonup.sagemaker.client import MOST_BYTES, SageMakerClient
-from tritonup.sagemaker.images import choose_image
-from tritonup.sagemaker.rollout import rehearse
-from tritonup.sagemaker.serving import plan_serving
 from tritonup.settings import parse_settings
+from tritonup.targets.sagemaker import packing
+from tritonup.targets.sagemaker.client import MOST_BYTES, SageMakerClient
+from tritonup.targets.sagemaker.images import choose_image
+from tritonup.targets.sagemaker.rollout import validate_samples
+from tritonup.targets.sagemaker.serving import plan_serving
 
 EXAMPLES = CHECKOUT / "model_repository"
 OWN = "123456789012.dkr.ecr.us-east-1.amazonaws.com/triton:25.09-vllm-python-py3"
@@ -189,11 +189,11 @@ def test_calls_that_sagemaker_has_no_route_for_are_explained(call, said):
 def test_a_rehearsal_judges_a_samples_inputs_and_not_its_expected_outputs(tmp_path):
     sample = write_scale_model(tmp_path) / "sample_request.json"
     sample.write_text('{"inputs": {"x": [1]}, "outputs": {"y": [2]}}')
-    rehearse(build_release(tmp_path), serving(tmp_path).signatures)
+    validate_samples(build_release(tmp_path), serving(tmp_path).signatures)
 
     sample.write_text('{"inputs": {"x": ["one"]}, "outputs": {"y": [2]}}')
     with pytest.raises(DeployError, match=r"sample_request\.json"):
-        rehearse(build_release(tmp_path), serving(tmp_path).signatures)
+        validate_samples(build_release(tmp_path), serving(tmp_path).signatures)
 
 
 def test_a_rehearsal_finds_a_proof_that_could_not_be_sent(tmp_path):
@@ -202,4 +202,4 @@ def test_a_rehearsal_finds_a_proof_that_could_not_be_sent(tmp_path):
     config.write_text(text.replace("dims: 1", "dims: 260000", 1))
 
     with pytest.raises(DeployError, match="SageMaker takes at most"):
-        rehearse(build_release(tmp_path), serving(tmp_path).signatures)
+        validate_samples(build_release(tmp_path), serving(tmp_path).signatures)

@@ -3,7 +3,7 @@ import pytest
 from tests.support.environment import CHECKOUT
 from tritonup.errors import SettingsError
 from tritonup.settings import parse_settings, reference
-from tritonup.settings.parse import TARGETS
+from tritonup.settings.parse import settings_classes
 
 
 def local(**values):
@@ -56,7 +56,9 @@ def test_variables_are_secret_when_encrypted_or_named_like_a_secret():
 
 
 def test_every_setting_is_described():
-    fields = [item for settings in TARGETS.values() for item in settings.model_fields.items()]
+    fields = [
+        item for settings in settings_classes().values() for item in settings.model_fields.items()
+    ]
     assert [name for name, field in fields if name != "target" and not field.description] == []
 
 

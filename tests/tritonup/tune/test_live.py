@@ -4,10 +4,11 @@ import pytest
 from tritonclient.grpc.model_config_pb2 import ModelConfig
 
 from tritonup.errors import DeployError
-from tritonup.local.server import LocalServer
 from tritonup.progress import silent
+from tritonup.targets.local.running import LocalFiles
+from tritonup.targets.local.server import LocalServer
 from tritonup.tune import TuneError
-from tritonup.tune.live import LocalFiles, borrowed
+from tritonup.tune.live import borrowed
 
 
 class Triton:

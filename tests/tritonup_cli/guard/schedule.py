@@ -5,8 +5,8 @@ from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
 from tests.rig.aws.iam import REGION, arn
-from tritonup.guard import aws_function
-from tritonup.sagemaker import policies
+from tritonup.targets.sagemaker import policies
+from tritonup.targets.sagemaker.guard import aws_function
 
 
 class Schedule:

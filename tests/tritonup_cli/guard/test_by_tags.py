@@ -12,8 +12,8 @@ from tests.support.project import Project
 from tests.tritonup.guard.senders import SECRET, alertmanager, post, signed
 from tests.tritonup.guard.support import HOUR, deletions, deploy, until
 from tests.tritonup_cli.guard.support import as_json, receiving, states
-from tritonup.guard import droplet_tags
-from tritonup.guard.droplet_tags import Ending
+from tritonup.targets.digitalocean import droplet_tags
+from tritonup.targets.digitalocean.droplet_tags import Ending
 
 pytestmark = pytest.mark.integration
 

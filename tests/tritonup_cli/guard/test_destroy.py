@@ -9,8 +9,8 @@ import pytest
 
 from tests.support.project import Project
 from tritonup.errors import DeployError
+from tritonup.stack import Stack
 from tritonup_cli.guard import destroy
-from tritonup_cli.stack import Stack
 
 NO_PROCESS = 2**22 + 1  # Above the highest id that Linux gives.
 HERE = socket.gethostname()

@@ -18,8 +18,8 @@ from tests.support.triton import write_scale_model
 from tests.tritonup.guard.support import HOUR, Webhook, until
 from tests.tritonup_cli.guard.support import as_json, states
 from tritonup.client import connect
-from tritonup.guard import droplet_tags, droplets
-from tritonup.guard.digitalocean import Api
+from tritonup.targets.digitalocean import droplet_tags, droplets
+from tritonup.targets.digitalocean.api import DigitalOceanApi
 
 pytestmark = pytest.mark.integration
 
@@ -58,7 +58,7 @@ def new_project(rig, webhook, **settings):
 
 def let_time_pass(api, seconds):
     """Make the one deployment that much older, as its tags tell it."""
-    (droplet,) = droplets.find(Api(api.token, api.url))
+    (droplet,) = droplets.find(DigitalOceanApi(api.token, api.url))
     was = droplet.ledger
     meter = replace(was.meter, since=was.meter.since - seconds)
     older = replace(was, started=was.started - seconds, meter=meter)

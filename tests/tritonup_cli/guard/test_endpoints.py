@@ -15,10 +15,10 @@ from tests.tritonup.guard.senders import budget_text
 from tests.tritonup.guard.support import HOUR, ledger, until
 from tests.tritonup_cli.guard.schedule import Schedule
 from tests.tritonup_cli.guard.support import as_json, import_state, states
-from tritonup.guard import aws_handler, endpoint_tags, lambda_health
-from tritonup.guard.endpoints import Aws, AwsError, budget_name
 from tritonup.guard.errors import LedgerError
 from tritonup.guard.ledger import Identity, new_id
+from tritonup.targets.sagemaker.guard import aws_handler, endpoint_tags, lambda_health
+from tritonup.targets.sagemaker.guard.endpoints import AwsError, SageMakerApi, budget_name
 
 pytestmark = pytest.mark.integration
 
@@ -75,7 +75,7 @@ def project(cloud, tmp_path):
 
 @functools.cache
 def _deployer(cloud):
-    return Aws(boto3.Session())
+    return SageMakerApi(boto3.Session())
 
 
 class Deployed:
@@ -191,7 +191,7 @@ def test_an_endpoint_whose_limits_cannot_be_read_is_reported_once(cloud, webhook
 
 
 def test_a_deletion_outlasts_a_lost_link_and_throttling_but_not_a_denial(cloud, monkeypatch):
-    it, client = Deployed(cloud), Aws(boto3.Session())
+    it, client = Deployed(cloud), SageMakerApi(boto3.Session())
     codes, read = ["AccessDeniedException", "", "ThrottlingException"], client.read
 
     def unsteady(*arguments):

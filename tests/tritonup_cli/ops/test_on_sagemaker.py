@@ -13,7 +13,7 @@ from tests.rig.aws.iam import REGION
 from tests.support.triton import write_scale_model
 from tests.tritonup_cli.guard.schedule import Schedule
 from tests.tritonup_cli.ops.support import TOKEN, as_json, refusal, running
-from tritonup.sagemaker.endpoint import log_group
+from tritonup.targets.sagemaker.endpoint import log_group
 
 __all__ = ["cloud"]
 pytestmark = pytest.mark.integration

@@ -1,20 +1,23 @@
 from rich.console import Console
 
 from tritonup.ops.figures import Gpu, Traffic
-from tritonup.ops.report import Health, Model, Report, Spend
+from tritonup.ops.report import DeploymentStatus, Health, ModelStatus, Spend
 from tritonup_cli.ops import view
 
 
 def test_every_figure_is_shown_and_a_servers_text_stays_text():
     traffic = Traffic(9, 0, 0, 1234.5, 0, 7.25, 0.031, 12, "lifetime")
-    report = Report(
+    report = DeploymentStatus(
         "do-gpu",
         "digitalocean",
         Health.DEGRADED,
         release="abc",
         address="https://host.test:8000",
         window_seconds=2,
-        models=[Model("[red]m", "python", True, ("1", "2"), traffic), Model("b", None, False)],
+        models=[
+            ModelStatus("[red]m", "python", True, ("1", "2"), traffic),
+            ModelStatus("b", None, False),
+        ],
         gpus=[Gpu("GPU-a", 0.62, 0.25, 20 * 2**30)],
         spend=Spend(2.28, 0.76, 14, "2027-01-15T16:00:00Z", 5400, "ttl"),
         notes=["said \x1b[2J[/x]"],

@@ -24,7 +24,7 @@ class Alert:
     """Whether `raised` is by the receiver's clock, or by one that is known to agree with it."""
 
 
-class RefusedError(Exception):
+class RejectedAlertError(Exception):
     """The request starts nothing. With status 200 it was in order, but calls for no teardown."""
 
     def __init__(self, status: HTTPStatus, why: str) -> None:
@@ -38,7 +38,7 @@ def json_object(text: str | bytes) -> dict[str, Any]:
     except (ValueError, RecursionError):
         content = None
     if not isinstance(content, dict):
-        raise RefusedError(HTTPStatus.BAD_REQUEST, "the body is not a JSON object")
+        raise RejectedAlertError(HTTPStatus.BAD_REQUEST, "the body is not a JSON object")
     return content
 
 
@@ -48,7 +48,7 @@ def timestamp(text: object) -> float:
     except ValueError:
         moment = None
     if moment is None or moment.tzinfo is None:
-        raise RefusedError(HTTPStatus.BAD_REQUEST, "a time is not in RFC 3339 form")
+        raise RejectedAlertError(HTTPStatus.BAD_REQUEST, "a time is not in RFC 3339 form")
     return moment.timestamp()
 
 

@@ -1,49 +1,52 @@
 """Answer senders at once, and tear down afterwards, one alert at a time."""
 
-import json
-import re
+import asyncio
 import socket
 import socketserver
 import threading
 import time
 from collections.abc import Callable, Mapping
 from http import HTTPStatus
-from http.server import BaseHTTPRequestHandler
 from typing import Any
 
+from aiohttp import web
+
 from tritonup.errors import TritonupError
-from tritonup.guard.alerts.alert import Alert, RefusedError, one_line
+from tritonup.guard.alerts.alert import Alert, RejectedAlertError, one_line
 from tritonup.guard.alerts.journal import Journal
 from tritonup.guard.errors import GuardError
-from tritonup.progress import Report
+from tritonup.progress import OnProgress
 
 MOST_BYTES = 1 << 20
 _LONGEST_PAUSE_SECONDS = 120
+_SECONDS = 10
 
-Source = Callable[[Mapping[str, str], bytes, float], list[Alert]]
-"""Takes the headers, with names in lower case, the body and the time. Raises `RefusedError`."""
+AlertSource = Callable[[Mapping[str, str], bytes, float], list[Alert]]
+"""Takes the headers in lower case, the body and the time. Raises `RejectedAlertError`."""
 
 
 class Receiver(socketserver.ThreadingTCPServer):
-    """`sources` are by path. An alert for which `tear_down` raises is tried again."""
+    """`sources` are by path. An alert for which `tear_down` raises is tried again.
+
+    The base class only holds the socket, on which aiohttp answers.
+    """
 
     allow_reuse_address = True
-    daemon_threads = True
     request_queue_size = 64
 
     def __init__(
         self,
         address: tuple[str, int],
-        sources: Mapping[str, Source],
+        sources: Mapping[str, AlertSource],
         journal: Journal,
         tear_down: Callable[[Alert], None],
-        report: Report,
+        report: OnProgress,
     ) -> None:
         self.sources, self.report = sources, report
         self._journal, self._tear_down = journal, tear_down
-        self._news, self._closed = threading.Event(), False
+        self._news, self._stopping, self._closed = threading.Event(), threading.Event(), False
         self.address_family = socket.AF_INET6 if ":" in address[0] else socket.AF_INET
-        super().__init__(address, _Handler)
+        super().__init__(address, socketserver.BaseRequestHandler)
         threading.Thread(target=self._work, daemon=True).start()
 
     def accept(self, alerts: list[Alert]) -> tuple[HTTPStatus, str]:
@@ -52,6 +55,47 @@ class Receiver(socketserver.ThreadingTCPServer):
             return HTTPStatus.OK, "a duplicate"
         self._news.set()
         return HTTPStatus.ACCEPTED, f"accepted: {new[0].reason}"
+
+    def serve_forever(self, poll_interval: float = 0.5) -> None:
+        async def serve() -> None:
+            options: Any = {"keepalive_timeout": _SECONDS, "auto_decompress": False}
+            runner = web.ServerRunner(web.Server(self._answer, access_log=None, **options))
+            await runner.setup()
+            await web.SockSite(runner, listener).start()
+            while not self._stopping.is_set():
+                await asyncio.sleep(poll_interval)
+            await runner.cleanup()
+
+        with self.socket.dup() as listener:
+            asyncio.run(serve())
+
+    def shutdown(self) -> None:
+        self._stopping.set()
+
+    async def _answer(self, request: web.BaseRequest) -> web.Response:
+        path = request.path.rstrip("/")
+        if request.method != "POST":
+            return web.json_response(
+                {"result": "listening"}, status=200 if path == "/health" else 404
+            )
+        try:
+            status, said = await self._take(request, path)
+        except RejectedAlertError as refusal:
+            status, said = refusal.status, str(refusal)
+        except GuardError as error:
+            self.report(str(error))
+            status, said = HTTPStatus.SERVICE_UNAVAILABLE, "the alert could not be stored"
+        self.report(f"{request.remote} {one_line(path)} {status.value}: {said}")
+        return web.json_response({"result": said}, status=status)
+
+    async def _take(self, request: web.BaseRequest, path: str) -> tuple[HTTPStatus, str]:
+        if (request.content_length or 0) > MOST_BYTES:  # aiohttp has the same limit as it reads.
+            raise RejectedAlertError(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, "the body is over 1 MiB")
+        body = await asyncio.wait_for(request.read(), _SECONDS)
+        if not (source := self.sources.get(path)):
+            raise RejectedAlertError(HTTPStatus.NOT_FOUND, "no source of alerts has this path")
+        headers = {name.lower(): value for name, value in request.headers.items()}
+        return await asyncio.to_thread(lambda: self.accept(source(headers, body, time.time())))
 
     def server_close(self) -> None:
         self._closed = True
@@ -81,47 +125,3 @@ class Receiver(socketserver.ThreadingTCPServer):
             return False
         self._journal.finish(alert)
         return True
-
-
-class _Handler(BaseHTTPRequestHandler):
-    server: Receiver
-    timeout = 10
-
-    def do_POST(self) -> None:
-        path = self.path.partition("?")[0].rstrip("/")
-        try:
-            body = self._body()
-            if path not in self.server.sources:
-                raise RefusedError(HTTPStatus.NOT_FOUND, "no source of alerts has this path")
-            headers = {name.lower(): value for name, value in self.headers.items()}
-            status, said = self.server.accept(self.server.sources[path](headers, body, time.time()))
-        except RefusedError as refusal:
-            status, said = refusal.status, str(refusal)
-        except GuardError as error:
-            self.server.report(str(error))
-            status, said = HTTPStatus.SERVICE_UNAVAILABLE, "the alert could not be stored"
-        self.server.report(f"{self.client_address[0]} {one_line(path)} {status.value}: {said}")
-        self._answer(status, said)
-
-    def do_GET(self) -> None:
-        healthy = self.path == "/health"
-        self._answer(HTTPStatus.OK if healthy else HTTPStatus.NOT_FOUND, "listening")
-
-    def log_message(self, format: str, *args: Any) -> None:
-        """`do_POST` reports for itself."""
-
-    def _body(self) -> bytes:
-        length = self.headers.get("Content-Length", "")
-        if not re.fullmatch("[0-9]{1,18}", length):
-            raise RefusedError(HTTPStatus.LENGTH_REQUIRED, "Content-Length is missing")
-        if int(length) > MOST_BYTES:
-            raise RefusedError(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, "the body is over 1 MiB")
-        return self.rfile.read(int(length))
-
-    def _answer(self, status: HTTPStatus, said: str) -> None:
-        body = json.dumps({"result": said}).encode()
-        self.send_response(status)
-        self.send_header("Content-Type", "application/json")
-        self.send_header("Content-Length", str(len(body)))
-        self.end_headers()
-        self.wfile.write(body)

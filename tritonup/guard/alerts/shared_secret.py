@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from http import HTTPStatus
 
-from tritonup.guard.alerts.alert import Alert, RefusedError, json_object, one_line, timestamp
+from tritonup.guard.alerts.alert import Alert, RejectedAlertError, json_object, one_line, timestamp
 
 _SKEW_SECONDS = 300
 
@@ -27,7 +27,7 @@ class SharedSecret:
         if not isinstance(listed, list) or not all(
             isinstance(one, dict) and isinstance(one.get("labels"), dict) for one in listed
         ):
-            raise RefusedError(HTTPStatus.BAD_REQUEST, "this is not Alertmanager's message")
+            raise RejectedAlertError(HTTPStatus.BAD_REQUEST, "this is not Alertmanager's message")
         alerts = []
         for one in listed:
             labels = one["labels"]
@@ -46,20 +46,24 @@ class SharedSecret:
                     )
                 )
         if not alerts:
-            raise RefusedError(HTTPStatus.OK, f"no firing alert has tritonup_stack={self.stack}")
+            raise RejectedAlertError(
+                HTTPStatus.OK, f"no firing alert has tritonup_stack={self.stack}"
+            )
         return alerts
 
     def signed(self, headers: Mapping[str, str], body: bytes, now: float) -> list[Alert]:
         sent = headers.get("x-tritonup-timestamp", "")
         if not re.fullmatch("[0-9]{1,12}", sent):
-            raise RefusedError(HTTPStatus.UNAUTHORIZED, "X-Tritonup-Timestamp is missing or wrong")
+            raise RejectedAlertError(
+                HTTPStatus.UNAUTHORIZED, "X-Tritonup-Timestamp is missing or wrong"
+            )
         expected = hmac.new(self.secret.encode(), f"{sent}.".encode() + body, "sha256").hexdigest()
         _require_equal(headers.get("x-tritonup-signature", ""), f"sha256={expected}", "signature")
         if abs(now - int(sent)) > _SKEW_SECONDS:
-            raise RefusedError(HTTPStatus.FORBIDDEN, "the request's time is too far from now")
+            raise RejectedAlertError(HTTPStatus.FORBIDDEN, "the request's time is too far from now")
         content = json_object(body)
         if not self._is_ours(content.get("project"), content.get("stack")):
-            raise RefusedError(HTTPStatus.FORBIDDEN, "`stack` or `project` names another")
+            raise RejectedAlertError(HTTPStatus.FORBIDDEN, "`stack` or `project` names another")
         reason = one_line(content.get("reason", "a signed request"))
         deployment_id = _optional(content.get("deploymentId"))
         raised = min(int(sent), now)
@@ -71,7 +75,7 @@ class SharedSecret:
 
 def _require_equal(given: str, expected: str, what: str) -> None:
     if not hmac.compare_digest(given.encode(errors="replace"), expected.encode()):
-        raise RefusedError(HTTPStatus.UNAUTHORIZED, f"the {what} is missing or wrong")
+        raise RejectedAlertError(HTTPStatus.UNAUTHORIZED, f"the {what} is missing or wrong")
 
 
 def _optional(value: object) -> str | None:

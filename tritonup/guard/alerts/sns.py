@@ -13,7 +13,7 @@ from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import padding, rsa
 
 from tritonup.guard import budget_alert, web
-from tritonup.guard.alerts.alert import Alert, RefusedError, json_object, one_line, timestamp
+from tritonup.guard.alerts.alert import Alert, RejectedAlertError, json_object, one_line, timestamp
 from tritonup.guard.ledger import ID_PATTERN
 
 TOPIC = re.compile(r"arn:(aws|aws-cn|aws-us-gov):sns:([a-z0-9-]+):[0-9]{12}:[A-Za-z0-9_-]{1,256}")
@@ -51,24 +51,26 @@ class Sns:
         # Any AWS account can have SNS sign a message, so the topic counts as much as the signature.
         topic = TOPIC.fullmatch(str(message.get("TopicArn")))
         if not topic or topic[0] not in self._topics:
-            raise RefusedError(HTTPStatus.FORBIDDEN, "the topic is not one given by --sns-topic")
+            raise RejectedAlertError(
+                HTTPStatus.FORBIDDEN, "the topic is not one given by --sns-topic"
+            )
         origin = f"https://sns.{topic[2]}.amazonaws.com{'.cn' if topic[1] == 'aws-cn' else ''}/"
         self._verify(message, origin)
         sent = timestamp(message.get("Timestamp"))
         if not -_SKEW_SECONDS <= now - sent <= _OLDEST_SECONDS:
-            raise RefusedError(HTTPStatus.FORBIDDEN, "the message's time is too far from now")
+            raise RejectedAlertError(HTTPStatus.FORBIDDEN, "the message's time is too far from now")
         if message["Type"] == "SubscriptionConfirmation":
             self._get(_pinned(message.get("SubscribeURL"), origin, r"\?[!-~]+"))
-            raise RefusedError(HTTPStatus.OK, f"subscribed to {topic[0]}")
+            raise RejectedAlertError(HTTPStatus.OK, f"subscribed to {topic[0]}")
         if message["Type"] != "Notification":
-            raise RefusedError(HTTPStatus.OK, f"unsubscribed from {topic[0]}")
+            raise RejectedAlertError(HTTPStatus.OK, f"unsubscribed from {topic[0]}")
         return [self._alert(f"sns:{message.get('MessageId')}", sent, str(message.get("Message")))]
 
     def _verify(self, message: Mapping[str, Any], origin: str) -> None:
         fields = _SIGNED.get(str(message.get("Type")))
         digest = _DIGESTS.get(str(message.get("SignatureVersion")))
         if not fields or not digest:
-            raise RefusedError(HTTPStatus.BAD_REQUEST, "unknown Type or SignatureVersion")
+            raise RejectedAlertError(HTTPStatus.BAD_REQUEST, "unknown Type or SignatureVersion")
         url = _pinned(message.get("SigningCertURL"), origin, r"[A-Za-z0-9_-]+\.pem")
         signed = "".join(f"{n}\n{message[n]}\n" for n in fields if message.get(n) is not None)
         try:
@@ -78,7 +80,7 @@ class Sns:
             signature = base64.b64decode(str(message.get("Signature")))
             key.verify(signature, signed.encode(), padding.PKCS1v15(), digest)
         except (InvalidSignature, ValueError):
-            raise RefusedError(HTTPStatus.FORBIDDEN, "the signature is wrong") from None
+            raise RejectedAlertError(HTTPStatus.FORBIDDEN, "the signature is wrong") from None
 
     def _get(self, url: str) -> bytes:
         try:
@@ -86,7 +88,7 @@ class Sns:
         except web.NoAnswerError as error:
             # This status has SNS deliver the message again.
             why = f"SNS did not answer: {error}"
-            raise RefusedError(HTTPStatus.SERVICE_UNAVAILABLE, why) from None
+            raise RejectedAlertError(HTTPStatus.SERVICE_UNAVAILABLE, why) from None
 
     def _alert(self, key: str, sent: float, text: str) -> Alert:
         if budget := budget_alert.parse(text):
@@ -98,23 +100,29 @@ class Sns:
             return Alert(key, sent, reason)
         try:
             alarm = json_object(text)
-        except RefusedError:
+        except RejectedAlertError:
             alarm = {}
         if alarm.get("NewStateValue") != "ALARM" or "AlarmName" not in alarm:
-            raise RefusedError(HTTPStatus.OK, "neither actual spend over a Budget nor an ALARM")
+            raise RejectedAlertError(
+                HTTPStatus.OK, "neither actual spend over a Budget nor an ALARM"
+            )
         self._require_named(str(alarm["AlarmName"]))
         reason = f"CloudWatch alarm {one_line(alarm['AlarmName'])}"
         return Alert(key, sent, reason, endpoint_name=_endpoint_name(alarm.get("Trigger")))
 
     def _require_named(self, name: str) -> None:
         if self._names and name not in self._names:
-            raise RefusedError(HTTPStatus.OK, f"{one_line(name)} is not one given by --sns-name")
+            raise RejectedAlertError(
+                HTTPStatus.OK, f"{one_line(name)} is not one given by --sns-name"
+            )
 
 
 def _pinned(url: object, origin: str, rest: str) -> str:
     """`url`, if it is on SNS's own host for the topic's region. Nothing else is ever fetched."""
     if not isinstance(url, str) or not re.fullmatch(re.escape(origin) + rest, url):
-        raise RefusedError(HTTPStatus.FORBIDDEN, f"a URL in the message is not one of {origin}")
+        raise RejectedAlertError(
+            HTTPStatus.FORBIDDEN, f"a URL in the message is not one of {origin}"
+        )
     return url
 
 

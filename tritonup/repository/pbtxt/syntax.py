@@ -9,7 +9,7 @@ from typing import NamedTuple
 MOST_DEPTH = 16
 Complain = Callable[[int, str, str], None]
 
-_TOKEN = re.compile(
+TOKEN = re.compile(
     r"""
       (?P<skip>[ \t\n\v\f\r]+|\#[^\n]*)
     | (?P<word>[A-Za-z_][A-Za-z0-9_]*)
@@ -70,7 +70,7 @@ def read_fields(text: str, complain: Complain) -> Iterator[Field]:
 
 def _tokens(text: str, complain: Complain) -> Iterator[Token]:
     line = 1
-    for match in _TOKEN.finditer(text):
+    for match in TOKEN.finditer(text):
         kind, word = str(match.lastgroup), match[0]
         if kind == "comment":
             complain(line, f"`{word[:2]}` does not start a comment here.", "Use `#`.")

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from tritonclient.grpc import InferenceServerClient
 
-from tritonup.local.runtime import ensure_runtime
 from tritonup.progress import silent
 from tritonup.repository import build_release
+from tritonup.targets.local.runtime import ensure_runtime
 
 
 def python_for(repository, models):

@@ -8,18 +8,20 @@ from tests.rig import prometheus
 from tests.support.triton import wait_for
 from tritonup import monitoring
 from tritonup.ops import triton_status
-from tritonup.ops.report import Health, Model, Report
-from tritonup.ops.server import Server, reading
+from tritonup.ops.report import DeploymentStatus, Health, ModelStatus
+from tritonup.ops.server import ServerAddress, reading
 
 
 def _server(served):
-    return Server(served.http_url, served.grpc_url, served.metrics_url)
+    return ServerAddress(served.http_url, served.grpc_url, served.metrics_url)
 
 
 @contextmanager
 def status(served, *models):
     """Yields a dict, which afterwards has each model's traffic while the block ran."""
-    report = Report("s", "local", Health.DOWN, models=[Model(name, None) for name in models])
+    report = DeploymentStatus(
+        "s", "local", Health.DOWN, models=[ModelStatus(name, None) for name in models]
+    )
     traffic = {}
     with reading(_server(served)) as reader:
         before = triton_status.read_counters(reader)

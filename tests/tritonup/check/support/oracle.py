@@ -14,9 +14,9 @@ from tritonclient.grpc import service_pb2, service_pb2_grpc
 
 from tests.support.triton import free_ports, wait_for
 from tests.tritonup.check.support.build import write
-from tritonup.local.runtime import ensure_runtime
 from tritonup.progress import silent
 from tritonup.repository import build_release
+from tritonup.targets.local.runtime import ensure_runtime
 
 _SECONDS = 120
 _PYTHON_AND_ONNX = {"a/1/model.py": "", "b/1/model.onnx": ""}

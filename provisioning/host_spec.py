@@ -1,0 +1,31 @@
+"""What a stack asks of its host, besides the release."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from provisioning.gateway import Gateway
+
+
+@dataclass(frozen=True)
+class HostSpec:
+    """How a release is to be served."""
+
+    image: str
+    gpu: bool
+    rented: bool
+    toolkit_repository: str
+    env: Mapping[str, str] = field(repr=False)
+    secret_names: frozenset[str]
+    load_seconds: float
+    gateway: Gateway
+    obstacles: Mapping[str, str] = field(default_factory=dict)
+    """The `reload_obstacles` of the old release and the new."""
+    former_secrets: Sequence[str] = field(default=(), repr=False)
+    """Those of the release that serves, which may be started again."""
+
+    @property
+    def secrets(self) -> list[str]:
+        """The values that no message may show. One may indent their lines, so each stands alone."""
+        values = [self.gateway.api_key, *self.former_secrets]
+        values += [self.env[name] for name in self.secret_names]
+        return [line.strip() for value in values for line in value.splitlines()]

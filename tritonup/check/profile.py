@@ -1,0 +1,105 @@
+"""What a stack's settings tell, offline, about the server that the models will meet."""
+
+import re
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
+from pkgutil import resolve_name
+from typing import Any
+
+from tritonup import images
+from tritonup.backends import PORTABLE
+from tritonup.check import hardware
+from tritonup.errors import RepositoryError
+from tritonup.repository.findings import Severity
+from tritonup.settings import Settings
+from tritonup.targets import TARGETS
+
+_NVIDIA_IMAGE = re.compile(r"nvcr\.io/nvidia/tritonserver:(\d\d\.\d\d)-([a-z0-9-]+)(@.*)?")
+_FLAVOURS = {
+    "py3": images.STANDARD.backends,
+    "vllm-python-py3": images.VLLM.backends,
+    "pyt-python-py3": frozenset({"python", "pytorch"}),
+    "trtllm-python-py3": frozenset({"python", "tensorrtllm"}),
+}
+_EXAMPLES = {"identity", "repeat", "square"}  # Small backends that NVIDIA's images may have too.
+
+
+@dataclass
+class ServerProfile:
+    """Whatever cannot be told stays at its default."""
+
+    settings: Settings
+    release: str = ""
+    """NVIDIA's `yy.mm`."""
+    has_gpu: bool = True
+    gpus: hardware.Gpus | None = None
+    runs_vllm: bool = False
+    """Whether vLLM itself serves the `vllm` models, and not the portable backend."""
+    portable: frozenset[str] = frozenset()
+    """The backends that tritonup supplies."""
+    lacking: dict[str, tuple[str, str]] = field(default_factory=dict)
+    """The cause and the fix for each backend that is missing."""
+    remarks: list[tuple[Severity, str, str, str]] = field(default_factory=list)
+    """Findings about a setting: the severity, its key, the cause and the fix."""
+    check_requirement: Callable[[str], object] | None = None
+    """Raises `DeployError` for a line of a requirements file that cannot be installed there."""
+    moves_gpu_instances: bool = True
+    """Whether a KIND_GPU instance runs on the CPU of a machine that has no GPU."""
+    pulls_nvidia_images: bool = True
+
+    @property
+    def is_local(self) -> bool:
+        return self.settings.on_this_computer
+
+    def note_unknown_machine(self, key: str, name: str) -> None:
+        cause = f"The GPU of `{name}` is not known here, so the fit was not judged."
+        self.remarks.append(("note", key, cause, "Compare its memory with the models' size."))
+
+
+def profile_for(settings: Settings, backends: Collection[str]) -> ServerProfile:
+    """`backends` are those that the models need."""
+    profile = ServerProfile(settings)
+    resolve_name(TARGETS[settings.target].profile)(profile, settings, backends)
+    return profile
+
+
+def describe_unknown_host(profile: ServerProfile, settings: Any, backends: Collection[str]) -> None:
+    """For NVIDIA's image on a machine whose GPU the settings do not name."""
+    profile.has_gpu = getattr(settings, "gpu", True)
+    driver = images.least_driver(describe_image(profile, settings.image, backends))
+    if profile.has_gpu:
+        fix = f"The image needs driver {driver} or newer." if driver else "`pulumi up` checks them."
+        cause = "The machine's GPU and driver are not known offline, so the fit was not judged."
+        profile.remarks.append(
+            ("note", "host" if hasattr(settings, "host") else "gpus", cause, fix)
+        )
+
+
+def describe_image(profile: ServerProfile, chosen: str | None, backends: Collection[str]) -> str:
+    """Returns the image's name, which is NVIDIA's unless the user has `chosen` one."""
+    image = chosen or _default_image(profile, backends)
+    nvidia = _NVIDIA_IMAGE.fullmatch(image)
+    if nvidia and nvidia[2] in _FLAVOURS:
+        profile.release = nvidia[1]
+        have = {*_FLAVOURS[nvidia[2]], *PORTABLE, *_EXAMPLES}
+        if nvidia[2] == "py3" and nvidia[1] < "25.03":
+            have.add("tensorflow")
+        profile.portable = frozenset(PORTABLE) - _FLAVOURS[nvidia[2]]
+        profile.runs_vllm = "vllm" in _FLAVOURS[nvidia[2]]
+        for backend in set(backends) - have if chosen else ():
+            cause = f"It needs the `{backend}` backend, which {image} lacks."
+            profile.lacking[backend] = cause, "Set `image` to one that has it."
+    else:
+        cause = f"The backends in {image} are not known here."
+        profile.remarks.append(("note", "image", cause, "`pulumi up` looks once it has the image."))
+    return image
+
+
+def _default_image(profile: ServerProfile, backends: Collection[str]) -> str:
+    for backend in set(backends) - {"vllm"}:
+        try:
+            images.image_for({backend, *({"vllm"} & set(backends))}, gpu=profile.has_gpu)
+        except RepositoryError as refusal:
+            cause, _, fix = str(refusal).partition(". ")
+            profile.lacking[backend] = f"{cause}.", fix
+    return images.image_for(set(backends) - set(profile.lacking), gpu=profile.has_gpu).name

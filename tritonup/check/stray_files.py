@@ -1,0 +1,69 @@
+"""What a release would carry by mistake: secrets, and pointers in place of weights."""
+
+import re
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+
+from tritonup.check.model_files import ModelContents
+from tritonup.check.report import ModelFindings
+from tritonup.repository.files import Listing
+from tritonup.repository.findings import Finding, warning
+from tritonup.repository.text import line_at
+
+_SMALL = 32 << 10
+_MOST_OPENED = 2000
+_MOST_SAID = 100
+_SECRET_NAMES = re.compile(
+    r"\.env(\.(?!example$|sample$|template$|dist$).*)?|.+\.env|\.envrc|\.netrc|\.pypirc"
+    r"|\.git-credentials|credentials|id_(rsa|dsa|ecdsa|ed25519)|.+\.(p12|pfx|ppk)"
+)
+# With the start of the key itself, since code that only mentions the header is harmless.
+_PRIVATE_KEY = re.compile(
+    r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY( BLOCK)?-----(\s|\\[nr])*(Proc-Type|[A-Za-z0-9+/]{4})"
+)
+_POINTER = "version https://git-lfs.github.com/spec/"
+_PASS_SECRETS = "and pass secrets with `pulumi config set --secret --path env.NAME`."
+
+
+class _Suspect(NamedTuple):
+    path: str
+    finding: Finding
+    is_pointer: bool = False
+
+
+def check_stray_files(report: ModelFindings, contents: ModelContents) -> None:
+    source = report.source
+    keep_out = "Move it out of the model's folder"
+    for path, found, pointer in _suspects(source.folder, source.listing, keep_out):
+        if not (pointer and path in contents.files):
+            severity = "error" if pointer and path in contents.weights else found.severity
+            report.in_file(severity, path, found.cause, found.fix, found.line)
+
+
+def check_app_stray_files(folder: Path, listing: Listing) -> list[Finding]:
+    """Warnings alone, since only the script knows which files it reads."""
+    suspects = _suspects(folder, listing, "Name it in `appExclude`")
+    return [one.finding for one in islice(suspects, _MOST_SAID)]
+
+
+def _suspects(folder: Path, listing: Listing, keep_out: str) -> Iterator[_Suspect]:
+    files, fix = listing.files, f"{keep_out}, {_PASS_SECRETS}"
+    named = {path for path in files if _SECRET_NAMES.fullmatch(path.rpartition("/")[2])}
+    for path in sorted(named):
+        cause = "By its name it holds secrets, and the release would carry it to the server."
+        yield _Suspect(path, warning(folder / path, cause, fix))
+    small = (p for p, status in files.items() if 0 < status.st_size <= _SMALL and p not in named)
+    for path in islice(sorted(small, key=lambda path: path.count("/")), _MOST_OPENED):
+        try:
+            text = (folder / path).read_bytes().decode("latin-1")
+        except OSError:
+            continue  # It was readable when it was listed; cutting the release will say.
+        if key := _PRIVATE_KEY.search(text):
+            cause = "It holds a private key, and the release would carry it to the server."
+            yield _Suspect(path, warning(folder / path, cause, fix, line_at(text, key.start())))
+        elif text.startswith(_POINTER):
+            cause = "It is a Git LFS pointer, not the file itself."
+            fetch = "Fetch the real file with `git lfs pull`."
+            yield _Suspect(path, warning(folder / path, cause, fetch), is_pointer=True)

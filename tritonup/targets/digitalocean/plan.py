@@ -1,0 +1,87 @@
+"""What `pulumi up` writes into a droplet's tags, and says of its limits. Pure."""
+
+from dataclasses import replace
+
+from tritonup.errors import SettingsError
+from tritonup.guard import plan, words
+from tritonup.guard.ledger import Identity, Ledger, Meter, stored_usd
+from tritonup.guard.plan import Plan
+from tritonup.targets.digitalocean import CLOUD, droplet_tags
+from tritonup.targets.digitalocean.droplet_tags import Ending
+from tritonup.targets.digitalocean.droplets import Droplet
+from tritonup.targets.digitalocean.settings import DropletGuardSettings
+
+# Several runs of the droplet's timer, each with its retries.
+DROPLET_MARGIN_SECONDS = 120
+
+
+def plan_droplet(
+    settings: DropletGuardSettings,
+    live: Droplet | None,
+    *,
+    identity: Identity,
+    hourly_usd: float,
+    now: float,
+    ended: Ending | None = None,
+    month_usd: float | None = None,
+    beside_usd: float = 0,
+    paused: Ledger | None = None,
+) -> Plan[list[str]]:
+    """Plan for a droplet at `hourly_usd`.
+
+    `ended` is the report of the last one if it is gone, and `paused` its ledger if `up` deleted it.
+    `beside_usd` is the rate of those that run until this one replaces them, and `month_usd` is
+    the account's bill.
+    """
+    limits = plan.limits_in(settings)
+    if settings.guard_token is None and not settings.allow_unguarded_droplet:
+        raise SettingsError(
+            "`guardToken` is not set, so the droplet could not delete itself. Make a DigitalOcean "
+            "token with the scopes droplet:read, droplet:delete, tag:read and tag:create, and run "
+            "`pulumi config set --secret guardToken`. To rely on a scheduled `tritonup reap` "
+            "instead, run `pulumi config set allowUnguardedDroplet true`."
+        )
+    before = live.ledger if live else None
+    # A droplet whose record was taken off it has still been billing since it was made.
+    start = min(now, live.created) if live else now
+    ledger = plan.new_ledger(
+        identity, limits, hourly_usd, hourly_usd, DROPLET_MARGIN_SECONDS, start
+    )
+    if live and before:
+        meter = live.at_own_price(before.meter).at_rate(hourly_usd + beside_usd, now)
+        ledger = before.succeeded_by(plan.continued(before, ledger, meter))
+    elif live:
+        meter = Meter(0.0, stored_usd(live.hourly_usd or hourly_usd), ledger.started)
+        ledger = replace(ledger, meter=meter.at_rate(hourly_usd + beside_usd, now))
+    elif paused:
+        meter = paused.meter.at_rate(hourly_usd, now)
+        ledger = paused.succeeded_by(plan.continued(paused, ledger, meter))
+    new = live is None and paused is None
+    with plan.leaving_in_force(before):
+        plan.require_room(ledger, now, month_usd, new=new)
+    alone = replace(ledger, meter=ledger.meter.at_rate(hourly_usd, now))
+    lines = plan.preview_lines(alone, now, CLOUD, new=new)
+    if beside_usd:
+        both = words.rate(ledger.meter.hourly_usd)
+        lines.insert(1, f"Until the old droplet is deleted, the budget is charged {both}.")
+    if ended and new:
+        lines.insert(
+            0,
+            f"The last server is gone: it deleted itself at {words.moment(ended.when)} because of "
+            f"{words.cause(ended.cause)}, having cost {words.usd(ended.spent_usd)}.",
+        )
+    if settings.guard_token is None:
+        lines.append(
+            "Without `guardToken` the droplet cannot delete itself: only a scheduled "
+            "`tritonup reap` enforces these limits, and nothing enforces `idleTimeout`."
+        )
+    else:
+        lines.append(
+            "A droplet that is powered off, or whose `up` was killed before its guard was armed "
+            "or failed while creating it, still bills and is caught only by a scheduled "
+            "`tritonup reap`."
+        )
+    if ledger.limits.monthly_limit_usd is not None:
+        lines.append("A droplet cannot see that bill, so schedule `tritonup reap` to enforce it.")
+    tags = droplet_tags.encode(ledger, live.tags if live else ())
+    return Plan(ledger, tags, lines, plan.expires_at(alone), running=live is not None)

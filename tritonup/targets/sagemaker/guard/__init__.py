@@ -1,0 +1,1 @@
+"""The guard of an endpoint, which runs in Lambda."""
