@@ -88,7 +88,9 @@ class ServerProvider(Provider):
         try:
             found = host_status(_access(props)).status
         except HostUnreachableError:
-            report(f"Warning: {props['address']} does not answer, so its state was not refreshed.")
+            # A rented host may have been deleted. Its target asks the cloud, and warns if not.
+            if not props.get("rented"):
+                report(no_answer(props["address"]))
             return dynamic.ReadResult(id_, props)
         except Exception as error:
             return dynamic.ReadResult(id_, {**props, "drift": str(error) or repr(error)})
@@ -103,6 +105,11 @@ class ServerProvider(Provider):
     @plain_errors
     def update(self, _id: str, olds: Props, news: Props) -> dynamic.UpdateResult:
         return dynamic.UpdateResult(_deploy(olds, news))
+
+
+def no_answer(host: str) -> str:
+    """The warning of a refresh."""
+    return f"Warning: {host} does not answer over SSH, so tritonup could not check what it serves."
 
 
 def _vacate(remote: Remote, token: str) -> None:

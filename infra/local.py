@@ -18,7 +18,7 @@ from tritonup.targets.local.server import Launch, LocalServer
 from tritonup.targets.local.settings import LocalSettings
 
 _RESTARTS_ON = ("runtime", "requirements", "port", "env", "form")
-_UNHEALTHY = "it or a model is down, or it does not serve the release as that was written"
+_UNHEALTHY = "it or a model is down, or it no longer serves the files that were deployed"
 _ALSO_RECORDED = (
     *("healthy", "release", "repository", "models", "app"),
     *("obstacles", "loadSeconds", "secretNames"),

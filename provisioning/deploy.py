@@ -95,7 +95,7 @@ def _stock(remote: Remote, release: Release, progress: StepReporter) -> None:
     found = status(remote)
     if found.edited:
         # The sync mends the files, but Triton may have read them.
-        remote.run(f"touch {layout.UNSETTLED}", doing="note the edit")
+        remote.run(f"touch {layout.UNSETTLED}", doing="mark Triton for a restart")
     sync(remote, release, found.intact, progress)
 
 

@@ -146,7 +146,7 @@ def with_requirements(
     installer = [launcher.INSTALL.read_text(encoding="utf-8")] if app else []
     key = hashlib.sha256(json.dumps([contents.id, lines, for_pip, *installer]).encode()).hexdigest()
     tag = f"tritonup-models:{key[:16]}"
-    if not remote.run(f"docker image inspect {tag}", doing="look for a layer", check=False).code:
+    if not remote.run(f"docker image inspect {tag}", doing="inspect an image", check=False).code:
         return tag
     with progress.step("Installing the models' requirements"):
         files = {
@@ -165,13 +165,13 @@ def with_requirements(
     if done.code and app:
         raise DeployError(
             f"{failure(doing, 'pip install -r requirements.txt', done)}\n"
-            "Mend the app's requirements.txt. PyTriton needs NumPy 1, and an image with pip, "
+            "Fix the app's requirements.txt. PyTriton needs NumPy 1, and an image with pip, "
             "Python 3.10 to 3.12 and glibc 2.35."
         )
     if done.code:
         raise DeployError(
             f"{failure(doing, 'pip install -c constraints.txt -r requirements.txt', done)}\n"
-            f"Mend the models' requirements.txt. The image's own {', '.join(contents.pins)} "
+            f"Fix the models' requirements.txt. The image's own {', '.join(contents.pins)} "
             "cannot be replaced: for other versions of those, set `image`."
         )
     return tag

@@ -17,7 +17,7 @@ from tritonup.rollout.control import GrpcControl
 from tritonup.rollout.swap import RolledBackError, swap
 from tritonup.triton_log import engine_explained
 
-_BY_ITSELF = "Within two minutes, the host goes back by itself to the last release that was proven."
+_BY_ITSELF = "Within two minutes, the host returns by itself to the last release that worked."
 
 
 class HostUpdate:
@@ -87,7 +87,7 @@ class HostUpdate:
             if "fence" not in sound:
                 triton.fence(remote, self._new.triton)
             undo = templates.script("undo.sh")
-            remote.run(templates.script("arm-undo.sh"), doing="prepare the way back", stdin=undo)
+            remote.run(templates.script("arm-undo.sh"), doing="prepare the rollback", stdin=undo)
 
     def _restart(self) -> str:
         with self._progress.step("Starting Triton and loading the models"):
@@ -132,7 +132,7 @@ class HostUpdate:
                 if self._wanted.rented:
                     gateway.open_ufw(remote, door.port)
                 gateway.switch(remote, self._new.gateway)
-        with self._progress.step("Proving the release with a real request"):
+        with self._progress.step("Testing the models with a real request"):
             for answer in prove_through(door, remote, self._release, only, report):
                 report(f"{answer.model}: {answer.request} -> {answer.response}")
                 self.asked.append(answer.model)

@@ -39,6 +39,6 @@ def prove_through(
             f"{gateway.port} to {gateway.port + 2} in the host's firewall, or set `allowedCidrs` "
             "to 127.0.0.1 and use an SSH tunnel."
         )
-    report(f"Notice: {url} is closed to this computer, so the proof goes there through SSH")
+    report(f"Notice: {url} is closed to this computer, so tritonup tests it through SSH")
     with remote.forward(gateway.port) as port, client(f"https://127.0.0.1:{port}") as tunnelled:
         return prove(tunnelled, release, only=only)

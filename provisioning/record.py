@@ -112,7 +112,7 @@ def commit(remote: Remote, record: HostRecord, run: str) -> None:
     done = remote.run(script, doing=doing, stdin=text, timeout=600, check=False)
     if done.code == _RUN_ENDED:
         # It then came back on the old release, which may have given the answers.
-        raise DeployError("Triton ended during the update, so the proof does not count.")
+        raise DeployError("Triton stopped during the update. `tritonup logs` says why.")
     if done.code:
         raise failure(doing, script, done)
 

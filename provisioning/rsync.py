@@ -50,7 +50,7 @@ def rsync(
     if done.code:
         statistics_dropped = Done(done.code, "", done.stderr)
         error = failure("copy the models", shlex.join(command), statistics_dropped)
-        raise DeployError(f"{error}\nThe next `pulumi up` goes on from where this one stopped.")
+        raise DeployError(f"{error}\nThe next `pulumi up` resumes the copy.")
     sent = re.search(r"Total (?:bytes )?sent: ([0-9,]+)", done.stdout)
     return int(sent[1].replace(",", "")) if sent else 0
 

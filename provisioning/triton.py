@@ -88,7 +88,9 @@ def install(remote: Remote, files: Files) -> None:
 
 def fence(remote: Remote, version: str) -> None:
     """Put back the firewall rules that each start of Triton makes."""
-    remote.run(f"bash {layout.ROOT}/triton/{version}/fence", doing="fence Triton in")
+    remote.run(
+        f"bash {layout.ROOT}/triton/{version}/fence", doing="restore Triton's firewall rules"
+    )
 
 
 def restart(remote: Remote, record: HostRecord, *, on_trial: bool, seconds: float) -> str:

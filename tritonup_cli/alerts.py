@@ -112,8 +112,8 @@ def _servers(stack: GuardedStack, alert: Alert, deployment_id: str | None) -> li
     ]
     if servers and not known and stack.state is None:
         raise GuardError(
-            f"{stack.doubt(servers[0])} Mend the state, or if it is yours, start the receiver "
-            f"again with `--deployment {servers[0].identity.deployment_id}`."
+            f"{stack.doubt(servers[0])} Check `pulumi stack ls`. If the server is yours, start "
+            f"the receiver again with `--deployment {servers[0].identity.deployment_id}`."
         )
     return servers
 
@@ -129,7 +129,7 @@ def _warn_of_obstacles(stack: GuardedStack, deployment_id: str | None) -> None:
     elif stack.state is None:
         _report(
             f"The state of `{stack.name}` cannot be read, so an alert that names no deployment "
-            "is kept and deletes nothing. Mend the state, or give --deployment ID."
+            "is kept and deletes nothing. Check `pulumi stack ls`, or give --deployment ID."
         )
     elif not found.problems:
         try:

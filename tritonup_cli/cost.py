@@ -7,7 +7,7 @@ from typing import Any
 import typer
 
 from tritonup.errors import TritonupError
-from tritonup.guard import health, words
+from tritonup.guard import health, policy, words
 from tritonup.guard.words import limits_text
 from tritonup.stack import Stack
 from tritonup.stack.guarded import GuardedStack
@@ -18,13 +18,15 @@ from tritonup_cli.guard.figures import limits_json
 from tritonup_cli.guard.outlook import Outlook
 from tritonup_cli.options import DeploymentOption, JsonOption, StackOption
 
+# With fewer, the cost per thousand says only how long the server has waited.
+_FEWEST_REQUESTS = 100
 _Answer = tuple[dict[str, Any], list[str]]
 
 
 def cost(
     stack: StackOption = None, deployment: DeploymentOption = None, as_json: JsonOption = False
 ) -> None:
-    """Show a deployment's spend, its time left and its cost per thousand inferences.
+    """Show a deployment's spend, its time left and its cost per thousand requests.
 
     It exits with 1 when the guard is not working.
     """
@@ -62,7 +64,7 @@ def _rented(stack: GuardedStack, deployment_id: str | None) -> _Answer:
     content, lines = _running(stack, current)
     content["problems"] = current.problems
     if not deployment_id and not stack.holds(server.identity):
-        outcome = f"see that {server.identity.deployment_id} is the id of your deployment"
+        outcome = f"check that {server.identity.deployment_id} is the id of your deployment"
         content["problems"].append(stack.doubt(server, outcome))
     return content, lines + content["problems"]
 
@@ -73,32 +75,34 @@ def _running(stack: GuardedStack, current: Outlook) -> _Answer:
     count = None
     with suppress(TritonupError):
         count = server.requests_answered(stack)
-    per_thousand = spent / count * 1000 if count else None
-    if count is None:
-        use = "unknown, since the metrics cannot be read"
-    elif per_thousand is None:
-        use = "none yet"
-    elif not server.has_watchdog:
-        use = f"{count:,}, at ${per_thousand:,.4f} a thousand"
-    else:
-        use = f"{count:,} since Triton last started, so at most ${per_thousand:,.4f} a thousand"
     lines = [
         f"{ledger.identity}: {server.name} is {seen.status}.",
         f"Spent: {words.usd(spent)} in {words.span(now - ledger.started)}, "
         f"now at {words.rate(ledger.meter.hourly_usd)}.",
         f"Limits: {limits_text(ledger)}.",
         current.teardown,
-        f"Inferences: {use}.",
     ]
-    guard = current.guard
+    guard, idle = current.guard, words.limits(ledger).get(policy.IDLE)
+    if idle and guard.state == health.NOT_CHECKED and server.has_watchdog:
+        lines.append(
+            f"It may come sooner: the server deletes itself after {idle} without requests."
+        )
+    lines.append(requests_line(count, spent, since_restart=server.has_watchdog))
     lines += [] if guard.failing else guard.notes  # A failure is among the problems.
-    unseen = guard.state == health.NOT_CHECKED and server.has_watchdog
-    if unseen and ledger.limits.idle_timeout is not None:
-        lines.append("The server may go sooner, since only it can tell how long it has been idle.")
     content = {"state": "billing", "server": server.name, "status": seen.status}
     content["guard"] = guard.state
-    use_json = {"inferences": count, "usdPerThousandInferences": per_thousand}
-    return content | limits_json(ledger, current.verdict, now) | use_json, lines
+    use = {"inferences": count, "usdPerThousandInferences": spent / count * 1000 if count else None}
+    return content | limits_json(ledger, current.verdict, now) | use, lines
+
+
+def requests_line(count: int | None, spent_usd: float, *, since_restart: bool) -> str:
+    if not count:
+        return f"Requests: {'none yet' if count == 0 else 'unknown, as no metrics could be read'}."
+    counted = f"Requests: {count:,}{' since Triton last started' if since_restart else ''}"
+    if count < _FEWEST_REQUESTS:
+        return f"{counted}, too few to give a cost per thousand."
+    each = f"{'at most ' if since_restart else ''}${spent_usd / count * 1000:,.4f}"
+    return f"{counted}, which cost {each} per thousand. A request may hold a batch of many rows."
 
 
 def _gone(stack: GuardedStack, found: Survey, deployment_id: str | None) -> _Answer:
@@ -115,8 +119,8 @@ def _gone(stack: GuardedStack, found: Survey, deployment_id: str | None) -> _Ans
         content["spentUsd"], spent = round(past.spent_usd, 4), words.usd(past.spent_usd)
         if not past.cause:
             lines.append(
-                "`pulumi up` deleted it to make room for another. The next `pulumi up` goes on "
-                f"from the {spent} spent, and `pulumi destroy` removes the rest."
+                "`pulumi up` deleted it to make room for another. The next `pulumi up` continues "
+                f"the budget from the {spent} spent, and `pulumi destroy` removes the rest."
             )
             return content, lines
         content |= {"cause": past.cause, "endsAt": words.iso(past.when)}

@@ -34,7 +34,7 @@ def extend(
     ttl: Annotated[int | None, _duration("The new ttl, from the deployment's start.")] = None,
     budget: Annotated[float | None, _amount("The new budget, spend so far included.")] = None,
     idle_timeout: Annotated[int | None, _duration("The new idle timeout.")] = None,
-    monthly_limit: Annotated[float | None, _amount("The new limit on the account's month.")] = None,
+    monthly_limit: Annotated[float | None, _amount("The new limit on the monthly bill.")] = None,
     deployment: DeploymentOption = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -52,7 +52,7 @@ def extend(
     servers = clouds.survey_one(guarded, deployment).servers
     if servers and not deployment and not guarded.holds(servers[-1].identity):
         raise GuardError(
-            f"{guarded.doubt(servers[-1], 'its limits stay')} Mend the state, or if it is yours, "
+            f"{guarded.doubt(servers[-1], 'its limits were not changed')} If it is yours, "
             f"add `--deployment {servers[-1].identity.deployment_id}`."
         )
     seen = servers[-1].observe(servers[-1].now()) if servers else None

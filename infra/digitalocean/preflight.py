@@ -142,6 +142,7 @@ def _of_deployment(
         month_usd=_month_usd(api, settings),
         beside_usd=sum(one.hourly_usd for one in replaced),
         paused=None if found else paused,
+        replacing=not fitting,
     )
     if not pulumi.runtime.is_dry_run():
         renting.restore_tag(api, found)
@@ -194,7 +195,7 @@ def _announce(plan: Plan[list[str]], offer: Offer, *, rents: bool, replaced: lis
     if not replaced:
         return
     old = " and ".join(f"droplet {one.id} ({one.size} in {one.region})" for one in replaced)
-    warning = f"`up` deletes {old} once its replacement has passed the proof. Both bill until then."
+    warning = f"`up` deletes {old} once its replacement answers requests. Both bill until then."
     if rents:
         warning += (
             " The replacement has another address. If it fails, set `size` and `region` back and "

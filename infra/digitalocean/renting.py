@@ -128,7 +128,7 @@ def give_up(
     api: DigitalOceanApi, droplet_id: int, deployment_id: str, report: OnProgress = silent
 ) -> str:
     """Delete a droplet that has no guard, and return a sentence on how that went."""
-    report("Deleting the droplet, since it could not be guarded")
+    report("Deleting the droplet, since its cost guard could not be installed")
     try:
         droplets.delete(api, droplet_id, deployment_id, vouched=True)
     except TritonupError as refusal:

@@ -11,6 +11,7 @@ from infra.digitalocean.account import api_for, remove_all
 from infra.digitalocean.machine import say
 from infra.digitalocean.team import require_team, sees_tag
 from infra.dynamic import Props, Provider, changed, plain_errors
+from infra.host_resources import no_answer
 from provisioning import hostkey, watchdog
 from provisioning.connection import Access, HostUnreachableError, connect
 from provisioning.credentials import KeyPair
@@ -118,10 +119,14 @@ class DropletGuardProvider(Provider):
 
     def read(self, id_: str, props: Props) -> dynamic.ReadResult:
         """Notices a guard that was stopped or removed. An error here would block `destroy`."""
-        if props.get("guardToken"):
-            with suppress(TritonupError):
+        with suppress(Exception):
+            try:
                 armed = host_status(Access.from_props(props["access"])).armed
-                return dynamic.ReadResult(id_, {**props, "armed": armed})
+            except HostUnreachableError:
+                if api_for(props.get("account"), patience=0).droplet(int(id_)):
+                    say(f"{no_answer(f'droplet {id_}')} `tritonup status` says more.")
+            else:
+                props = props | ({"armed": armed} if props.get("guardToken") else {})
         return dynamic.ReadResult(id_, props)
 
     def diff(self, _id: str, _olds: Props, _news: Props) -> dynamic.DiffResult:
@@ -155,7 +160,7 @@ def _guard_new_droplet(props: Props) -> None:
     for attempt in attempts(HostUnreachableError, seconds=_ARMING_SECONDS):
         with attempt:
             if attempt.num > 1:
-                say("The connection was lost, so arming starts again")
+                say("The connection was lost, so the installation of the cost guard starts again")
             wait = deadline - time.monotonic()
             _arm(
                 hostkey.settle(access, one_use=one_use, lasting=lasting, wait=wait, report=say),
@@ -174,7 +179,7 @@ def _arm(access: Access, props: Props) -> None:
         if not props.get("guardToken"):
             watchdog.disarm(remote)
             return
-        say("Arming the cost guard")
+        say("Installing the cost guard")
         watchdog.arm(
             remote,
             target=TARGET.name,

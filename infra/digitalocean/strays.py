@@ -43,8 +43,8 @@ class Recorded:
     def read(cls) -> "Recorded":
         if (state := read_state()) is None:
             pulumi.log.warn(
-                "`pulumi stack export` failed, so what an interrupted `up` may have left was not "
-                "looked for. If DigitalOcean refuses something as a duplicate, run "
+                "`pulumi stack export` failed, so tritonup could not look for what an interrupted "
+                "`up` may have left. If DigitalOcean refuses something as a duplicate, run "
                 "`pulumi destroy` and `pulumi up`."
             )
         return cls(state.resources if state else [])

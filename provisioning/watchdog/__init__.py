@@ -40,14 +40,14 @@ def arm(
     staged = f"{_STAGED}.{secrets.token_hex(4)}"
     remote.write_folder(staged, _files(target) | {"config.json": config})
     script = f"staged={staged}\n{_text('install.sh')}"
-    done = remote.run(script, doing="arm the cost guard", timeout=360, check=False)
+    done = remote.run(script, doing="install the cost guard", timeout=360, check=False)
     if done.code != 0:
-        raise DeployError(f"Could not arm the cost guard:\n{tail(done.stdout + done.stderr)}")
+        raise DeployError(f"Could not install the cost guard:\n{tail(done.stdout + done.stderr)}")
 
 
 def disarm(remote: Remote) -> None:
     """Remove the guard and its token, if they are there."""
-    remote.run(_text("remove.sh"), doing="disarm the cost guard", timeout=120)
+    remote.run(_text("remove.sh"), doing="remove the cost guard", timeout=120)
 
 
 def digest(target: str = VERSION_1_TARGET) -> str:

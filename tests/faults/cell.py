@@ -13,7 +13,7 @@ from tritonup.targets.digitalocean import droplets
 from tritonup.targets.digitalocean.api import DigitalOceanApi
 
 # `up` has noticed the fault and waits it out, for longer than a test should. So it is lifted.
-_PATIENT = re.compile("Waiting for SSH|arming starts again|Waiting for another program")
+_PATIENT = re.compile("Waiting for SSH|guard starts again|Waiting for another program")
 _RETURN_SECONDS = 300
 
 

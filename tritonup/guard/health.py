@@ -48,5 +48,6 @@ def overdue(verdict: Verdict, health: GuardHealth, *, has_watchdog: bool) -> lis
     """A line for a server that is past a limit which nothing in the cloud will enforce."""
     unseen = has_watchdog and verdict.cause == policy.MONTHLY
     if verdict.due and (unseen or health.state in (NOT_WORKING, NONE)):
-        return [f"It is past {words.cause(verdict.cause)}, and stays until `tritonup reap` runs."]
+        limit = words.cause(verdict.cause)
+        return [f"The server is past {limit}, and bills until `tritonup reap` deletes it."]
     return []

@@ -35,7 +35,7 @@ def notices(ledger: Ledger, verdict: Verdict, now: float) -> dict[str, str]:
     # A short idle timeout would otherwise bring a warning after every request.
     whole = limits.idle_timeout if verdict.cause == policy.IDLE else verdict.ends - ledger.started
     if verdict.ends - now <= min(_WARNING_SECONDS, (whole or 0) / 4):
-        found[f"soon-{verdict.cause}"] = f"{ledger.identity} is about to go. {outlook}"
+        found[f"soon-{verdict.cause}"] = f"{ledger.identity} is about to be deleted. {outlook}"
     return found
 
 

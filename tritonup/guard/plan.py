@@ -104,7 +104,9 @@ def require_room(ledger: Ledger, now: float, month_usd: float | None, *, new: bo
     )
 
 
-def preview_lines(ledger: Ledger, now: float, cloud: Cloud, *, new: bool) -> list[str]:
+def preview_lines(
+    ledger: Ledger, now: float, cloud: Cloud, *, new: bool, guarded: bool = True
+) -> list[str]:
     verdict = policy.decide(ledger, now)
     scales = ledger.peak_hourly_usd > ledger.meter.hourly_usd
     peak = f", and up to {words.rate(ledger.peak_hourly_usd)} when scaled out" if scales else ""
@@ -122,11 +124,17 @@ def preview_lines(ledger: Ledger, now: float, cloud: Cloud, *, new: bool) -> lis
         lines.append(f"Worst case: {words.usd(worst)} in all, before storage, traffic and tax.")
     if verdict.ends is not None:
         lines.append(words.teardown(ledger, verdict, now))
-    figures = words.limits(ledger)
-    if policy.IDLE in figures:
-        lines.append(f"It also goes after {figures[policy.IDLE]} without an inference.")
-    if policy.MONTHLY in figures:
-        lines.append(f"It also goes once the account's month has cost {figures[policy.MONTHLY]}.")
+    idle, monthly = map(words.limits(ledger).get, (policy.IDLE, policy.MONTHLY))
+    deletes = f"The cost guard deletes the {cloud.noun}"
+    if idle and guarded:
+        lines.append(f"{deletes} after {idle} without an inference request.")
+    if monthly and cloud.watchdog:
+        lines.append(
+            f"Only `tritonup reap` enforces the monthly limit of {monthly}, because the "
+            f"{cloud.noun} cannot see the account's bill. Run it on a schedule."
+        )
+    elif monthly:
+        lines.append(f"{deletes} once the account's bill for the month reaches {monthly}.")
     if ledger.limits != ledger.configured:
-        lines.append("Limits that `tritonup extend` moved stay until you change their settings.")
+        lines.append("Limits that `tritonup extend` raised apply until you change their settings.")
     return lines

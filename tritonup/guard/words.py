@@ -52,7 +52,7 @@ def cause(name: str | None, ledger: Ledger | None = None) -> str:
 
 def teardown(ledger: Ledger, verdict: policy.Verdict, now: float) -> str:
     if verdict.ends is None:
-        return "Teardown: none is in sight."
+        return "Teardown: none is scheduled."
     when = "now" if verdict.due else f"about {moment(verdict.ends)}, in {span(verdict.ends - now)}"
     return f"Teardown: {when}, because of {cause(verdict.cause, ledger)}."
 

@@ -27,7 +27,7 @@ def observe(reader: Reader, report: DeploymentStatus, before: Reading | None) ->
     if not live.ok:
         refused = live.status_code in (401, 403)
         report.health = Health.UNREACHABLE if refused else Health.DOWN
-        advice = "`pulumi up` sets it right." if refused else "`tritonup logs` says which."
+        advice = "`pulumi up` restores your access." if refused else "See `tritonup logs`."
         said = error_text(live.content).strip() or "Triton is starting, or stopping."
         report.notes.append(f"The server answers {live.status_code}: {said} {advice}")
         return None

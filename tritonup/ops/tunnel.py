@@ -12,7 +12,7 @@ from tritonup.errors import TritonupError
 from tritonup.ops import tunnel_grpc, tunnel_http
 from tritonup.ops.server import ServerAddress
 
-_ADVICE = "End what has it, such as the `local` stack, or choose three others with --port FIRST."
+_ADVICE = "Stop what uses it, such as the `local` stack, or pick other ports with --port FIRST."
 
 
 def require_free(port: int) -> None:

@@ -100,11 +100,11 @@ class _Server:
         }
         for name in order:
             if name in shadows:
-                self._load(shadows[name], goal[name], shadows, f"Loading the next {name}")
+                self._load(shadows[name], goal[name], shadows, f"Loading the new {name}")
             elif name in inside and name not in self._serving:
                 self._load(name, goal[name])
         for name in reversed(torn):  # Outermost first, or it would call a new inner ensemble.
-            self._load(name, goal[name], shadows, f"Moving {name} over to its next members")
+            self._load(name, goal[name], shadows, f"Switching {name} to its new models")
         for name in order:
             if self._serving.get(name) != goal[name]:
                 self._load(name, goal[name])

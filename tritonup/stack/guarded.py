@@ -108,11 +108,11 @@ class GuardedStack:
         if len(ids) > 1:
             raise GuardError(
                 f"The state of `{self.name}` cannot be read, and the deployments {', '.join(ids)} "
-                "all have its name. Mend the state, or name one with --deployment ID."
+                "all have its name. Check `pulumi stack ls`, or name one with --deployment ID."
             )
         return named
 
-    def doubt(self, server: RentedServer, outcome: str = "it stays") -> str:
+    def doubt(self, server: RentedServer, outcome: str = "tritonup leaves it alone") -> str:
         """Why a server that has this stack's name may be somebody else's."""
         why = "the state cannot be read" if self.state is None else "is not in its state"
         return (

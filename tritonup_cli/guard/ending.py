@@ -11,7 +11,7 @@ from tritonup_cli.guard import clouds
 
 _PATIENCE_SECONDS = 5
 _AGAIN = "`pulumi up` rents a new server, which starts a new budget."
-_RAISE = "To give that one more room, first raise `{}`."
+_RAISE = "To let it run longer, first raise `{}`."
 _SETTINGS = {
     policy.BUDGET: "budgetUsd",
     policy.TTL: "ttl",
@@ -35,8 +35,8 @@ def explain(stack: Stack, symptom: str) -> str:
                 f"that. {_AGAIN}"
             )
         return (
-            f"{symptom}\nThe cost guard may have deleted the server, which `tritonup cost` tells. "
-            f"If so, {_AGAIN}"
+            f"{symptom}\nThe cost guard may have deleted the server. Run `tritonup cost` to find "
+            f"out. If so, {_AGAIN}"
         )
 
 

@@ -76,7 +76,7 @@ class Reaper:
         # The stack may have moved on to another server, or belong to a namesake's project.
         states = {one.state for one in named if stack.holds(one.identity)}
         if stack.state is None:
-            self._report(f"The state of `{stack.name}` cannot be read, so the rest of it stays.")
+            self._report(f"The state of `{stack.name}` cannot be read, so it was not destroyed.")
         elif teardown.TORN_DOWN in states and states <= {teardown.TORN_DOWN, teardown.GONE}:
             self.destroy(stack)
 

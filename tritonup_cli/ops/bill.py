@@ -73,7 +73,7 @@ def _of_unfinished(stack: GuardedStack, notes: list[str]) -> _Bill:
     return _foreseen(
         current,
         f"No `pulumi up` has finished, but the {current.server.name} bills. "
-        "`pulumi up` goes on with it, and `pulumi destroy` ends it.",
+        "`pulumi up` finishes the deployment, and `pulumi destroy` deletes the server.",
     )
 
 

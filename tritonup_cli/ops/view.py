@@ -29,7 +29,7 @@ def render(report: DeploymentStatus) -> RenderableType:
     if report.models and report.health != Health.GONE:
         parts += ["", _table(report), ""]
     if any(model.traffic.means_over == "lifetime" for model in report.models):
-        lines.append("* Since the model loaded, as it has answered nothing just now.")
+        lines.append("* The mean since the model loaded, because it had no requests just now.")
     if report.window_seconds is not None:
         lines += [*map(_gpu, report.gpus)] or ["GPU: the server reports none."]
     lines += [_pod(pod, report.release) for pod in report.pods]
@@ -89,7 +89,7 @@ def _pod(pod: Pod, release: str | None) -> str:
 
 def _spend(spend: Spend, guard: str | None) -> list[str]:
     budget = "" if spend.budget_usd is None else f" of {words.usd(spend.budget_usd)}"
-    left = "no limit is in sight"
+    left = "no teardown is scheduled"
     if guard == NOT_WORKING:
         left = "unknown, since the guard is not working"
     elif spend.seconds_left is not None:

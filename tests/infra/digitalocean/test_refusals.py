@@ -38,7 +38,7 @@ def test_a_preview_shows_the_price_and_the_limits_and_creates_nothing(project, d
     assert abs(promised - ends) < timedelta(hours=1)
     assert "costs $0.80 an hour, $595 a month (from DigitalOcean's API)" in shown
     assert "Worst case: $14.00" in shown or "Worst case: $13.9" in shown
-    assert "caught only by a scheduled `tritonup reap`" in shown
+    assert "cannot delete itself if you power it off" in shown
     assert "HostServer" in shown
 
     digitalocean.fail(500, times=99, method="GET", path="/v2/sizes")

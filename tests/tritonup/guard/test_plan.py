@@ -17,11 +17,13 @@ from tritonup.targets.sagemaker.guard.endpoints import Endpoint
 from tritonup.targets.sagemaker.plan import plan_endpoint
 
 
-def up(tags=None, *, hours=0, hourly=0.76, billed=0.76, ended=None, month=None, **keys):
+def up(
+    tags=None, *, hours=0, hourly=0.76, billed=0.76, ended=None, month=None, replacing=False, **keys
+):
     settings = DropletGuardSettings(target="digitalocean", **{"guardToken": "t"} | keys)
     live = Droplet(1, "d", "active", tuple(tags), T0, billed, (), IDENTITY) if tags else None
     now = T0 + hours * HOUR
-    facts = {"ended": ended, "month_usd": month}
+    facts = {"ended": ended, "month_usd": month, "replacing": replacing}
     return plan_droplet(settings, live, identity=IDENTITY, hourly_usd=hourly, now=now, **facts)
 
 
@@ -49,11 +51,25 @@ def test_the_preview_gives_the_rate_the_worst_case_and_the_time_of_teardown():
         "Rate: $0.76 an hour. No server is running, so this starts a new budget.",
         "Worst case: $14.00 in all, before storage, traffic and tax.",
         "Teardown: about 2027-01-16 02:23 UTC, in 18h 23m, because of its budget of $14.00.",
-        "It also goes after 1h without an inference.",
+        "The cost guard deletes the droplet after 1h without an inference request.",
     ]
-    assert "powered off" in plan.lines[4]
-    assert "killed before" in plan.lines[4]
     assert plan.expires_at == "2027-01-16T02:23:15Z"
+
+
+def test_only_an_up_that_rents_a_droplet_says_when_it_cannot_delete_itself():
+    first, caveat = up(budgetUsd=14), "cannot delete itself if you power it off, or if `up` stops"
+    assert caveat in first.lines[-1]
+    assert caveat in up(first.tags, replacing=True, budgetUsd=14).lines[-1]
+    assert "cannot delete" not in " ".join(up(first.tags, budgetUsd=14).lines)
+
+
+def test_the_line_of_the_monthly_limit_names_what_enforces_it():
+    [droplet], [endpoint] = (
+        [line for line in plan(budgetUsd=14, monthlyLimitUsd=300).lines if "$300.00" in line]
+        for plan in (up, up_endpoint)
+    )
+    assert droplet.startswith("Only `tritonup reap` enforces the monthly limit")
+    assert endpoint.startswith("The cost guard deletes the endpoint once the account's bill")
 
 
 def test_an_up_that_changes_nothing_leaves_every_tag_and_the_expiry():
@@ -117,9 +133,9 @@ def test_renting_without_a_budget_or_a_ttl_takes_the_opt_out():
 def test_a_droplet_without_a_guard_token_takes_the_opt_out():
     with pytest.raises(SettingsError, match="allowUnguardedDroplet"):
         up(ttl="1h", guardToken=None)
-    assert (
-        "cannot delete itself" in up(ttl="1h", guardToken=None, allowUnguardedDroplet=1).lines[-1]
-    )
+    lines = up(ttl="1h", idleTimeout="1h", guardToken=None, allowUnguardedDroplet=1).lines
+    assert "nothing enforces `idleTimeout`" in lines[-1]
+    assert "The cost guard deletes" not in " ".join(lines)
 
 
 def test_limits_that_are_used_up_already_are_refused():

@@ -119,7 +119,7 @@ def test_each_warning_comes_once_and_again_after_an_extension(webhook):
     assert [text.split(". ")[0] for text in webhook.texts] == [
         "tritonup: shop/do-gpu has used 50% of its budget of $10.00",
         "tritonup: shop/do-gpu has used 80% of its budget of $10.00",
-        "tritonup: shop/do-gpu is about to go",
+        "tritonup: shop/do-gpu is about to be deleted",
     ]
     assert "has cost $9.80, and will be torn down in 10m" in webhook.texts[2]
     raised = replace(made, limits=replace(made.limits, budget_usd=30))

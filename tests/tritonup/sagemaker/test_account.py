@@ -98,7 +98,7 @@ def test_a_tight_quota_warns_and_an_unreadable_one_stops_nothing(cloud, account)
         )
 
     assert warnings(4, 8) == ""
-    assert "two fleets" in warnings(5, 5)
+    assert "old and the new instances" in warnings(5, 5)
     assert "cannot scale to 9" in warnings(1, 9)
     cloud.denied.add("servicequotas:ListServiceQuotas")
     assert warnings(50, 50) == ""

@@ -374,7 +374,7 @@ def test_a_bill_that_cannot_be_had_is_a_warning(cloud, budgeted, monkeypatch, de
     budgeted.admit(monthlyLimitUsd=100)
 
     (said,) = budgeted.said
-    assert said.startswith("Warning: `monthlyLimitUsd` could not be held") and cause in said
+    assert said.startswith("Warning: `monthlyLimitUsd` could not be checked") and cause in said
 
 
 @pytest.mark.parametrize(

@@ -144,7 +144,7 @@ def test_cost_has_the_spend_that_up_carries_between_two_droplets(api, project):
     stopped = replace(made, meter=made.meter.at_rate(0, made.started + HOUR))
     api.tags.add(droplet_tags.encode_pause(stopped))
     said = project.tritonup("cost", "-s", "do-gpu", "--deployment", made.identity.deployment_id)
-    assert "goes on from the $0.76 spent" in said.stdout
+    assert "the budget from the $0.76 spent" in said.stdout
     assert "new budget" not in said.stdout
 
 

@@ -174,7 +174,7 @@ def test_a_serving_droplet_is_metered_extended_and_reaped_past_a_stale_lock(rig,
 
     moved = as_json(project, "extend", *STACK, "--by", "3h")
     tags = set(api.droplets[droplet_id]["tags"])
-    assert "`tritonup extend` moved" in project.up("do-gpu", "--expect-no-changes").output
+    assert "`tritonup extend` raised" in project.up("do-gpu", "--expect-no-changes").output
     assert set(api.droplets[droplet_id]["tags"]) == tags
     assert project.outputs("do-gpu")["expiresAt"] == moved["endsAt"] > outputs["expiresAt"]
     assert as_json(project, "cost", *STACK)["guard"] == "working"  # By a refreshed state too.

@@ -32,7 +32,7 @@ def test_every_figure_is_shown_and_a_servers_text_stays_text():
         "Model Versions Engine /s /s size ms ms",
         "[red]m 1, 2 python 1,234 0 7.2* 0.03* 12.0*",
         "b not ready - - - - - -",
-        "* Since the model loaded, as it has answered nothing just now.",
+        "* The mean since the model loaded, because it had no requests just now.",
         "GPU (GPU-a): 62% busy, 25% of 20 GiB in use.",
         "Spent: $2.28 of $14.00, at $0.76 an hour.",
         "Time left: 1h 30m, because of its ttl.",

@@ -62,7 +62,7 @@ class _Account:
                 f"The token lacks {', '.join(lacking)}. Make one with the scopes that "
                 "`tritonup docs digitalocean` lists, and put it in DIGITALOCEAN_TOKEN."
             )
-        return "DigitalOcean accepts the token. Whether it may create shows only in `pulumi up`"
+        return "DigitalOcean accepts the token. Only `pulumi up` can test its write scopes"
 
     def guard_token(self) -> str:
         token = self._stack.config("guardToken") or ""

@@ -31,7 +31,7 @@ def check_guard(stack: GuardedStack, droplet_id: int) -> GuardHealth:
     arming = next((one for one in armings if str(one.get("dropletId")) == str(droplet_id)), None)
     if arming is None:
         return GuardHealth(
-            NOT_WORKING, "No `pulumi up` has finished arming it. Run one, unless one is under way."
+            NOT_WORKING, "It is not installed yet. Run `pulumi up`, unless one is running now."
         )
     if not arming["guardToken"]:
         return GuardHealth(NONE)
@@ -58,8 +58,8 @@ def _token_fault(api: DigitalOceanApi, droplet_id: int, deployment_id: str) -> s
         return f"Its token, `guardToken`, lacks the scope droplet:read. {_NEW_TOKEN}"
     except ForeignError:
         return (
-            "It does not see the droplet's tags. Either they were removed, which `pulumi up` "
-            f"mends, or `guardToken` lacks the scope tag:read. {_NEW_TOKEN}"
+            "It does not see the droplet's tags. If they were removed, `pulumi up` puts them back. "
+            f"Otherwise `guardToken` lacks the scope tag:read. {_NEW_TOKEN}"
         )
     except DigitalOceanError:
         pass  # The droplet may well reach the API. Its heartbeat tells.

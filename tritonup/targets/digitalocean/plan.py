@@ -26,12 +26,13 @@ def plan_droplet(
     month_usd: float | None = None,
     beside_usd: float = 0,
     paused: Ledger | None = None,
+    replacing: bool = False,
 ) -> Plan[list[str]]:
     """Plan for a droplet at `hourly_usd`.
 
     `ended` is the report of the last one if it is gone, and `paused` its ledger if `up` deleted it.
     `beside_usd` is the rate of those that run until this one replaces them, and `month_usd` is
-    the account's bill.
+    the account's bill. `replacing` says that `up` rents a droplet although one is `live`.
     """
     limits = plan.limits_in(settings)
     if settings.guard_token is None and not settings.allow_unguarded_droplet:
@@ -60,7 +61,7 @@ def plan_droplet(
     with plan.leaving_in_force(before):
         plan.require_room(ledger, now, month_usd, new=new)
     alone = replace(ledger, meter=ledger.meter.at_rate(hourly_usd, now))
-    lines = plan.preview_lines(alone, now, CLOUD, new=new)
+    lines = plan.preview_lines(alone, now, CLOUD, new=new, guarded=settings.guard_token is not None)
     if beside_usd:
         both = words.rate(ledger.meter.hourly_usd)
         lines.insert(1, f"Until the old droplet is deleted, the budget is charged {both}.")
@@ -75,13 +76,10 @@ def plan_droplet(
             "Without `guardToken` the droplet cannot delete itself: only a scheduled "
             "`tritonup reap` enforces these limits, and nothing enforces `idleTimeout`."
         )
-    else:
+    elif live is None or replacing:
         lines.append(
-            "A droplet that is powered off, or whose `up` was killed before its guard was armed "
-            "or failed while creating it, still bills and is caught only by a scheduled "
-            "`tritonup reap`."
+            "The new droplet cannot delete itself if you power it off, or if `up` stops before it "
+            "installs the cost guard. It still bills then, so schedule `tritonup reap` too."
         )
-    if ledger.limits.monthly_limit_usd is not None:
-        lines.append("A droplet cannot see that bill, so schedule `tritonup reap` to enforce it.")
     tags = droplet_tags.encode(ledger, live.tags if live else ())
     return Plan(ledger, tags, lines, plan.expires_at(alone), running=live is not None)

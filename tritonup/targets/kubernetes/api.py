@@ -77,7 +77,7 @@ class Cluster:
                 self._tls = _tls_of(self._login)
         except config.ConfigException as error:
             cause = str(error).partition("/{")[0]  # What follows is a whole entry, with its keys.
-            raise SettingsError(f"The kubeconfig needs mending: {cause}") from None
+            raise SettingsError(f"The kubeconfig is not valid: {cause}") from None
         except (yaml.YAMLError, OSError, ValueError, LookupError, TypeError, AttributeError):
             # Not the error's own text, which can quote a token.
             raise SettingsError(

@@ -94,7 +94,7 @@ class _Place:
                 f"takes {needed}. Unless the cluster adds nodes by itself: add some, install "
                 "NVIDIA's device plugin, lower `replicas`, or set `keepCapacity` to false."
             )
-        return f"the nodes have {sum(counts)}, counting those in use"
+        return f"the nodes have {sum(counts)} GPUs, counting those in use"
 
     def storage(self) -> str:
         storage = Storage.of(self._settings)

@@ -70,7 +70,7 @@ def portable_backends(pod: Json) -> list[str]:
 
 def state_of(pod: Json) -> PodState:
     if is_ending(pod):
-        return PodState("ends")
+        return PodState("is shutting down")
     on_trial = pod["metadata"].get("labels", {}).get(ROLE) == TRIAL
     if _condition(pod, "ContainersReady" if on_trial else "Ready").get("status") == "True":
         return PodState("is ready", ready=True)

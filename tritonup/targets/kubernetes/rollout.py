@@ -134,13 +134,13 @@ class Rollout:
             self._retry_failed_pods(revision)
             return self._until(look).engines(self.release)
         except DeployError as error:
-            outcome = "`tritonup status` and `tritonup logs` show the pods, which stay."
+            outcome = "The pods were left in place. See `tritonup status` and `tritonup logs`."
             if previous and revision_of(previous) != revision:
                 outcome = self._go_back(manifest, previous, least)
             raise self._hidden(f"{error}\n{outcome}") from None
 
     def _go_back(self, manifest: Json, template: Json, least: int) -> str:
-        self.report("Going back to the last release that was proved")
+        self.report("Going back to the last release that worked")
         try:
             # As Pulumi, whose next apply would otherwise leave in place what this one adds.
             body = manifest | {"spec": manifest["spec"] | {"template": template}}
@@ -149,7 +149,7 @@ class Rollout:
             self._until(lambda: self._survey(revision_of(template), least)[1] or None)
         except DeployError as error:
             return f"Going back to the last release has not finished either. {error}"
-        return "The last release that was proved serves again."
+        return "The last release that worked serves again."
 
     def _hold_replicas(self, number: int, **query: str) -> None:
         named = {
@@ -182,7 +182,7 @@ class Rollout:
             raise DeployError(f"The cluster refuses a pod: {refusals[0].get('message')}.")
         if self._waited("", len(ready)) > self.schedule_seconds + self.load_seconds + 60:
             raise DeployError(
-                f"The rollout stands still, with {len(ready)} of {max(wanted, least)} pods ready. "
+                f"The rollout has stalled, with {len(ready)} of {max(wanted, least)} pods ready. "
                 f"`kubectl describe deployment {self.site.name}` may say why."
             )
         counts = (status.get(n, 0) for n in ("replicas", "updatedReplicas", "availableReplicas"))
@@ -247,7 +247,7 @@ class Rollout:
         try:
             log = self._log(name, container, previous)
         except ClusterError as error:
-            return f"  Its log is not to be had. {error}"
+            return f"  Its log could not be read. {error}"
         if container != TRITON:
             return tail(log)
         return app_failure(log) if self.release.app else failure_reason(log)

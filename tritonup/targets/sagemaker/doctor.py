@@ -54,7 +54,7 @@ class _Account:
         counts = {"replicas": settings.replicas, "most_replicas": settings.most_replicas}
         if warnings := quotas.check_quota(self._aws, kind, running=0, **counts):
             raise Doubt(" ".join(warnings))
-        return f"AWS lists none that rules out {settings.most_replicas} of {kind}, or an update"
+        return f"no quota that AWS lists prevents {settings.most_replicas} of {kind}, or an update"
 
     def price(self) -> str:
         rate = words.rate(self._price.hourly_usd)

@@ -8,7 +8,7 @@ from tritonup.aws import error_code
 from tritonup.targets.sagemaker.account import Account, advice
 from tritonup.targets.sagemaker.guard.endpoints import budget_name
 
-_UNCHECKED = "`monthlyLimitUsd` could not be held against the account's bill."
+_UNCHECKED = "`monthlyLimitUsd` could not be checked against the account's bill."
 
 
 @dataclass(frozen=True)
@@ -39,5 +39,5 @@ def month_so_far(account: Account, deployment_id: str) -> Month:
         return Month(usd)
     return Month(
         doubt=f"{_UNCHECKED} The deployment's Budget shows no spend so far, and AWS can take half "
-        "a day to fill a new one. The guard deletes the endpoint once it shows the limit."
+        "a day to fill a new one. The guard deletes the endpoint once the Budget reaches the limit."
     )

@@ -29,7 +29,7 @@ def check_quota(
     if quota < most_replicas:
         return [f"{has}, so the endpoint cannot scale to {most_replicas}. {request}"]
     if quota < ample:
-        return [f"{has}, which may not suffice for an update: that runs two fleets. {request}"]
+        return [f"{has}, and an update runs the old and the new instances together. {request}"]
     return []
 
 

@@ -253,7 +253,7 @@ def _require_running(
         raise DeployError(
             f"The update failed, and SageMaker rolled it back: the endpoint is {live.status} on "
             f"the config {live.config_name}.\n{endpoint.diagnosis(config, hide)}\n"
-            "Mend the cause and run `pulumi up` again."
+            "Fix the cause and run `pulumi up` again."
         )
     return live
 
@@ -281,4 +281,4 @@ def _discard(endpoint: NamedEndpoint, report: OnProgress) -> str:
         endpoint.delete(report)
     except TritonupError as error:
         return f"The endpoint could not be deleted, and may bill. Run `pulumi destroy`. {error}"
-    return "The endpoint was deleted, so nothing bills. Mend the cause and run `pulumi up` again."
+    return "The endpoint was deleted, so nothing bills. Fix the cause and run `pulumi up` again."
