@@ -1,11 +1,16 @@
-"""The shape that every target has."""
+"""The shape that every target has, and what their components share."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import pulumi
 
+from tritonup.app.release import app_props
+from tritonup.errors import TritonupError
+from tritonup.guard.ledger import Identity
 from tritonup.repository import Release
+from tritonup.settings import Settings
 
 
 class Deployment(pulumi.ComponentResource):
@@ -27,3 +32,22 @@ class Deployment(pulumi.ComponentResource):
             models = engines.apply(lambda names: sorted(names or ()))
         self.outputs = {"models": models, **outputs}
         self.register_outputs(dict(self.outputs))
+
+
+def release_props(settings: Settings, release: Release) -> dict[str, Any]:
+    """The inputs from which a provider can `rebuild` the release."""
+    found_by = {"repository": str(settings.model_repository), "models": list(release.selected)}
+    return {**found_by, "release": release.id, **app_props(settings)}
+
+
+def identity_of(deployment_id: str) -> Identity:
+    return Identity(deployment_id, pulumi.get_project(), pulumi.get_stack())
+
+
+@contextmanager
+def run_errors() -> Iterator[None]:
+    """Have Pulumi show a `TritonupError` of the program, or of an `apply`, with no traceback."""
+    try:
+        yield
+    except TritonupError as error:
+        raise pulumi.RunError(str(error)) from None

@@ -58,6 +58,29 @@ def plain_errors(method: Callable[_P, _R]) -> Callable[_P, _R]:
     return wrapper
 
 
+class InPlaceProvider(Provider):
+    """Runs `apply` to create, and again whenever one of the inputs in `updates_on` changes."""
+
+    id_input: str
+    """The input that becomes the resource's id."""
+    updates_on: tuple[str, ...] = ()
+
+    def apply(self, props: Props) -> Props:
+        """Do the work, and return the outputs."""
+        return props
+
+    @plain_errors
+    def create(self, props: Props) -> dynamic.CreateResult:
+        return dynamic.CreateResult(props[self.id_input], self.apply(props))
+
+    def diff(self, _id: str, _olds: Props, _news: Props) -> dynamic.DiffResult:
+        return dynamic.DiffResult(changes=bool(changed(_olds, _news, self.updates_on)))
+
+    @plain_errors
+    def update(self, _id: str, _olds: Props, _news: Props) -> dynamic.UpdateResult:
+        return dynamic.UpdateResult(self.apply(_news))
+
+
 def changed(olds: Mapping[str, Any], news: Mapping[str, Any], keys: Iterable[str]) -> list[str]:
     """The `keys` whose values differ. Pulumi drops empty values, so they count as absent."""
     return [key for key in keys if (olds.get(key) or None) != (news.get(key) or None)]

@@ -2,19 +2,18 @@
 
 import hashlib
 import json
-import shutil
 from collections.abc import Mapping
 from typing import Any
 
 import pulumi
 
 from infra import keys
+from infra.deployment import release_props
 from infra.host_resources import HostClaim, HostServer
 from provisioning import layout, rsync, templates, triton
 from provisioning.variables import require_deliverable
 from provisioning.versions import version_of
 from tritonup import backends
-from tritonup.app.release import app_props
 from tritonup.errors import DeployError, RepositoryError, SettingsError
 from tritonup.images import image_for
 from tritonup.repository import Release
@@ -26,13 +25,8 @@ def check_deployable(
     settings: HostSettings, release: Release, *, gpu: bool = True, own_key: bool = True
 ) -> None:
     """Refuse what would fail on any host. `own_key` is for a login with a key from the state."""
-    for program in rsync.programs(own_key=own_key):
-        if not shutil.which(program):
-            package = "rsync" if program == "rsync" else "openssh-client"
-            raise DeployError(
-                f"This computer has no `{program}`, which copying the models needs. "
-                f"Install it, for example with `sudo apt-get install {package}`."
-            )
+    if lack := rsync.lacking(own_key=own_key):
+        raise DeployError(lack)
     if not gpu and "tensorrt" in release.backends:
         raise RepositoryError("TensorRT needs a GPU. Leave its models out, or set `gpu` to true.")
     _image(settings, release, gpu)
@@ -101,10 +95,7 @@ class TritonHost(pulumi.ComponentResource):
                 "token": token,
                 "rented": rented,
                 "gpu": gpu,
-                "repository": str(settings.model_repository),
-                "models": list(release.selected),
-                "release": release.id,
-                **app_props(settings),
+                **release_props(settings, release),
                 **_content(release, gpu=gpu, native_vllm=gpu or bool(settings.image)),
                 "image": _image(settings, release, gpu),
                 "toolkitRepository": settings.toolkit_repository,

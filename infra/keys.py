@@ -59,65 +59,52 @@ class ServerCertificateProvider(_MadeOnce):
         return super().diff(_id, olds, news)
 
 
-def _keeping_secret(output: str, opts: pulumi.ResourceOptions | None) -> pulumi.ResourceOptions:
-    secret = pulumi.ResourceOptions(additional_secret_outputs=[output])
-    return pulumi.ResourceOptions.merge(opts, secret)
+class _Key(dynamic.Resource):
+    """`_maker` makes it from `keepers` and `_inputs`. The first of its `_outputs` is secret."""
+
+    _maker: type[_MadeOnce]
+    _outputs: tuple[str, ...]
+    _inputs: Mapping[str, pulumi.Input[str]] = {}
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        keepers: Keepers | None = None,
+        opts: pulumi.ResourceOptions | None = None,
+    ) -> None:
+        props = {"keepers": keepers, **self._inputs, **dict.fromkeys(self._outputs)}
+        secret = pulumi.ResourceOptions(additional_secret_outputs=[self._outputs[0]])
+        super().__init__(self._maker(), name, props, pulumi.ResourceOptions.merge(opts, secret))
 
 
-class SshKeyPair(dynamic.Resource, module="tritonup", name="SshKeyPair"):
+class SshKeyPair(_Key, module="tritonup", name="SshKeyPair"):
     """An Ed25519 key, in OpenSSH's formats."""
 
+    _maker, _outputs = SshKeyPairProvider, ("private_key", "public_key")
     private_key: pulumi.Output[str]
     public_key: pulumi.Output[str]
 
-    def __init__(
-        self,
-        name: str,
-        *,
-        keepers: Keepers | None = None,
-        opts: pulumi.ResourceOptions | None = None,
-    ) -> None:
-        props = {"keepers": keepers, "private_key": None, "public_key": None}
-        super().__init__(SshKeyPairProvider(), name, props, _keeping_secret("private_key", opts))
 
-
-class ApiKey(dynamic.Resource, module="tritonup", name="ApiKey"):
+class ApiKey(_Key, module="tritonup", name="ApiKey"):
     """The bearer key that clients send."""
 
+    _maker, _outputs = ApiKeyProvider, ("value",)
     value: pulumi.Output[str]
 
-    def __init__(
-        self,
-        name: str,
-        *,
-        keepers: Keepers | None = None,
-        opts: pulumi.ResourceOptions | None = None,
-    ) -> None:
-        props = {"keepers": keepers, "value": None}
-        super().__init__(ApiKeyProvider(), name, props, _keeping_secret("value", opts))
 
-
-class CertificateAuthority(dynamic.Resource, module="tritonup", name="CertificateAuthority"):
+class CertificateAuthority(_Key, module="tritonup", name="CertificateAuthority"):
     """A stack's own CA. Its key never leaves the state."""
 
+    _maker, _outputs = CertificateAuthorityProvider, ("private_key", "certificate")
     certificate: pulumi.Output[str]
     private_key: pulumi.Output[str]
 
-    def __init__(
-        self,
-        name: str,
-        *,
-        keepers: Keepers | None = None,
-        opts: pulumi.ResourceOptions | None = None,
-    ) -> None:
-        props = {"keepers": keepers, "certificate": None, "private_key": None}
-        opts = _keeping_secret("private_key", opts)
-        super().__init__(CertificateAuthorityProvider(), name, props, opts)
 
-
-class ServerCertificate(dynamic.Resource, module="tritonup", name="ServerCertificate"):
+class ServerCertificate(_Key, module="tritonup", name="ServerCertificate"):
     """A host's certificate, which is issued again for a new address and before it expires."""
 
+    _maker, _outputs = ServerCertificateProvider, ("private_key", "certificate")
     certificate: pulumi.Output[str]
     private_key: pulumi.Output[str]
 
@@ -130,11 +117,6 @@ class ServerCertificate(dynamic.Resource, module="tritonup", name="ServerCertifi
         keepers: Keepers | None = None,
         opts: pulumi.ResourceOptions | None = None,
     ) -> None:
-        props = {
-            "keepers": {**(keepers or {}), "authority": authority.certificate, "address": address},
-            "authority_key": authority.private_key,
-            "certificate": None,
-            "private_key": None,
-        }
-        opts = _keeping_secret("private_key", opts)
-        super().__init__(ServerCertificateProvider(), name, props, opts)
+        self._inputs = {"authority_key": authority.private_key}
+        keepers = {**(keepers or {}), "authority": authority.certificate, "address": address}
+        super().__init__(name, keepers=keepers, opts=opts)

@@ -7,10 +7,10 @@ import secrets
 import pulumi
 from pulumi import dynamic
 
-from infra.deployment import Deployment
-from infra.dynamic import Props, Provider, changed, plain_errors, planned, report
+from infra.deployment import Deployment, release_props
+from infra.dynamic import InPlaceProvider, Props, Provider, changed, plain_errors, planned, report
 from tritonup import backends
-from tritonup.app.release import ENGINE, app_props, rebuild
+from tritonup.app.release import ENGINE, rebuild
 from tritonup.repository import Release
 from tritonup.rollout.changes import UpdatePlan, manifest_of, reload_obstacles, to_rows
 from tritonup.targets.local import ports, runtime, wheel
@@ -47,9 +47,7 @@ class Local(Deployment):
             f"{name}-server",
             {
                 "claim": claim.id,
-                "repository": str(settings.model_repository),
-                "models": list(release.selected),
-                "release": release.id,
+                **release_props(settings, release),
                 "runtime": f"{wheel.VERSION}+{portable[:12]}",
                 "port": settings.port,
                 "requirements": hashlib.sha256(requirements.encode()).hexdigest()[:12],
@@ -61,7 +59,6 @@ class Local(Deployment):
                 "loadSeconds": settings.load_timeout.total_seconds(),
                 "healthy": True,
                 "logFile": None,
-                **app_props(settings),
                 **({"bound": None} if release.app else {}),
             },
             pulumi.ResourceOptions(parent=self, additional_secret_outputs=["env"]),
@@ -93,14 +90,11 @@ class _Claim(dynamic.Resource, module="tritonup", name="LocalClaim"):
     find a server that a killed `pulumi` left behind."""
 
 
-class ClaimProvider(Provider):
+class ClaimProvider(InPlaceProvider):
     """Its import path is in users' state."""
 
     def create(self, props: Props) -> dynamic.CreateResult:
         return dynamic.CreateResult(secrets.token_hex(8), {})
-
-    def diff(self, _id: str, _olds: Props, _news: Props) -> dynamic.DiffResult:
-        return dynamic.DiffResult(changes=False)
 
     @plain_errors
     def delete(self, _id: str, _props: Props) -> None:

@@ -6,11 +6,11 @@ from pathlib import Path
 import pulumi
 from pulumi.runtime import config as pulumi_config
 
-from infra.deployment import Deployment
+from infra.deployment import Deployment, run_errors
 from infra.state import read_state
 from tritonup.app.release import release_of
 from tritonup.check import check_deployment
-from tritonup.errors import SettingsError, TritonupError
+from tritonup.errors import SettingsError
 from tritonup.garbage import collect_rarely
 from tritonup.settings import Settings, parse_settings
 from tritonup.settings.parse import own_values
@@ -22,10 +22,8 @@ from tritonup.targets import TARGETS, Cloud
 def main() -> None:
     """Run the program in a project's `__main__.py`."""
     collect_rarely()
-    try:
+    with run_errors():
         deployment = deploy(stack_settings())
-    except TritonupError as error:
-        raise pulumi.RunError(str(error)) from None
     for name, value in deployment.outputs.items():
         pulumi.export(name, value)
 

@@ -92,7 +92,7 @@ class Remote:
         limit = f"timeout --kill-after={_GRACE_SECONDS // 2} {timeout:g}"
         command = f"{self.sudo}{limit} bash -c {shlex.quote(f'{self._prelude}; {script}')}"
         done = self._in_shell(command, doing, _bytes(stdin), timeout + _GRACE_SECONDS)
-        if done.code and self.sudo and _sudo_refused(done):
+        if done.code and self.sudo and _SUDO_REFUSAL.search(done.stderr):
             raise DeployError(
                 f"`{self.route.user}` cannot become root on {self.route.hostname}:\n"
                 f"{tail(done.stderr)}\nGive that user passwordless sudo, or set `sshUser` to root."
@@ -256,10 +256,6 @@ def _send(channel: paramiko.Channel, data: bytes) -> None:
     with suppress(OSError, EOFError, paramiko.SSHException):
         channel.sendall(data)
         channel.shutdown_write()
-
-
-def _sudo_refused(done: Done) -> bool:
-    return bool(_SUDO_REFUSAL.search(done.stderr))
 
 
 def _bytes(content: str | bytes) -> bytes:

@@ -3,6 +3,7 @@
 import os
 import re
 import shlex
+import shutil
 import signal
 import subprocess
 import tempfile
@@ -26,6 +27,17 @@ _WITH_AGENT = 'ssh-add -q -t 300 - && "$@"; status=$?; ssh-agent -k > /dev/null;
 def programs(*, own_key: bool) -> tuple[str, ...]:
     """What this computer must have. `own_key` is for a login with a key from the state."""
     return ("rsync", "ssh", *(("ssh-agent", "ssh-add") if own_key else ("ssh-keygen",)))
+
+
+def lacking(*, own_key: bool) -> str:
+    """A message on those of the `programs` that this computer does not have, if there are any."""
+    missing = [name for name in programs(own_key=own_key) if not shutil.which(name)]
+    packages = dict.fromkeys("rsync" if name == "rsync" else "openssh-client" for name in missing)
+    message = (
+        f"This computer lacks `{'`, `'.join(missing)}`, which tritonup needs to copy models to a "
+        f"host. Run `sudo apt-get install {' '.join(packages)}`, or the like on your system."
+    )
+    return message if missing else ""
 
 
 def rsync(

@@ -8,6 +8,8 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
+from rich import filesize
+
 from provisioning import layout
 from provisioning.key_values import KeyValues
 from provisioning.progress import StepReporter
@@ -39,7 +41,7 @@ def sync(remote: Remote, release: Release, intact: Collection[str], progress: St
 
     names = ", ".join(model.name for model in models.values())
     with (
-        progress.step(f"Syncing {names} ({_amount(size)})"),
+        progress.step(f"Syncing {names} ({filesize.decimal(size)})"),
         tempfile.TemporaryDirectory(prefix="tritonup-") as links,
     ):
         for model in models.values():
@@ -57,7 +59,7 @@ def sync(remote: Remote, release: Release, intact: Collection[str], progress: St
             if last_try:
                 raise _still_wrong(missing)
             progress.report("Some files arrived damaged, and are sent again")
-        progress.report(f"Sent {_amount(sent)}, and verified it")
+        progress.report(f"Sent {filesize.decimal(sent)}, and verified it")
     return sent
 
 
@@ -84,11 +86,3 @@ def _still_wrong(paths: list[str]) -> DeployError:
         "second try. If you changed the file during the update, run `pulumi up` again. If not, "
         "check the host's disk."
     )
-
-
-def _amount(size: float) -> str:
-    for unit in ("bytes", "kB", "MB"):
-        if size < 1000:
-            return f"{size:.0f} {unit}"
-        size /= 1000
-    return f"{size:.1f} GB"

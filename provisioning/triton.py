@@ -110,7 +110,7 @@ def log_start(remote: Remote, run: str) -> str:
 
 
 class HostModelStore:
-    """The `Shelf` of `rollout.swap`: the links in Triton's repository on a host."""
+    """The `ModelStore` of `rollout.swap`: the links in Triton's repository on a host."""
 
     def __init__(self, remote: Remote) -> None:
         self._remote = remote
@@ -135,24 +135,20 @@ class HostModelStore:
 def _await_ready(remote: Remote, run: str, seconds: float, *, app: bool) -> None:
     script = templates.script("await-triton.sh", invocation=run, seconds=int(seconds))
     done = remote.run(script, doing="wait for Triton", timeout=seconds + 60, check=False)
-    if app and done.code in (_ENDED, _TOO_SLOW, _CRASHED):
-        what = too_slow(seconds) if done.code == _TOO_SLOW else "The app did not start:"
-        raise DeployError(f"{what}\n{app_failure(log_end(remote, run))}")
-    if done.code == _ENDED:
-        raise DeployError(f"Triton did not start:\n{_reason(remote, run)}")
-    if done.code == _CRASHED:
-        raise DeployError(f"A model's process crashed:\n{_reason(remote, run)}")
-    if done.code == _TOO_SLOW:
-        raise DeployError(
-            f"The models did not load in {seconds:.0f} s. If they need longer, raise "
-            f"`loadTimeout`. Triton's log:\n{_reason(remote, run)}"
-        )
+    if done.code in (_ENDED, _TOO_SLOW, _CRASHED):
+        log = log_end(remote, run)
+        if app:
+            what = too_slow(seconds) if done.code == _TOO_SLOW else "The app did not start:"
+            raise DeployError(f"{what}\n{app_failure(log)}")
+        what = {
+            _ENDED: "Triton did not start:",
+            _CRASHED: "A model's process crashed:",
+            _TOO_SLOW: f"The models did not load in {seconds:.0f} s. If they need longer, raise "
+            "`loadTimeout`. Triton's log:",
+        }[done.code]
+        raise DeployError(f"{what}\n{failure_reason(log)}")
     if done.code:
         raise failure("wait for Triton", script, done)
-
-
-def _reason(remote: Remote, run: str) -> str:
-    return failure_reason(log_end(remote, run))
 
 
 def _journal_of(run: str) -> str:

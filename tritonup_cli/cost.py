@@ -14,8 +14,7 @@ from tritonup.stack.guarded import GuardedStack
 from tritonup.targets import TARGETS, Feature
 from tritonup_cli.guard import clouds, outlook
 from tritonup_cli.guard.clouds import Survey
-from tritonup_cli.guard.figures import limits_json
-from tritonup_cli.guard.outlook import Outlook
+from tritonup_cli.guard.outlook import Outlook, limits_json
 from tritonup_cli.options import DeploymentOption, JsonOption, StackOption
 
 # With fewer, the cost per thousand says only how long the server has waited.
@@ -108,11 +107,8 @@ def requests_line(count: int | None, spent_usd: float, *, since_restart: bool) -
 def _gone(stack: GuardedStack, found: Survey, deployment_id: str | None) -> _Answer:
     if not deployment_id:
         hints = clouds.renamed_hints(found.alike)
-        told: dict[str, Any] = {"state": "no server"}
-        return told | ({"problems": hints} if hints else {}), [
-            f"The stack `{stack.name}` has no server.",
-            *hints,
-        ]
+        told = {"state": "no server", **({"problems": hints} if hints else {})}
+        return told, [f"The stack `{stack.name}` has no server.", *hints]
     content: dict[str, Any] = {"state": "gone", "deploymentId": deployment_id}
     lines = [f"The cloud confirms that the server of `{stack.name}` is gone."]
     if past := found.past_server(deployment_id):

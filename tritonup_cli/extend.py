@@ -15,7 +15,7 @@ from tritonup.stack import Stack
 from tritonup.stack.guarded import GuardedStack
 from tritonup_cli import options
 from tritonup_cli.guard import clouds
-from tritonup_cli.guard.figures import limits_json
+from tritonup_cli.guard.outlook import limits_json
 from tritonup_cli.options import DeploymentOption, JsonOption, StackOption
 
 

@@ -1,20 +1,24 @@
 """`tritonup status`: a deployment's health, traffic and spend."""
 
 import json
-from collections.abc import Iterator
-from contextlib import closing
+import time
+from collections.abc import Generator, Iterator
+from contextlib import closing, suppress
 from typing import Annotated
 
 import typer
 from rich.console import Console
 from rich.live import Live
 
+from tritonup.client import served_models
+from tritonup.errors import TritonupError
 from tritonup.guard.health import NOT_WORKING
-from tritonup.ops.report import DeploymentStatus, Health
+from tritonup.ops.report import DeploymentStatus, Health, ModelStatus
+from tritonup.ops.running import SLOW_SECONDS, Running
 from tritonup.stack import Stack
 from tritonup_cli.ops import view
+from tritonup_cli.ops.bill import add_bill
 from tritonup_cli.ops.interrupt import until_stopped
-from tritonup_cli.ops.watch import reports
 from tritonup_cli.options import JsonOption, StackOption
 
 _PIPE_WIDTH = 400  # So that a pipe gets whole lines.
@@ -52,6 +56,39 @@ def status(
         console.print(view.render(report))
     if report.health != Health.READY or report.guard == NOT_WORKING:
         raise typer.Exit(1)
+
+
+def reports(stack: Stack, interval: float) -> Generator[DeploymentStatus, None, None]:
+    """A report for each `interval`, which is also the window of its rates."""
+    running, read = Running.of(stack), time.monotonic()
+    try:
+        while True:
+            status = _outline(running)
+            running.observe(status, interval)
+            add_bill(running, status)
+            yield status
+            time.sleep(interval)
+            if time.monotonic() - read > SLOW_SECONDS:  # A `pulumi up` may have run meanwhile.
+                with suppress(TritonupError):
+                    if (fresh := Running.of(stack)) != running:
+                        running.close()
+                        running = fresh
+                read = time.monotonic()
+    finally:
+        running.close()
+
+
+def _outline(running: Running) -> DeploymentStatus:
+    outputs = running.outputs
+    engines = outputs.get("engines") or {}
+    return DeploymentStatus(
+        stack=running.stack.name,
+        target=running.target,
+        health=Health.UNREACHABLE,
+        release=outputs.get("release"),
+        address=running.address,
+        models=[ModelStatus(name, engines.get(name)) for name in served_models(outputs)],
+    )
 
 
 def _watch(coming: Iterator[DeploymentStatus], console: Console, *, as_json: bool) -> None:

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from operator import attrgetter
 from typing import Any
 
 import pulumi
@@ -75,7 +74,7 @@ class DigitalOcean(Deployment):
         )
 
         about = {"account": secret_account, "deploymentId": deployment_id}
-        running, tags = (_part(situation, f"plan.{part}") for part in ("running", "tags"))
+        running, tags = situation.plan.running, situation.plan.tags
         first_keys = self._first_keys(name, running)
         droplet = machine.GpuDroplet(
             f"{name}-gpu",
@@ -93,7 +92,7 @@ class DigitalOcean(Deployment):
                 "running": running,
                 "fitting": situation.apply(lambda found: [str(one.id) for one in found.fitting]),
                 "tags": tags,
-                "plannedAt": _part(situation, "planned_at"),
+                "plannedAt": situation.planned_at,
                 "takenOver": situation.apply(lambda found: self._take_from_provider(name, found)),
             },
             pulumi.ResourceOptions(parent=self, depends_on=[wall]),
@@ -123,8 +122,8 @@ class DigitalOcean(Deployment):
                 "watchdog": watchdog.digest(settings.target),
                 "armed": True,
                 "tags": tags,
-                "retag": _part(situation, "retag"),
-                "alone": _part(situation, "alone"),
+                "retag": situation.retag,
+                "alone": situation.alone,
             },
             child,
         )
@@ -144,7 +143,7 @@ class DigitalOcean(Deployment):
                 **about,
                 "dropletId": droplet_id,
                 "hourlyUsd": offer.hourly_usd,
-                "alone": _part(situation, "alone"),
+                "alone": situation.alone,
                 "proved": host.outputs["release"],
             },
             child,
@@ -187,10 +186,6 @@ class DigitalOcean(Deployment):
             return ""
         child = pulumi.ResourceOptions(parent=self)
         return digitalocean.Droplet.get(f"{name}-droplet", found.providers_droplet, opts=child).id
-
-
-def _part(situation: pulumi.Output[Situation], path: str) -> pulumi.Output[Any]:
-    return situation.apply(attrgetter(path))
 
 
 def _foreseen(

@@ -14,7 +14,7 @@ from pulumi import dynamic
 from infra.digitalocean import renting
 from infra.digitalocean.account import api_for
 from infra.digitalocean.team import require_team
-from infra.dynamic import Props, Provider, changed, plain_errors, report
+from infra.dynamic import InPlaceProvider, Props, Provider, changed, plain_errors, report
 from provisioning import credentials, hostkey
 from provisioning.credentials import KeyPair
 from tritonup.errors import TritonupError
@@ -81,20 +81,18 @@ class Handover(dynamic.Resource, module="tritonup", name="Handover"):
     """Deletes the former droplet, once the new one has passed its proof."""
 
 
-class HandoverProvider(Provider):
-    @plain_errors
-    def create(self, props: Props) -> dynamic.CreateResult:
-        _hand_over(props)
-        return dynamic.CreateResult(props["deploymentId"], props)
+class HandoverProvider(InPlaceProvider):
+    id_input = "deploymentId"
+
+    def apply(self, props: Props) -> Props:
+        if not props["alone"]:
+            api, droplet_id = api_for(props.get("account")), int(props["dropletId"])
+            renting.keep_only(api, droplet_id, props["deploymentId"], props["hourlyUsd"], say)
+        return props
 
     def diff(self, _id: str, _olds: Props, _news: Props) -> dynamic.DiffResult:
         differs = changed(_olds, _news, ["dropletId", "account"])
         return dynamic.DiffResult(changes=bool(differs) or _news.get("alone") is not True)
-
-    @plain_errors
-    def update(self, _id: str, _olds: Props, _news: Props) -> dynamic.UpdateResult:
-        _hand_over(_news)
-        return dynamic.UpdateResult(_news)
 
     @plain_errors
     def delete(self, _id: str, _props: Props) -> None:
@@ -162,9 +160,3 @@ def _delete_all(api: DigitalOceanApi, deployment_id: str, recorded: list[int]) -
     tagged = [droplet.id for droplet in droplets.find(api, deployment_id)]
     for droplet_id in dict.fromkeys([*recorded, *tagged]):
         droplets.delete(api, droplet_id, deployment_id, vouched=droplet_id in recorded)
-
-
-def _hand_over(props: Props) -> None:
-    if not props["alone"]:
-        api, droplet_id = api_for(props.get("account")), int(props["dropletId"])
-        renting.keep_only(api, droplet_id, props["deploymentId"], props["hourlyUsd"], say)

@@ -7,11 +7,11 @@ from functools import partial
 
 import pulumi
 
+from infra.deployment import identity_of, run_errors
 from infra.digitalocean import renting, strays, team
 from infra.digitalocean.account import api_for
-from tritonup.errors import TritonupError
 from tritonup.guard.errors import GuardError
-from tritonup.guard.ledger import Identity, new_id
+from tritonup.guard.ledger import new_id
 from tritonup.guard.plan import Plan
 from tritonup.targets.digitalocean import droplet_tags, droplets
 from tritonup.targets.digitalocean.api import BadTokenError, DigitalOceanApi, DigitalOceanError
@@ -57,7 +57,7 @@ def vet(settings: DigitalOceanSettings, account: Mapping[str, str]) -> Offer:
             require_region(settings.region, api.regions(), settings.size, listing)
     pulumi.log.info(offer.price_line)
     with suppress(GuardError):  # Whether the limits leave room depends on what runs already.
-        identity, hourly = _identity(new_id()), offer.hourly_usd
+        identity, hourly = identity_of(new_id()), offer.hourly_usd
         plan_droplet(settings, None, identity=identity, hourly_usd=hourly, now=api.now())
     # A preview rents nothing, so it need not wait for an API that has just failed.
     if settings.guard_token and (listing is not None or not pulumi.runtime.is_dry_run()):
@@ -75,13 +75,11 @@ def survey(
 ) -> pulumi.Output[Situation]:
     """It resolves once the strays of an interrupted `up` are gone. Their spend is carried over."""
 
+    @run_errors()
     def surveyed(known_id: object) -> Situation:
-        try:
-            if isinstance(known_id, str):
-                return _of_deployment(api_for(account), settings, offer, known_id)
-            return _of_first_preview(api_for(account, patience=0), settings, offer)
-        except TritonupError as error:
-            raise pulumi.RunError(str(error)) from None
+        if isinstance(known_id, str):
+            return _of_deployment(api_for(account), settings, offer, known_id)
+        return _of_first_preview(api_for(account, patience=0), settings, offer)
 
     return deployment_id.apply(surveyed, run_with_unknowns=True)
 
@@ -104,7 +102,7 @@ def _of_first_preview(
     plan = plan_droplet(
         settings,
         None,
-        identity=_identity(new_id()),
+        identity=identity_of(new_id()),
         hourly_usd=offer.hourly_usd,
         now=api.now(),
         month_usd=_month_usd(api, settings),
@@ -135,7 +133,7 @@ def _of_deployment(
     plan = plan_droplet(
         settings,
         droplets.with_history(api, max(reversed(found), key=_revision)) if found else None,
-        identity=_identity(deployment_id),
+        identity=identity_of(deployment_id),
         hourly_usd=offer.hourly_usd,
         now=now,
         ended=None if found else droplets.last_ending(api, deployment_id),
@@ -165,10 +163,6 @@ def _of_deployment(
         providers_droplet=providers[-1] if providers else None,
         stray_firewall=any(name.startswith("firewall") for name in cleared),
     )
-
-
-def _identity(deployment_id: str) -> Identity:
-    return Identity(deployment_id, pulumi.get_project(), pulumi.get_stack())
 
 
 def _revision(droplet: Droplet) -> int:

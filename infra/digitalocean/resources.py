@@ -145,9 +145,7 @@ class DropletGuardProvider(Provider):
     @plain_errors
     def delete(self, _id: str, _props: Props) -> None:
         """In a state of version 1, this comes before the droplet's deletion."""
-        with suppress(
-            DigitalOceanError
-        ):  # A guard that is being replaced may hold an expired token.
+        with suppress(DigitalOceanError):  # One that is being replaced may hold an expired token.
             require_team(api_for(_props.get("account")), _props["deploymentId"])
 
 

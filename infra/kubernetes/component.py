@@ -12,10 +12,9 @@ from typing import Any
 import pulumi
 import pulumi_kubernetes as k8s
 
-from infra.deployment import Deployment
+from infra.deployment import Deployment, release_props
 from infra.kubernetes import providers
 from provisioning.variables import require_deliverable
-from tritonup.app.release import app_props
 from tritonup.errors import RepositoryError, SettingsError
 from tritonup.repository import Release
 from tritonup.targets.kubernetes import manifests, packing
@@ -88,12 +87,7 @@ class Kubernetes(Deployment):
 
     def _serve(self) -> providers.Proof:
         settings, release, site = self._settings, self._release, self._site
-        content = {
-            "repository": str(settings.model_repository),
-            "models": list(release.selected),
-            "release": release.id,
-            **app_props(settings),
-        }
+        content = release_props(settings, release)
         template, stored = self._template(content)
         env = settings.plain_env()
         step = {

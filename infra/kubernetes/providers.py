@@ -8,7 +8,7 @@ from contextlib import suppress
 import pulumi
 from pulumi import dynamic
 
-from infra.dynamic import Props, Provider, changed, plain_errors, report
+from infra.dynamic import InPlaceProvider, Props, changed, plain_errors, report
 from tritonup.app.release import rebuild
 from tritonup.errors import RepositoryError, SettingsError, TritonupError
 from tritonup.targets.kubernetes import packing, site
@@ -26,7 +26,10 @@ class Site(dynamic.Resource, module="tritonup", name="KubernetesSite"):
     namespace: pulumi.Output[str]
 
 
-class SiteProvider(Provider):
+class SiteProvider(InPlaceProvider):
+    id_input = "deploymentId"
+    updates_on = ("kubeContext", "landmarks")
+
     @plain_errors
     def check(self, _olds: Props, _news: Props) -> dynamic.CheckResult:
         """What the stack leaves open stays as at the first `up`, whatever kubectl selects now."""
@@ -46,13 +49,9 @@ class SiteProvider(Provider):
                 )
             site.require_same(cluster, _olds["landmarks"])
         site.require_namespace(cluster)
-        site.ClusterDeployment(
-            cluster, inputs["serviceName"], inputs["deploymentId"]
-        ).require_free()
+        place = site.ClusterDeployment(cluster, inputs["serviceName"], inputs["deploymentId"])
+        place.require_free()
         return dynamic.CheckResult(inputs, [])
-
-    def create(self, props: Props) -> dynamic.CreateResult:
-        return dynamic.CreateResult(props["deploymentId"], props)
 
     @plain_errors
     def read(self, id_: str, props: Props) -> dynamic.ReadResult:
@@ -67,12 +66,6 @@ class SiteProvider(Provider):
         with suppress(ClusterError):
             place.require_own()
         return dynamic.ReadResult(id_, props)
-
-    def diff(self, _id: str, _olds: Props, _news: Props) -> dynamic.DiffResult:
-        return dynamic.DiffResult(changes=bool(changed(_olds, _news, ("kubeContext", "landmarks"))))
-
-    def update(self, _id: str, _olds: Props, _news: Props) -> dynamic.UpdateResult:
-        return dynamic.UpdateResult(_news)
 
     @plain_errors
     def delete(self, _id: str, _props: Props) -> None:
@@ -93,7 +86,7 @@ class Folder(dynamic.Resource, module="tritonup", name="KubernetesFolder"):
     region: pulumi.Output[str]
 
 
-class FolderProvider(Provider):
+class FolderProvider(InPlaceProvider):
     @plain_errors
     def check(self, _olds: Props, _news: Props) -> dynamic.CheckResult:
         return dynamic.CheckResult(_news | {"region": _storage(_news).find_region()}, [])
@@ -108,9 +101,6 @@ class FolderProvider(Provider):
         moved = changed(_olds, _news, ("bucket", "url"))
         return dynamic.DiffResult(changes=bool(changed(_olds, _news, _ACCESS)), replaces=moved)
 
-    def update(self, _id: str, _olds: Props, _news: Props) -> dynamic.UpdateResult:
-        return dynamic.UpdateResult(_news)
-
     @plain_errors
     def delete(self, _id: str, _props: Props) -> None:
         _storage(_props | {"folder": _id}).prune()
@@ -122,41 +112,45 @@ class Archive(dynamic.Resource, module="tritonup", name="KubernetesArchive"):
     address: pulumi.Output[str]
 
 
-class ArchiveProvider(Provider):
+class ArchiveProvider(InPlaceProvider):
+    updates_on = (*_ACCESS, "folder", "digest", "urlInCluster", "missing")
+
+    def apply(self, props: Props) -> Props:
+        archive, storage = packing.pack(rebuild(props), gpu=props["gpu"]), _storage(props)
+        if archive.digest != props["digest"]:
+            raise RepositoryError("tritonup changed during the update. Run `pulumi up` again.")
+        storage.upload(archive, report)
+        return props | {"address": storage.address(archive.digest, props.get("urlInCluster"))}
+
     @plain_errors
     def create(self, props: Props) -> dynamic.CreateResult:
-        return dynamic.CreateResult("archive", _upload(props))
+        return dynamic.CreateResult("archive", self.apply(props))
 
     def read(self, id_: str, props: Props) -> dynamic.ReadResult:
         with suppress(TritonupError):
             props = props | {"missing": not _storage(props).holds(props["digest"])}
         return dynamic.ReadResult(id_, props)
 
-    def diff(self, _id: str, _olds: Props, _news: Props) -> dynamic.DiffResult:
-        keys = (*_ACCESS, "folder", "digest", "urlInCluster", "missing")
-        return dynamic.DiffResult(changes=bool(changed(_olds, _news, keys)))
-
-    @plain_errors
-    def update(self, _id: str, _olds: Props, _news: Props) -> dynamic.UpdateResult:
-        return dynamic.UpdateResult(_upload(_news))
-
 
 class Trial(dynamic.Resource, module="tritonup", name="KubernetesTrial"):
     """What must pass before the Deployment is changed."""
 
 
-class TrialProvider(Provider):
+class TrialProvider(InPlaceProvider):
+    updates_on = ("template", "sparePod", "autoscaled")
+
+    def apply(self, props: Props) -> Props:
+        rollout = _rollout(props)
+        rollout.run_trial_pod(json.loads(props["template"]), spare_pod=props["sparePod"])
+        if props["autoscaled"]:
+            rollout.hand_over_replicas()
+        else:
+            rollout.take_back_replicas()
+        return props
+
     @plain_errors
     def create(self, props: Props) -> dynamic.CreateResult:
-        return dynamic.CreateResult("trial", _run_trial(props))
-
-    def diff(self, _id: str, _olds: Props, _news: Props) -> dynamic.DiffResult:
-        keys = ("template", "sparePod", "autoscaled")
-        return dynamic.DiffResult(changes=bool(changed(_olds, _news, keys)))
-
-    @plain_errors
-    def update(self, _id: str, _olds: Props, _news: Props) -> dynamic.UpdateResult:
-        return dynamic.UpdateResult(_run_trial(_news))
+        return dynamic.CreateResult("trial", self.apply(props))
 
 
 class Proof(dynamic.Resource, module="tritonup", name="KubernetesProof"):
@@ -167,7 +161,9 @@ class Proof(dynamic.Resource, module="tritonup", name="KubernetesProof"):
     """As JSON."""
 
 
-class ProofProvider(Provider):
+class ProofProvider(InPlaceProvider):
+    updates_on = ("manifest", "least", "kubeContext", "unproved")
+
     @plain_errors
     def create(self, props: Props) -> dynamic.CreateResult:
         return dynamic.CreateResult("proof", _confirm(props, None))
@@ -177,10 +173,6 @@ class ProofProvider(Provider):
             now = milestone(site.ClusterDeployment.of(props).deployment(), int(props["least"]))
             props = props | {"unproved": not now or now != props.get("milestone")}
         return dynamic.ReadResult(id_, props)
-
-    def diff(self, _id: str, _olds: Props, _news: Props) -> dynamic.DiffResult:
-        keys = ("manifest", "least", "kubeContext", "unproved")
-        return dynamic.DiffResult(changes=bool(changed(_olds, _news, keys)))
 
     @plain_errors
     def update(self, _id: str, _olds: Props, _news: Props) -> dynamic.UpdateResult:
@@ -204,29 +196,11 @@ def _may_forget() -> bool:
     return os.environ.get("PULUMI_K8S_DELETE_UNREACHABLE") == "true"
 
 
-def _upload(props: Props) -> Props:
-    archive, storage = packing.pack(rebuild(props), gpu=props["gpu"]), _storage(props)
-    if archive.digest != props["digest"]:
-        raise RepositoryError("tritonup changed during the update. Run `pulumi up` again.")
-    storage.upload(archive, report)
-    return props | {"address": storage.address(archive.digest, props.get("urlInCluster"))}
-
-
 def _rollout(props: Props) -> Rollout:
     limits = (props["scheduleSeconds"], props["loadSeconds"])
     return Rollout(
         site.ClusterDeployment.of(props), rebuild(props), *limits, report, props.get("hide") or ()
     )
-
-
-def _run_trial(props: Props) -> Props:
-    rollout = _rollout(props)
-    rollout.run_trial_pod(json.loads(props["template"]), spare_pod=props["sparePod"])
-    if props["autoscaled"]:
-        rollout.hand_over_replicas()
-    else:
-        rollout.take_back_replicas()
-    return props
 
 
 def _confirm(props: Props, proved_before: Props | None) -> Props:

@@ -9,7 +9,7 @@ from typing import Any
 import pulumi
 import pulumi_aws as aws
 
-from infra.deployment import Deployment
+from infra.deployment import Deployment, release_props
 from infra.sagemaker import guard, providers
 from infra.sagemaker.model import configure
 from infra.sagemaker.preview import Preview
@@ -108,7 +108,7 @@ class SageMaker(Deployment):
             f"{name}-proof",
             {
                 **step,
-                **providers.release_props(settings, release),
+                **release_props(settings, release),
                 "client": for_clients,
                 "keys": configured.keys,
             },

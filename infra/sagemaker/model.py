@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import pulumi
 import pulumi_aws as aws
 
+from infra.deployment import release_props
 from infra.sagemaker import providers
 from infra.sagemaker.site import EndpointContext
 from tritonup.repository import Release
@@ -107,7 +108,7 @@ def _archives(
         providers.ArchivesProvider(),
         label,
         {
-            **providers.release_props(settings, release),
+            **release_props(settings, release),
             "account": providers.account_props(site.account),
             "bucket": bucket.bucket,
             "image": providers.image_props(image),

@@ -5,8 +5,7 @@ from typing import TypeVar
 
 import pulumi
 
-from infra.sagemaker.site import identity_of
-from tritonup.errors import TritonupError
+from infra.deployment import identity_of, run_errors
 from tritonup.guard.ledger import new_id
 from tritonup.guard.plan import Plan, expires_at
 from tritonup.targets.sagemaker.account import Account
@@ -18,7 +17,6 @@ from tritonup.targets.sagemaker.quotas import check_quota
 from tritonup.targets.sagemaker.rollout import EndpointOrder
 from tritonup.targets.sagemaker.settings import SageMakerSettings
 
-_A = TypeVar("_A")
 _T = TypeVar("_T")
 
 
@@ -66,11 +64,12 @@ class Preview:
     def expiry(self, proved: pulumi.Output[str]) -> pulumi.Output[str | None]:
         """From the endpoint's own tags, so that it shows what `tritonup extend` did."""
 
+        @run_errors()
         def read(_: str) -> str | None:
             live = self._endpoint.observe() if self._endpoint else None
             return expires_at(live.ledger) if live and live.ledger else None
 
-        return proved.apply(_plainly(read))
+        return proved.apply(read)
 
     def _plan(self, *, new_config: bool) -> Plan[dict[str, str]]:
         # A first preview has not asked AWS for the time, and stores none.
@@ -101,21 +100,10 @@ def _then(
 ) -> pulumi.Output[str]:
     """`result`, after `action(value)`; a value that the preview does not know is `None`."""
 
+    @run_errors()
     def act(known: _T | None) -> pulumi.Output[str]:
-        _plainly(action)(known)
+        action(known)
         return result
 
     is_known = pulumi.Output.all(value.is_known())
     return is_known.apply(lambda known: value.apply(act) if known[0] else act(None))
-
-
-def _plainly(function: Callable[[_A], _T]) -> Callable[[_A], _T]:
-    """Have Pulumi show a `TritonupError` from an `apply` without its traceback."""
-
-    def wrapper(argument: _A) -> _T:
-        try:
-            return function(argument)
-        except TritonupError as error:
-            raise pulumi.RunError(str(error)) from None
-
-    return wrapper

@@ -5,15 +5,14 @@ import secrets
 from contextlib import suppress
 from dataclasses import asdict
 from datetime import timedelta
-from pathlib import Path
 
 import pulumi
 from pulumi import dynamic
 
-from infra.dynamic import Props, Provider, changed, plain_errors, report
+from infra.dynamic import InPlaceProvider, Props, Provider, changed, plain_errors, report
+from tritonup.app.release import rebuild
 from tritonup.errors import SettingsError, TritonupError
 from tritonup.guard.ledger import Identity, new_id
-from tritonup.repository import Release, build_release
 from tritonup.targets.sagemaker import packing, quotas, rollout
 from tritonup.targets.sagemaker.account import Account, OtherAccountError
 from tritonup.targets.sagemaker.client import SageMakerClient
@@ -58,10 +57,15 @@ class Archives(dynamic.Resource, module="tritonup", name="SageMakerArchives"):
     keys: pulumi.Output[list[str]]
 
 
-class ArchivesProvider(Provider):
-    @plain_errors
-    def create(self, props: Props) -> dynamic.CreateResult:
-        return dynamic.CreateResult(props["bucket"], _upload(props))
+class ArchivesProvider(InPlaceProvider):
+    id_input = "bucket"
+
+    def apply(self, props: Props) -> Props:
+        given = props["image"]
+        cuda, packages = int(given.get("cuda") or 0) or None, tuple(given.get("packages", ()))
+        image = EndpointImage(**{"host": None, **given, "cuda": cuda, "packages": packages})
+        archives = packing.pack(rebuild(props), image, report, secrets=props["secrets"])
+        return {**props, "keys": Store(_account(props), props["bucket"]).upload(archives, report)}
 
     @plain_errors
     def read(self, id_: str, props: Props) -> dynamic.ReadResult:
@@ -80,10 +84,6 @@ class ArchivesProvider(Provider):
         keys = ("account", "fingerprint", "missing")
         return dynamic.DiffResult(changes=bool(changed(_olds, _news, keys)))
 
-    @plain_errors
-    def update(self, _id: str, _olds: Props, _news: Props) -> dynamic.UpdateResult:
-        return dynamic.UpdateResult(_upload(_news))
-
 
 class Lease(dynamic.Resource, module="tritonup", name="SageMakerLease"):
     """Is in the state before the endpoint exists, and so can always delete it, by its name."""
@@ -93,10 +93,24 @@ class Lease(dynamic.Resource, module="tritonup", name="SageMakerLease"):
     """New whenever the endpoint must be watched and proved."""
 
 
-class LeaseProvider(Provider):
-    @plain_errors
-    def create(self, props: Props) -> dynamic.CreateResult:
-        return dynamic.CreateResult(props["endpoint"], _admit(props))
+class LeaseProvider(InPlaceProvider):
+    id_input = "endpoint"
+    updates_on = ("account", "config", "order", "unproved")
+
+    def apply(self, props: Props) -> Props:
+        given = props["order"]
+        order = rollout.EndpointOrder(
+            Identity(props["deploymentId"], given["project"], given["stack"]),
+            SageMakerSettings.model_validate(given["settings"]),
+            given["instanceUsd"],
+        )
+        admission = rollout.admit(_endpoint(props), order, props["config"], report)
+        attempt = {
+            "id": secrets.token_hex(4),
+            "config": props["config"],
+            "modified": admission.modified,
+        }
+        return {**props, "tags": admission.tags, "attempt": attempt}
 
     @plain_errors
     def read(self, id_: str, props: Props) -> dynamic.ReadResult:
@@ -105,14 +119,6 @@ class LeaseProvider(Provider):
             proved = rollout.proved_config(_endpoint(props).observe())
             props = {**props, "unproved": proved != props["config"]}
         return dynamic.ReadResult(id_, props)
-
-    def diff(self, _id: str, _olds: Props, _news: Props) -> dynamic.DiffResult:
-        keys = ("account", "config", "order", "unproved")
-        return dynamic.DiffResult(changes=bool(changed(_olds, _news, keys)))
-
-    @plain_errors
-    def update(self, _id: str, _olds: Props, _news: Props) -> dynamic.UpdateResult:
-        return dynamic.UpdateResult(_admit(_news))
 
     @plain_errors
     def delete(self, _id: str, _props: Props) -> None:
@@ -129,24 +135,18 @@ class Proof(dynamic.Resource, module="tritonup", name="SageMakerProof"):
     release: pulumi.Output[str]
 
 
-class _Step(Provider):
+class _Step(InPlaceProvider):
     """Runs once for each attempt, and leaves nothing to delete."""
+
+    id_input = "endpoint"
+    updates_on = ("attempt", "release")
 
     def run(self, props: Props) -> None:
         raise NotImplementedError
 
-    @plain_errors
-    def create(self, props: Props) -> dynamic.CreateResult:
+    def apply(self, props: Props) -> Props:
         self.run(props)
-        return dynamic.CreateResult(props["endpoint"], _without_secrets(props))
-
-    def diff(self, _id: str, _olds: Props, _news: Props) -> dynamic.DiffResult:
-        return dynamic.DiffResult(changes=bool(changed(_olds, _news, ("attempt", "release"))))
-
-    @plain_errors
-    def update(self, _id: str, _olds: Props, _news: Props) -> dynamic.UpdateResult:
-        self.run(_news)
-        return dynamic.UpdateResult(_without_secrets(_news))
+        return {key: value for key, value in props.items() if key != "hide"}
 
     @plain_errors
     def delete(self, _id: str, _props: Props) -> None:
@@ -167,7 +167,7 @@ class ProofProvider(_Step):
     def run(self, props: Props) -> None:
         endpoint, config = _endpoint(props), props["attempt"]["config"]
         with SageMakerClient.from_outputs(props["client"]) as client:
-            release, hide = _release(props), props.get("hide", ())
+            release, hide = rebuild(props), props.get("hide", ())
             rollout.confirm(endpoint, config, client, release, report, hide=hide)
         try:
             Store(endpoint.account, endpoint.name).prune(keep=props["keys"])
@@ -178,11 +178,6 @@ class ProofProvider(_Step):
 def account_props(account: Account) -> Props:
     profile = {"profile": account.profile} if account.profile else {}
     return {"id": account.id, "region": account.region, **profile}
-
-
-def release_props(settings: SageMakerSettings, release: Release) -> Props:
-    repository = str(settings.model_repository)
-    return {"repository": repository, "models": list(release.selected), "release": release.id}
 
 
 def image_props(image: EndpointImage) -> Props:
@@ -219,35 +214,3 @@ def _refuse_another_account(props: Props) -> None:
 
 def _endpoint(props: Props) -> NamedEndpoint:
     return NamedEndpoint(_account(props), props["endpoint"], props["deploymentId"])
-
-
-def _release(props: Props) -> Release:
-    return build_release(Path(props["repository"]), props["models"], expect=props["release"])
-
-
-def _without_secrets(props: Props) -> Props:
-    return {key: value for key, value in props.items() if key != "hide"}
-
-
-def _upload(props: Props) -> Props:
-    given = props["image"]
-    cuda, packages = int(given.get("cuda") or 0) or None, tuple(given.get("packages", ()))
-    image = EndpointImage(**{"host": None, **given, "cuda": cuda, "packages": packages})
-    archives = packing.pack(_release(props), image, report, secrets=props["secrets"])
-    return {**props, "keys": Store(_account(props), props["bucket"]).upload(archives, report)}
-
-
-def _admit(props: Props) -> Props:
-    given = props["order"]
-    order = rollout.EndpointOrder(
-        Identity(props["deploymentId"], given["project"], given["stack"]),
-        SageMakerSettings.model_validate(given["settings"]),
-        given["instanceUsd"],
-    )
-    admission = rollout.admit(_endpoint(props), order, props["config"], report)
-    attempt = {
-        "id": secrets.token_hex(4),
-        "config": props["config"],
-        "modified": admission.modified,
-    }
-    return {**props, "tags": admission.tags, "attempt": attempt}

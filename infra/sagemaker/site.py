@@ -8,8 +8,8 @@ import pulumi
 import pulumi_aws as aws
 from pulumi.runtime import config as pulumi_config
 
+from infra.deployment import identity_of
 from tritonup.errors import SettingsError
-from tritonup.guard.ledger import Identity
 from tritonup.targets.sagemaker import policies
 from tritonup.targets.sagemaker.account import Account
 from tritonup.targets.sagemaker.guard import endpoint_tags
@@ -33,10 +33,6 @@ def find_account(settings: SageMakerSettings) -> Account:
             f"`region` is {settings.region} and `aws:region` is {region}. Remove one of them."
         )
     return Account.find(settings.region or region, config.get("profile"))
-
-
-def identity_of(deployment_id: str) -> Identity:
-    return Identity(deployment_id, pulumi.get_project(), pulumi.get_stack())
 
 
 @dataclass(frozen=True)

@@ -74,7 +74,7 @@ def test_a_users_own_image_may_have_any_backend_but_rsync_is_still_needed(tmp_pa
     arguments = settings(image="mine:1"), release(tmp_path, "tensorflow")
     check_deployable(*arguments)
     monkeypatch.setenv("PATH", str(tmp_path))
-    with pytest.raises(TritonupError, match="no `rsync`"):
+    with pytest.raises(TritonupError, match="lacks `rsync`"):
         check_deployable(*arguments)
 
 

@@ -5,9 +5,8 @@ from collections.abc import Mapping
 from typing import Any
 from urllib.parse import quote
 
-from prometheus_client.parser import text_string_to_metric_families
-
-from tritonup.errors import UnreachableError
+from tritonup.errors import InferenceError, UnreachableError
+from tritonup.ops.figures import samples
 from tritonup.ops.server import ServerAddress, reading
 
 
@@ -19,7 +18,7 @@ def answered(outputs: Mapping[str, Any]) -> int | None:
                 return None
             counts, models = _successes(metrics.text), f"{server.http_url}/v2/models"
             configs = {name: reader.get(f"{models}/{quote(name)}/config").json() for name in counts}
-    except (UnreachableError, ValueError):
+    except (InferenceError, UnreachableError, ValueError):
         return None
     # Triton counts a request to an ensemble once for the ensemble, and again for each step.
     steps: Counter[str] = Counter()
@@ -31,8 +30,7 @@ def answered(outputs: Mapping[str, Any]) -> int | None:
 
 def _successes(metrics: str) -> Counter[str]:
     counts: Counter[str] = Counter()
-    for family in text_string_to_metric_families(metrics):
-        if family.name == "nv_inference_request_success":
-            for sample in family.samples:
-                counts[sample.labels.get("model", "")] += int(sample.value)
+    for name, labels, value in samples(metrics):
+        if name == "nv_inference_request_success":
+            counts[labels.get("model", "")] += int(value)
     return +counts

@@ -73,8 +73,12 @@ def judge(
         if dry_run:
             outcome.state = WOULD_TEAR_DOWN
             return outcome
-        tell(server.identity, _starting(server, seen, outcome.cause, order, now))
-        server.delete(str(outcome.cause), timeout)
+        who, cause, detail = server.identity, outcome.cause, order.detail if order else ""
+        if seen:
+            tell(who, notify.starting(seen.ledger, server.name, cause, now, detail))
+        else:
+            tell(who, f"Tearing down {who} ({server.name}) because of {words.cause(cause)}.")
+        server.delete(str(cause), timeout)
     except GuardError as error:
         outcome.state = FAILED
         outcome.problems.append(str(error))
@@ -102,15 +106,3 @@ def _observe(server: RentedServer, now: float, order: TeardownOrder | None) -> O
     with suppress(LedgerError):  # An order needs no limits: the deployment's tag is enough.
         return server.observe(now)
     return None
-
-
-def _starting(
-    server: RentedServer,
-    seen: Observation | None,
-    cause: str | None,
-    order: TeardownOrder | None,
-    now: float,
-) -> str:
-    if seen:
-        return notify.starting(seen.ledger, server.name, cause, now, order.detail if order else "")
-    return f"Tearing down {server.identity} ({server.name}) because of {words.cause(cause)}."

@@ -2,7 +2,6 @@
 
 import re
 import shutil
-from collections.abc import Iterable
 
 from provisioning import rsync
 from tritonup.commands import run
@@ -30,16 +29,11 @@ def pulumi_cli() -> str:
 
 def copying(*, own_key: bool, needed: bool = True) -> str:
     """The programs that take the models to a host."""
-    programs = rsync.programs(own_key=own_key)
-    if missing := [name for name in programs if not shutil.which(name)]:
-        packages = dict.fromkeys("rsync" if n == "rsync" else "openssh-client" for n in missing)
-        raise (TritonupError if needed else Doubt)(
-            f"This computer lacks {_listed(missing)}, with which the `digitalocean` and `ssh` "
-            f"targets copy the models. Run `sudo apt-get install {' '.join(packages)}`, or the "
-            "like on your system."
-        )
+    if lack := rsync.lacking(own_key=own_key):
+        raise (TritonupError if needed else Doubt)(lack)
     said = run(["rsync", "--version"], doing="run rsync", timeout=30)
-    return f"{' '.join(said.split()[:3])}, with {_listed(programs[1:])}"
+    others = ", ".join(f"`{name}`" for name in rsync.programs(own_key=own_key)[1:])
+    return f"{' '.join(said.split()[:3])}, with {others}"
 
 
 def state(checkup: Checkup, stack: Stack) -> str:
@@ -61,7 +55,3 @@ def state(checkup: Checkup, stack: Stack) -> str:
         raise
     deployed = checkup.outputs.get("release")
     return f"`{stack.name}` serves {f'the release {deployed}' if deployed else 'nothing yet'}"
-
-
-def _listed(names: Iterable[str]) -> str:
-    return ", ".join(f"`{name}`" for name in names)

@@ -1,13 +1,13 @@
-"""`pulumi destroy` through the Automation API, in a process that can be given a deadline."""
+"""`pulumi destroy`, with a deadline and past a stale lock."""
 
 import os
 import re
 import socket
 import subprocess
-import sys
 import time
 from contextlib import suppress
 from datetime import datetime
+from functools import partial
 
 import psutil
 
@@ -24,25 +24,15 @@ _GRACE_SECONDS = 30
 
 def destroy(stack: Stack, timeout: float) -> None:
     """Destroy the stack, after breaking a lock that no live `pulumi` can hold."""
-    env = stack.environment()
-    env["PATH"] = f"{find_pulumi().parent}{os.pathsep}{env.get('PATH', '')}"
-    with subprocess.Popen(
-        [sys.executable, "-P", "-m", __name__, stack.name],
-        cwd=stack.project.root,
-        env=env,
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        text=True,
-        errors="replace",
-    ) as process:
-        try:
-            output, _ = process.communicate(timeout=timeout)
-        except subprocess.TimeoutExpired:
-            _end(process.pid)
-            raise DeployError(f"`pulumi destroy` did not finish in {timeout:.0f} s.") from None
-    if process.returncode != 0:
-        raise DeployError(f"`pulumi destroy` failed:\n{tail(output, 8)}")
+    run = partial(_failure_of, stack, time.monotonic() + timeout)
+    try:
+        failure = run("destroy", "--skip-preview")
+        if locks_are_stale(failure, time.time()):
+            failure = run("cancel") or run("destroy", "--skip-preview")
+    except subprocess.TimeoutExpired:
+        raise DeployError(f"`pulumi destroy` did not finish in {timeout:.0f} s.") from None
+    if failure:
+        raise DeployError(f"`pulumi destroy` failed:\n{tail(failure, 8)}")
 
 
 def locks_are_stale(message: str, now: float) -> bool:
@@ -55,6 +45,28 @@ def locks_are_stale(message: str, now: float) -> bool:
     )
 
 
+def _failure_of(stack: Stack, deadline: float, *arguments: str) -> str:
+    """What Pulumi printed if it failed, and nothing if it succeeded."""
+    pulumi, env = find_pulumi(), stack.environment()
+    env["PATH"] = f"{pulumi.parent}{os.pathsep}{env.get('PATH', '')}"
+    with subprocess.Popen(
+        [pulumi, *arguments, "--stack", stack.name, "--yes", "--non-interactive", "--color=never"],
+        cwd=stack.project.root,
+        env=env,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        errors="replace",
+    ) as process:
+        try:
+            output, _ = process.communicate(timeout=deadline - time.monotonic())
+        except subprocess.TimeoutExpired:
+            _end(process.pid)
+            raise
+    return (output or f"exit status {process.returncode}") if process.returncode else ""
+
+
 def _end(pid: int) -> None:
     with suppress(psutil.NoSuchProcess):
         family = [*psutil.Process(pid).children(recursive=True), psutil.Process(pid)]
@@ -63,27 +75,3 @@ def _end(pid: int) -> None:
                 with suppress(psutil.NoSuchProcess):
                     end(member)
             _, family = psutil.wait_procs(family, timeout=_GRACE_SECONDS)
-
-
-def _main(name: str) -> None:
-    from pulumi import automation
-
-    class Workspace(automation.LocalWorkspace):
-        def select_stack(self, stack_name: str) -> None:
-            """Leave the user's selection alone. Each command names its stack anyway."""
-
-    stack = automation.Stack.select(name, Workspace(work_dir="."))
-    try:
-        try:
-            stack.destroy(color="never", show_secrets=False)
-        except automation.CommandError as error:
-            if not locks_are_stale(str(error), time.time()):
-                raise
-            stack.cancel()
-            stack.destroy(color="never", show_secrets=False)
-    except automation.CommandError as error:
-        sys.exit(str(error))
-
-
-if __name__ == "__main__":
-    _main(sys.argv[1])

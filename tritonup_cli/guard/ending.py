@@ -12,6 +12,7 @@ from tritonup_cli.guard import clouds
 _PATIENCE_SECONDS = 5
 _AGAIN = "`pulumi up` rents a new server, which starts a new budget."
 _RAISE = "To let it run longer, first raise `{}`."
+_SEE_LOG = " `tritonup logs --source guard` says if a limit ended it."
 _SETTINGS = {
     policy.BUDGET: "budgetUsd",
     policy.TTL: "ttl",
@@ -60,12 +61,10 @@ def _ended(stack: GuardedStack) -> str | None:
             )
     cloud = CLOUDS.get(stack.cloud or "")
     # A watchdog's log goes with its server.
-    log = (
-        cloud and not cloud.watchdog and " `tritonup logs --source guard` says if a limit ended it."
-    )
+    log = _SEE_LOG if cloud and not cloud.watchdog else ""
     return (
         "The cloud confirms that the server is gone: the cost guard, `tritonup reap` or a person "
-        f"deleted it.{log or ''} {_AGAIN}"
+        f"deleted it.{log} {_AGAIN}"
     )
 
 

@@ -1,10 +1,12 @@
-"""What a running deployment has cost and when it ends, as both `cost` and `status` tell it."""
+"""What a running deployment has cost and when it ends, for `cost`, `extend` and `status`."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from tritonup.guard import health, words
 from tritonup.guard.health import GuardHealth
+from tritonup.guard.ledger import Ledger
 from tritonup.guard.policy import Verdict
 from tritonup.guard.servers import Observation, RentedServer
 from tritonup.stack.guarded import GuardedStack
@@ -52,3 +54,20 @@ def of(servers: Sequence[RentedServer], stack: GuardedStack) -> Outlook | None:
         if seen := server.observe(now):
             return Outlook(server, seen, server.check_guard(stack), now, older)
     return None
+
+
+def limits_json(ledger: Ledger, verdict: Verdict, now: float) -> dict[str, Any]:
+    limits = ledger.limits
+    return {
+        "deploymentId": ledger.identity.deployment_id,
+        "startedAt": words.iso(ledger.started),
+        "hourlyUsd": ledger.meter.hourly_usd,
+        "spentUsd": round(verdict.spent_usd, 4),
+        "budgetUsd": limits.budget_usd,
+        "deadline": words.iso(ledger.deadline),
+        "idleTimeoutSeconds": limits.idle_timeout,
+        "monthlyLimitUsd": limits.monthly_limit_usd,
+        "endsAt": words.iso(verdict.ends),
+        "secondsLeft": None if verdict.ends is None else max(0, int(verdict.ends - now)),
+        "cause": verdict.cause,
+    }

@@ -14,6 +14,11 @@ from tritonup_cli.guard.outlook import Outlook
 
 _API_PATIENCE_SECONDS = 5
 _NOTHING = "The stack serves nothing. Run `pulumi up`."
+_UNFINISHED = (
+    "No `pulumi up` has finished, but the {} bills. "
+    "`pulumi up` finishes the deployment, and `pulumi destroy` deletes the server."
+)
+_FORMER = "The {} of the stack's former target bills. `pulumi up` removes it."
 
 
 @dataclass(frozen=True)
@@ -40,9 +45,10 @@ def add_bill(running: Running, status: DeploymentStatus) -> None:
 def _ask_the_cloud(running: Running, status: DeploymentStatus) -> _Bill:
     stack = GuardedStack(running.stack)
     if not status.address:
-        return _of_unfinished(stack, [] if status.notes else [_NOTHING])
+        stack.require_target()
+        return _of_leftover(stack, [] if status.notes else [_NOTHING], _UNFINISHED)
     cloud = TARGETS[running.target].cloud if running.target in TARGETS else None
-    return _of_rented(running, stack, cloud) if cloud else _of_former_target(stack)
+    return _of_rented(running, stack, cloud) if cloud else _of_leftover(stack, [], _FORMER)
 
 
 def _of_rented(running: Running, stack: GuardedStack, cloud: Cloud) -> _Bill:
@@ -60,33 +66,14 @@ def _of_rented(running: Running, stack: GuardedStack, cloud: Cloud) -> _Bill:
     return _Bill([f"{gone} `tritonup cost` says why, and `pulumi up` rents another."], gone=True)
 
 
-def _of_unfinished(stack: GuardedStack, notes: list[str]) -> _Bill:
-    """A first `up` that failed, or still runs, has rented a server that is in no output."""
-    stack.require_target()
+def _of_leftover(stack: GuardedStack, notes: list[str], news: str) -> _Bill:
+    """For a server that is in no output. If one bills, `news` with its name replaces `notes`."""
     try:
         # A state that holds no deployment has rented nothing, and needs no credentials to say so.
         current = _outlook(stack) if stack.recorded else None
     except TritonupError as error:
         return _Bill([*notes, f"Whether a server bills is unknown. {error}"])
-    if current is None:
-        return _Bill(notes)
-    return _foreseen(
-        current,
-        f"No `pulumi up` has finished, but the {current.server.name} bills. "
-        "`pulumi up` finishes the deployment, and `pulumi destroy` deletes the server.",
-    )
-
-
-def _of_former_target(stack: GuardedStack) -> _Bill:
-    """An `up` that moved the stack to a target that rents nothing may have left the server."""
-    try:
-        current = _outlook(stack) if stack.recorded else None
-    except TritonupError as error:
-        return _Bill([f"Whether the server of the stack's former target bills is unknown. {error}"])
-    if current is None:
-        return _Bill()
-    left = f"The {current.server.name} of the stack's former target bills. `pulumi up` removes it."
-    return _foreseen(current, left)
+    return _foreseen(current, news.format(current.server.name)) if current else _Bill(notes)
 
 
 def _outlook(stack: GuardedStack) -> Outlook | None:

@@ -9,9 +9,9 @@ import os
 import ssl
 import tempfile
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, wait
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import urlencode
@@ -137,11 +137,8 @@ class Cluster:
         return bytes(answer.data)
 
     def get(self, path: str) -> Json | None:
-        try:
+        with ignoring(404):
             return dict(json.loads(self.call("GET", path)))
-        except ClusterError as error:
-            if error.status != 404:
-                raise
         return None
 
     def list(self, kind: str, labels: Mapping[str, str], fields: str | None = None) -> list[Json]:
@@ -150,11 +147,18 @@ class Cluster:
         return sorted(json.loads(found)["items"] or (), key=name_of)
 
     def delete(self, path: str, *, grace_seconds: int | None = None) -> None:
-        try:
+        with ignoring(404):
             self.call("DELETE", path, gracePeriodSeconds=grace_seconds)
-        except ClusterError as error:
-            if error.status != 404:
-                raise
+
+
+@contextmanager
+def ignoring(status: int) -> Iterator[None]:
+    """Suppress the cluster's refusal with this HTTP status."""
+    try:
+        yield
+    except ClusterError as error:
+        if error.status != status:
+            raise
 
 
 def refusal(status: int, reason: str) -> ClusterError:

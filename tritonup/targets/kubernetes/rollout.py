@@ -18,7 +18,7 @@ from tritonup.proof import Answer, prove
 from tritonup.repository import Release
 from tritonup.retry import attempts
 from tritonup.targets.kubernetes import pods
-from tritonup.targets.kubernetes.api import ClusterError, Json, name_of
+from tritonup.targets.kubernetes.api import ClusterError, Json, ignoring, name_of
 from tritonup.targets.kubernetes.forward import forwarded
 from tritonup.targets.kubernetes.manifests import MANAGER, TRITON, revision_of, trial_pod
 from tritonup.targets.kubernetes.site import OWNER, ROLE, TRIAL, ClusterDeployment
@@ -101,11 +101,8 @@ class Rollout:
     def hand_over_replicas(self) -> None:
         """Hold the number of pods, which falls to 1 when its only owner stops stating it."""
         if live := self.site.deployment():
-            try:
+            with ignoring(409):  # The autoscaler has it already.
                 self._hold_replicas(live["spec"]["replicas"])
-            except ClusterError as error:
-                if error.status != 409:  # The autoscaler has it already.
-                    raise
 
     def take_back_replicas(self) -> None:
         """Pulumi deletes an autoscaler last, and until then it would overrule the stated number."""

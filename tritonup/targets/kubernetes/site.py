@@ -9,7 +9,7 @@ from typing import Any, Self
 
 from tritonup.errors import DeployError, SettingsError
 from tritonup.progress import OnProgress
-from tritonup.targets.kubernetes.api import Cluster, ClusterError, Json, name_of
+from tritonup.targets.kubernetes.api import Cluster, Json, ignoring, name_of
 from tritonup.targets.kubernetes.settings import LONGEST_NAME
 
 OWNER = "tritonup/deployment"
@@ -100,27 +100,19 @@ def default_name(project: str, stack: str) -> str:
 
 def landmarks(cluster: Cluster) -> list[str]:
     """What tells this cluster from another: a context's name, such as `default`, does not."""
-    try:
-        namespace = cluster.get("")
-    except ClusterError as error:
-        if error.status != 403:
-            raise
-        return [cluster.server]
-    return [cluster.server, *([namespace["metadata"]["uid"]] if namespace else [])]
+    with ignoring(403):
+        if namespace := cluster.get(""):
+            return [cluster.server, namespace["metadata"]["uid"]]
+    return [cluster.server]
 
 
 def require_namespace(cluster: Cluster) -> None:
-    try:
-        missing = cluster.get("") is None
-    except ClusterError as error:
-        if error.status != 403:
-            raise
-        missing = False
-    if missing:
-        raise SettingsError(
-            f"The cluster has no namespace `{cluster.namespace}`. Run `kubectl create namespace "
-            f"{cluster.namespace}`, or `pulumi config set namespace NAME`."
-        )
+    with ignoring(403):
+        if cluster.get("") is None:
+            raise SettingsError(
+                f"The cluster has no namespace `{cluster.namespace}`. Run `kubectl create "
+                f"namespace {cluster.namespace}`, or `pulumi config set namespace NAME`."
+            )
 
 
 def require_same(cluster: Cluster, known: list[str]) -> None:

@@ -65,24 +65,9 @@ def _candidates(report: OnProgress) -> Iterator[str | Path]:
             conda.create(client, folder / "conda", f"python={wanted}")
             return
         doing = f"download Python {wanted}; install it and `libpython{wanted}` yourself"
-        pip: list[str | Path] = [
-            sys.executable,
-            "-m",
-            "pip",
-            "install",
-            "--target",
-            folder / "uv",
-            "uv",
-        ]
-        run(pip, doing=doing, timeout=600)
-        uv: list[str | Path] = [
-            folder / "uv/bin/uv",
-            "python",
-            "install",
-            "--no-bin",
-            "--install-dir",
-            folder,
-        ]
-        run([*uv, wanted], doing=doing, timeout=900)
+        pip = [sys.executable, "-m", "pip"]
+        run([*pip, "install", "--target", folder / "uv", "uv"], doing=doing, timeout=600)
+        install = ["python", "install", "--no-bin", "--install-dir", str(folder), wanted]
+        run([folder / "uv/bin/uv", *install], doing=doing, timeout=900)
 
     yield from sorted(cached_folder(f"python-{wanted}", build).glob(f"*/bin/python{wanted}"))

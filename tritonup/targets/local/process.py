@@ -42,9 +42,9 @@ def spawn(
 def processes(server_id: str) -> set[psutil.Process]:
     """The server's living processes, orphans included."""
     found = set()
-    for process in map(_process, psutil.pids()):
+    for pid in psutil.pids():
         with suppress(psutil.Error):
-            if process and process.environ().get(_MARK) == server_id:
+            if (process := psutil.Process(pid)).environ().get(_MARK) == server_id:
                 found |= {process, *process.children(recursive=True)}
     return set(filter(_alive, found))
 
@@ -126,13 +126,6 @@ def _wait(
     deadline = time.monotonic() + seconds
     while any(map(_alive, family)) and time.monotonic() < deadline and not until():
         time.sleep(0.05)
-
-
-def _process(pid: int) -> psutil.Process | None:
-    try:
-        return psutil.Process(pid)
-    except psutil.Error:
-        return None
 
 
 def _alive(process: psutil.Process) -> bool:

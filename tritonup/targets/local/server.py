@@ -3,8 +3,8 @@
 import json
 import re
 import shutil
-from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Collection
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -172,23 +172,17 @@ class LocalServer:
             self.stop()
             shutil.rmtree(self.folder, ignore_errors=True)
 
-    @contextmanager
-    def _alone(self, report: OnProgress) -> Iterator[None]:
+    def _alone(self, report: OnProgress) -> AbstractContextManager[object]:
         # The provider of a killed `pulumi` can still be at work, and Pulumi's lock is then gone.
         self.folder.parent.mkdir(parents=True, exist_ok=True)
         lock = FileLock(cache_dir() / "servers" / f"{self.id}.lock")
+        with suppress(Timeout):
+            return lock.acquire(blocking=False)
+        report("Waiting for an earlier `pulumi up` of this stack, which is still at work")
         try:
-            lock.acquire(blocking=False)
+            return lock.acquire(timeout=_LOCK_SECONDS)
         except Timeout:
-            report("Waiting for an earlier `pulumi up` of this stack, which is still at work")
-            try:
-                lock.acquire(timeout=_LOCK_SECONDS)
-            except Timeout:
-                raise DeployError(f"Another process holds {lock.lock_file}. End it.") from None
-        try:
-            yield
-        finally:
-            lock.release()
+            raise DeployError(f"Another process holds {lock.lock_file}. End it.") from None
 
     def _swap(
         self,

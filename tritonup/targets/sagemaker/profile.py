@@ -70,9 +70,6 @@ def _match_driver(profile: ServerProfile, cuda: int, host: str) -> None:
     elif newest and driver >= newest:
         cause = f"Images with CUDA {cuda} have been seen to hang on the driver of `{host}`."
         profile.remarks.append(("warning", key, cause, fix))
-    if profile.gpus and cuda >= 13 and float(profile.gpus.capability) < 7.5:
-        cause = f"The image's CUDA {cuda} does not support the {profile.gpus.card}."
-        profile.remarks.append(("error", "instanceType", cause, "Use ml.g4dn or a newer family."))
 
 
 def gpus_of(instance_type: str) -> Gpus | None:
