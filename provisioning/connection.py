@@ -77,7 +77,7 @@ def connect(
         announce(f"Waiting for SSH on {route.hostname}")
         return True
 
-    for attempt in attempts(pause, seconds=wait):
+    for attempt in attempts(pause, seconds=wait or None):  # stamina warns of a timeout of 0.
         with attempt:
             connection = _open(access, route, timeout)
             if wait:

@@ -8,6 +8,9 @@ from infra.digitalocean.resources import DropletGuardProvider
 from infra.host_resources import ServerProvider
 from provisioning.credentials import new_key_pair
 
+# A warning of Python's would be one more line in the output of `up`.
+pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+
 
 @pytest.fixture
 def props(digitalocean):
