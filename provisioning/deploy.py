@@ -104,7 +104,7 @@ def _ready_image(
 ) -> tuple[image.ImageContents, str]:
     if "image" not in facts.has:
         image.pull(remote, wanted.image, progress)
-    with progress.step("Listing the image's backends"):
+    with progress.step("Listing the image's backends", quiet=True):
         contents = image.probe(remote, wanted.image, needs_triton=not release.app)
     if wanted.gpu:
         least = images.least_driver_for_cuda(contents.cuda)

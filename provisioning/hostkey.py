@@ -35,7 +35,6 @@ def settle(
     """
     either = replace(access, host_keys=(one_use, lasting.public))
     with connect(either, wait=wait, booting=True, report=report) as remote:
-        report("Replacing the server's temporary SSH host key")
         remote.run(
             templates.script("swap-host-key.sh"),
             doing="replace the host key",

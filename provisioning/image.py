@@ -114,7 +114,7 @@ def check_gpu(remote: Remote, contents: ImageContents, progress: StepReporter) -
     command = (
         f'docker run --rm --network none "${{gpu[@]}}" --entrypoint nvidia-smi {contents.id} -L'
     )
-    with progress.step("Checking the GPU from inside a container"):
+    with progress.step("Checking the GPU from inside a container", quiet=True):
         doing = "use the GPU in a container"
         done = remote.run(gpu_options(True) + command, doing=doing, timeout=300, check=False)
         found = re.findall(r"^GPU \d+: (.*?)(?: \(UUID.*)?$", done.stdout, re.M)

@@ -37,7 +37,7 @@ def _apply(remote: Remote, step: plan.Step, progress: StepReporter) -> None:
 
     match step:
         case plan.DriverHeld(packages):
-            with progress.step("Holding the NVIDIA driver at its version"):
+            with progress.step("Holding the NVIDIA driver at its version", quiet=True):
                 apt.hold(remote, packages, progress.report)
         case plan.Installed(packages, protected):
             with progress.step(f"Installing {', '.join(packages)}"):

@@ -10,7 +10,8 @@ from tritonup.errors import DeployError
 from tritonup.progress import OnProgress
 
 _BEAT_SECONDS = 15
-_BEATS_PER_REPORT = 2
+# After 30 seconds, a minute and then every two, since each report stays in a piped log.
+_FIRST_REPORTS, _BEATS_PER_REPORT = (2, 4), 8
 
 
 class StepReporter:
@@ -21,9 +22,10 @@ class StepReporter:
         self.report = report
 
     @contextmanager
-    def step(self, title: str) -> Iterator[None]:
-        """Announce a step, and show signs of life until it ends."""
-        self.report(title)
+    def step(self, title: str, *, quiet: bool = False) -> Iterator[None]:
+        """Announce a step unless it is `quiet`, and show signs of life until it ends."""
+        if not quiet:
+            self.report(title)
         ended = threading.Event()
         threading.Thread(target=self._beat, args=(title, ended), daemon=True).start()
         try:
@@ -35,13 +37,10 @@ class StepReporter:
         start, beats = time.monotonic(), 0
         while not ended.wait(_BEAT_SECONDS):
             beats += 1
-            if beats % _BEATS_PER_REPORT == 0:
+            if beats in _FIRST_REPORTS or beats % _BEATS_PER_REPORT == 0:
                 minutes, seconds = divmod(int(time.monotonic() - start), 60)
                 self.report(f"{title} ({minutes}:{seconds:02})")
-            self._touch()
-
-    def _touch(self) -> None:
-        # Any command of a deployment tells the host that it lives.
-        # If the link is at fault, the step itself fails with a better message.
-        with suppress(DeployError):
-            self._remote.run("true", doing="note the activity")
+            # Any command of a deployment tells the host that it lives.
+            # If the link is at fault, the step itself fails with a better message.
+            with suppress(DeployError):
+                self._remote.run("true", doing="note the activity")

@@ -55,7 +55,6 @@ def vet(settings: DigitalOceanSettings, account: Mapping[str, str]) -> Offer:
     if listing is not None and not any(settings.region in one["regions"] for one in listing):
         with suppress(DigitalOceanError):
             require_region(settings.region, api.regions(), settings.size, listing)
-    pulumi.log.info(offer.price_line)
     with suppress(GuardError):  # Whether the limits leave room depends on what runs already.
         identity, hourly = identity_of(new_id()), offer.hourly_usd
         plan_droplet(settings, None, identity=identity, hourly_usd=hourly, now=api.now())
@@ -183,7 +182,7 @@ def _month_usd(api: DigitalOceanApi, settings: DigitalOceanSettings) -> float | 
 
 
 def _announce(plan: Plan[list[str]], offer: Offer, *, rents: bool, replaced: list[Droplet]) -> None:
-    pulumi.log.info("\n".join(plan.lines))
+    pulumi.log.info("\n".join([offer.price_line, *plan.lines] if rents else plan.lines))
     if rents and not offer.in_stock:
         pulumi.log.warn(offer.obstacle)
     if not replaced:

@@ -151,7 +151,6 @@ class DropletGuardProvider(Provider):
 
 def _guard_new_droplet(props: Props) -> None:
     """A link that breaks, or a host that reboots, is no reason to lose a scarce GPU."""
-    say("Waiting for the droplet to take SSH connections")
     lasting = KeyPair(props["hostPrivateKey"], props["access"]["hostKeys"][0])
     access, one_use = Access.from_props(props["access"]), props["oneUseKey"]
     deadline = time.monotonic() + _ARMING_SECONDS

@@ -99,7 +99,9 @@ def test_one_up_serves_the_shipped_stack_and_destroy_leaves_nothing(rig, api, tm
     login = [*ssh, f"root@{outputs['sshAddress']}", "systemctl is-active tritonup-guard.timer"]
     assert subprocess.check_output(login, cwd=tmp_path, text=True, timeout=60) == "active\n"
 
-    project.up("do-gpu", "--expect-no-changes")
+    again = project.up("do-gpu", "--expect-no-changes").output
+    assert "Spent since" in again
+    assert [line for line in ("Price:", "power it off", "Warning") if line in again] == []
 
     visible = project.export("do-gpu") + project.log
     on_host = host.run(
