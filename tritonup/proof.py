@@ -72,7 +72,8 @@ def _prove_model(client: Client, model: Model, compare: bool) -> Answer:
             f"The request was {model.folder / SAMPLE}."
             if sample
             else "The request was made up from its config. If the model needs realistic input, "
-            f'write {model.folder / SAMPLE}, such as {{"inputs": {{"NAME": [1, 2]}}}}.'
+            f'write {model.folder / SAMPLE}, such as {{"inputs": {{"NAME": [1, 2]}}}}. For an '
+            'image or other bytes, the value is {"b64": "THE FILE IN BASE64"}.'
         )
         raise DeployError(f"{asking} did not answer a request. {error}\n{advice}") from None
     if sample and compare:
@@ -99,7 +100,7 @@ def _compare(model: Model, sample: Sample, responses: list[Tensors]) -> None:
         ):
             raise DeployError(
                 f"`{model.name}` answered {_short(to_json({name: np.array(got, dtype=object)}))}, "
-                f"and {model.folder / SAMPLE} expects {_short(value)}. Mend the model, or the "
+                f"and {model.folder / SAMPLE} expects {_short(value)}. Fix the model, or the "
                 "sample's `outputs` or `tolerance`."
             )
 

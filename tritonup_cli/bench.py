@@ -34,13 +34,15 @@ def bench(
             help="Numbers of clients. By default 1, 2, 4… until throughput stops rising.",
         ),
     ] = None,
-    duration: Annotated[str, typer.Option(metavar="TIME", help="Of each level.")] = "5s",
+    duration: Annotated[
+        str, typer.Option(metavar="TIME", help="How long to measure each number of clients.")
+    ] = "5s",
     max_tokens: Annotated[
-        int | None, typer.Option(min=1, help="The length of a language model's answers; 64.")
+        int | None, typer.Option(min=1, help="A language model's tokens per answer; by default 64.")
     ] = None,
     p95: Annotated[
         str | None,
-        typer.Option(metavar="TIME", help="Choose the best level within this p95, such as 100ms."),
+        typer.Option(metavar="TIME", help="Report the best result within this p95, such as 100ms."),
     ] = None,
     api_price: Annotated[
         str | None,

@@ -47,9 +47,9 @@ def infer(
         typer.Option(metavar="NAME=VALUE", help="A request parameter, such as top_p=0.9."),
     ] = None,
     as_json: JsonOption = False,
-    max_tokens: Annotated[int, _option(_LANGUAGE, "The longest answer.", min=1)] = SAMPLING[
-        "max_tokens"
-    ],
+    max_tokens: Annotated[
+        int, _option(_LANGUAGE, "The most tokens in an answer.", min=1)
+    ] = SAMPLING["max_tokens"],
     temperature: Annotated[
         float, _option(_LANGUAGE, "0 always takes the likeliest token.", min=0)
     ] = SAMPLING["temperature"],
@@ -65,23 +65,23 @@ def infer(
     ] = None,
     output: Annotated[
         Path | None,
-        _option(_RUN, "A .jsonl, .csv or .tsv file; the same command resumes it. Else printed."),
+        _option(_RUN, "Write to this .jsonl, .csv or .tsv file. Run again to resume it."),
     ] = None,
     concurrency: Annotated[
         int | None,
         _option(_RUN, "Requests in flight; by default 8 batches.", min=1, max=MOST_CONCURRENCY),
     ] = None,
     batch_size: Annotated[
-        int | None, _option(_RUN, "Rows to a request; by default the model's largest batch.", min=1)
+        int | None, _option(_RUN, "Rows per request; by default the model's largest batch.", min=1)
     ] = None,
     patience: Annotated[
         float, _option(_RUN, "Seconds to wait for a server that is down or busy.", min=0)
     ] = Options.patience,
     keep_going: Annotated[
-        bool, _option(_RUN, "Go on though the first 100 rows all fail.", "--keep-going")
+        bool, _option(_RUN, "Continue even if the first 100 rows fail.", "--keep-going")
     ] = False,
     any_release: Annotated[
-        bool, _option(_RUN, "Resume though the stack's release has changed.", "--any-release")
+        bool, _option(_RUN, "Resume even if the release has changed.", "--any-release")
     ] = False,
     column: Annotated[
         list[str] | None,
@@ -91,12 +91,16 @@ def infer(
             metavar="NAME | INPUT=NAME",
         ),
     ] = None,
-    format: Annotated[Format | None, _option(_READING, "By default from the file's name.")] = None,
-    encoding: Annotated[str | None, _option(_READING, "If not Unicode, such as cp1252.")] = None,
-    delimiter: Annotated[str | None, _option(_READING, "A character or `tab`; else found.")] = None,
-    decimal: Annotated[Decimal | None, _option(_READING, "The mark in numbers.")] = None,
+    format: Annotated[
+        Format | None, _option(_READING, "By default, the file's name decides.")
+    ] = None,
+    encoding: Annotated[str | None, _option(_READING, "The encoding, such as cp1252.")] = None,
+    delimiter: Annotated[
+        str | None, _option(_READING, "A character or `tab`; detected if unset.")
+    ] = None,
+    decimal: Annotated[Decimal | None, _option(_READING, "The decimal mark of numbers.")] = None,
     no_header: Annotated[
-        bool, _option(_READING, "The table has none: its columns are 1, 2…", "--no-header")
+        bool, _option(_READING, "The first line is data. Columns are 1, 2…", "--no-header")
     ] = False,
     skip_lines: Annotated[int, _option(_READING, "Lines to leave out at the top.", min=0)] = 0,
     give_up_on: Annotated[

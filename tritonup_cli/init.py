@@ -13,7 +13,7 @@ from tritonup_cli.setup import prepare_project
 
 
 def init(
-    folder: Annotated[Path, typer.Argument(metavar="DIR", help="Where the project goes.")],
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="The project's folder.")],
 ) -> None:
     """Write a Pulumi project: a stack for each target, and example models unless DIR has some."""
     try:
@@ -24,5 +24,7 @@ def init(
     try:
         steps = prepare_project(ProjectFiles.find(folder))
     except TritonupError as error:
-        raise TritonupError(f"{error}\nThe project is whole: run `tritonup setup` in it.") from None
+        raise TritonupError(
+            f"{error}\nThe project was written. Run `tritonup setup` in it."
+        ) from None
     typer.echo("\n  ".join(["Next:", f"cd {shlex.quote(str(folder))}", *steps]))

@@ -17,7 +17,7 @@ from tritonup_cli.scaffold import link_environment
 
 
 def setup() -> None:
-    """Ready the project here after a clone: the Pulumi CLI, the .venv link, the local stack."""
+    """Prepare a cloned project: install Pulumi, link .venv and create the local stack."""
     typer.echo("\n  ".join(["Ready. Next:", *prepare_project(ProjectFiles.find(Path.cwd()))]))
 
 

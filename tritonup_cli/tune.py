@@ -30,7 +30,7 @@ from tritonup_cli.options import JsonOption, StackOption
 def tune(
     model: ModelArgument,
     p95: Annotated[
-        str, typer.Option(metavar="TIME", help="The latency that 95% must keep to, such as 100ms.")
+        str, typer.Option(metavar="TIME", help="The limit on p95 latency, such as 100ms.")
     ],
     value: ValueArgument = None,
     stack: StackOption = None,
@@ -39,7 +39,7 @@ def tune(
         bool, typer.Option("--write", help="Save the change in config.pbtxt.")
     ] = False,
     member: Annotated[
-        str, typer.Option(help="For an ensemble; by default the member that computes longest.")
+        str, typer.Option(help="The ensemble's member to tune; by default the slowest.")
     ] = "",
     batch_sizes: Annotated[
         str | None, typer.Option(metavar="N,N…", help="By default 1, 2, 4… up to max_batch_size.")
@@ -52,14 +52,14 @@ def tune(
     max_concurrency: Annotated[
         int, typer.Option(min=1, max=MOST_CLIENTS, help="The most clients that you expect.")
     ] = 256,
-    duration: Annotated[str, typer.Option(metavar="TIME", help="Of each load.")] = "3s",
+    duration: Annotated[str, typer.Option(metavar="TIME", help="How long each trial runs.")] = "3s",
     as_json: JsonOption = False,
     column: ColumnOption = None,
 ) -> None:
     """Find the batch size, queue delay and instance count that serve most within a p95.
 
-    The server keeps answering, more slowly, and is put back afterwards. Exits with 1 if nothing
-    keeps to the limit.
+    The server keeps answering, more slowly, and gets its own config back afterwards. Exits with 1
+    if no settings meet the limit.
     """
     goal = Goal(parsed("--p95", p95, measuring.limit_ms), max_concurrency)
     seconds = parsed("--duration", duration, measuring.duration)
@@ -72,9 +72,8 @@ def tune(
     TARGETS[found.settings().target].require(Feature.TUNE)
     if found.settings().app:
         raise TuneError(
-            "An app's script sets its batching, and its model control is closed, so tune cannot "
-            "try other configs. Change `ModelConfig(...)` in the script, and compare with "
-            "`tritonup bench`."
+            "An app's script sets its batching, so `tritonup tune` cannot change it. Change "
+            "`ModelConfig(...)` in the script, and compare with `tritonup bench`."
         )
     outputs, workload = measuring.find_workload(found, model, value, file, columns=column or ())
     config = subject_config(outputs, workload, member)
@@ -124,7 +123,7 @@ def _verdict(outcome: TuningResult, goal: Goal) -> str:
         lines.append("Nothing that was tried is clearly better. Keep the config as it is.")
     else:
         lines.append(
-            f"Nothing that was tried keeps to a p95 of {goal.p95_ms:g} ms, even for one client. "
+            f"Nothing that was tried meets a p95 of {goal.p95_ms:g} ms, even for one client. "
             "Raise --p95, or use a faster machine or model."
         )
     return "\n".join(lines)

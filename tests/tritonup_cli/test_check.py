@@ -68,6 +68,34 @@ def test_a_stack_has_only_its_own_models_checked_from_anywhere_in_the_project(ch
     assert "../model_repository/bad/config.pbtxt:2" in check(files, cwd="docs").stdout
 
 
+def test_a_note_names_the_folders_that_a_stack_does_not_serve(check):
+    removed = {"model_repository/removed/1/__pycache__/model.pyc": "x"}
+    result = check(GOOD | BAD | removed | stack("target: local", "models: good"), "-s", "s")
+    assert result.exit_code == 0
+    assert result.stdout.splitlines() == [
+        "stacks/Pulumi.s.yaml:3: note: The stack does not serve `bad`, which `models` leaves out.",
+        "    To serve a model, add its name to `models`. To serve them all, remove `models`.",
+        "Checked 1 model: 0 errors, 0 warnings.",
+    ]
+    for everything in (stack("target: local"), stack("target: local", "models: good, bad")):
+        assert "does not serve" not in check(everything, "-s", "s").stdout
+
+
+def test_the_members_of_a_chosen_ensemble_are_not_said_to_be_left_out(check):
+    step = 'model_name: "good" input_map {key: "x" value: "x"} output_map {key: "y" value: "y"}'
+    config = f'platform: "ensemble" ensemble_scheduling {{ step {{ {step} }} }}'
+    files = GOOD | BAD | {"model_repository/both/config.pbtxt": config}
+    result = check(files | stack("target: local", "models: both"), "-s", "s")
+    assert "The stack does not serve `bad`, which" in result.stdout
+
+
+@pytest.mark.parametrize("config", [None, 'backend: "pytorch"', 'platform: "torch_aoti"'])
+def test_each_step_with_a_pt2_archive_names_the_way_that_works(check, config):
+    files = {"model_repository/net/1/model.pt2": "x"} | stack("target: local")
+    files |= {"model_repository/net/config.pbtxt": config} if config else {}
+    assert "a Python model whose model.py calls `torch.export.load`" in check(files, "-ss").stdout
+
+
 def test_mistakes_in_the_stack_file_come_with_those_of_the_models(check):
     result = check(BAD | stack("target: digitalocean", "ttl: 8", "sise: big"), "-s", "s")
     assert result.exit_code == 1

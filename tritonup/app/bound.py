@@ -23,7 +23,7 @@ def bound_models(client: HttpClient, script: Path) -> list[Model]:
     samples = sample_folders(script)
     for name in sorted(samples.keys() - names):
         raise DeployError(
-            f"{samples[name]} is the sample of no model: the script binds {quoted(names)}."
+            f"{samples[name]} is named after no model. The script binds {quoted(names)}."
             f"{suggest(name, names) or ' Rename or remove it.'}"
         )
     if len(names) == 1:

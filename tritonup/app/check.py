@@ -61,8 +61,8 @@ def _about_triton(source: AppSource) -> Iterator[Finding]:
         cause = "It uses `RemoteTriton`, which needs a server that something else has started."
         yield error(source.spec.script, cause, "Use `Triton()` in its place.")
     else:  # A requirement may do it.
-        cause = "No file of the app makes a PyTriton `Triton`."
-        yield warning(source.spec.script, cause, "`app` must name the script that binds models.")
+        cause = "None of the app's files creates a PyTriton `Triton` object."
+        yield warning(source.spec.script, cause, "Set `app` to the script that binds the models.")
 
 
 def _about_imports(source: AppSource, tree: ast.Module) -> Iterator[Finding]:
@@ -70,7 +70,7 @@ def _about_imports(source: AppSource, tree: ast.Module) -> Iterator[Finding]:
     folder = source.spec.folder.resolve()
     for node in tree.body:
         if isinstance(node, ast.ImportFrom) and node.level:
-            cause = "A script cannot import relatively."
+            cause = "Python does not allow a relative import in a script."
             yield error(source.spec.script, cause, "Name the module in full.", node.lineno)
         elif isinstance(node, ast.Import | ast.ImportFrom):
             full = node.module if isinstance(node, ast.ImportFrom) else node.names[0].name
@@ -84,7 +84,7 @@ def _about_imports(source: AppSource, tree: ast.Module) -> Iterator[Finding]:
                 line.lower().replace("-", "_").startswith(name.lower())
                 for line in source.requirements
             ):
-                cause = f"`{name}` lies in {folder.parent}, outside the folder that is shipped."
+                cause = f"`{name}` is in {folder.parent}, outside the folder that is deployed."
                 fix = "Set `appFolder` to that folder."
                 yield warning(source.spec.script, cause, fix, node.lineno)
 
@@ -120,7 +120,7 @@ def _about_variables(script: Path, tree: ast.Module, env: Collection[str]) -> It
                 handled.add(name)
     for name, line in needed.items():
         if name not in handled:
-            cause = f"It reads the variable {name}, which `env` lacks. No .env file is shipped."
+            cause = f"It reads the variable {name}, which `env` lacks. No .env file is deployed."
             yield warning(
                 script, cause, f"Run `pulumi config set --secret --path env.{name}`.", line
             )

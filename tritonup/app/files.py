@@ -36,7 +36,7 @@ def shipped(folder: Path, exclude: Sequence[str] = ()) -> Listing:
     listing = list_files(folder, skip=skip)
     if (size := sum(status.st_size for status in listing.files.values())) > MOST_BYTES:
         largest = max(listing.files, key=lambda path: listing.files[path].st_size)
-        cause = f"It holds {size / 1e9:.0f} GB, and the limit for an app is {MOST_BYTES // 10**9}."
+        cause = f"It holds {size / 1e9:.0f} GB, and an app's limit is {MOST_BYTES // 10**9} GB."
         fix = f"Name what the script does not need in `appExclude`. The largest file is {largest}."
         listing.findings.append(error(folder, cause, fix))
     return listing

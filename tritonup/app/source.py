@@ -60,7 +60,7 @@ def read_app(spec: AppSpec) -> AppSource:
     listing = shipped(spec.folder, spec.exclude)
     findings = list(listing.findings)
     if script not in listing.files and not findings:
-        cause = "It is among the files that are not shipped."
+        cause = "The script is among the files that are not deployed."
         findings.append(error(spec.script, cause, "Check `appExclude`, or move or rename it."))
     places = (folder / "requirements.txt" for folder in (spec.script.parent, spec.folder))
     file = next(filter(os.path.isfile, places), None)
@@ -91,7 +91,7 @@ def _locate(spec: AppSpec) -> str:
         raise FaultyFile(spec.script, "`app` names a notebook.", fix)
     if not os.path.isfile(spec.script):  # noqa: PTH113 (never raises)
         cause = f"There is no script {spec.script.absolute()}."
-        fix = "Point `app` at the .py file, from the project's folder. Arguments go in `appArgs`."
+        fix = "Set `app` to the .py file's path in the project, and put its arguments in `appArgs`."
         raise FaultyFile(spec.script, cause, fix)
     folder = Path(os.path.realpath(spec.folder))
     if at_home(Path("~")).resolve().is_relative_to(folder):
@@ -116,7 +116,7 @@ def _is_kept(line: RequirementLine, findings: list[Finding]) -> bool:
     if (is_pytriton and (wanted.url or PYTRITON not in allowed)) or (
         name == "tritonclient" and not any(allowed.filter(_CLIENTS))
     ):
-        cause = f"This line is left out: apps run on nvidia-pytriton {PYTRITON}."
+        cause = f"tritonup ignores this line, because apps run on nvidia-pytriton {PYTRITON}."
         findings.append(warning(line.file, cause, f"Write plain `{name}`.", line.number))
         return False
     return not is_pytriton

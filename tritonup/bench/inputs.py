@@ -42,7 +42,7 @@ def choose_workload(
         own = read_sample(folder)
         sample = own or derived_sample(signature)
         inputs, parameters = [to_tensors(signature, sample.inputs)], sample.parameters
-        source = SAMPLE if own else "one made up from the config; give real ones with --input"
+        source = SAMPLE if own else "a request made up from the config. Give real ones with --input"
     workload = Workload(model, signature, inputs, parameters, source)
     if not signature.generates_text:
         return workload

@@ -78,10 +78,10 @@ class Results:
             if top.busiest not in ("", self.model):
                 lines.append(f"Batch sizes are those of {top.busiest}, which computed longest.")
         else:
-            lines = [f"No level ran without errors{limit}."]
+            lines = [f"No number of clients was served without errors{limit}."]
         if failed := [level.load for level in self.levels if level.load.errors]:
             count = sum(load.errors for load in failed)
-            lines.append(f"Failed requests: {count}. The first: {failed[0].first_error}")
+            lines.append(f"Failed requests: {count}. The first error: {failed[0].first_error}")
         return lines
 
     def to_json(self) -> dict[str, Any]:
@@ -115,11 +115,11 @@ class Results:
             api = f"an API at {_price(even.api_usd_per_million)} a million"
             volume = f"{even.per_day:,.0f} {self.unit} a day"
             lines.append(
-                f"Running all day, it beats {api} from {volume}, which is "
+                f"Running all day, the server costs less than {api} above {volume}, which is "
                 f"{figure(100 * even.per_day / even.capacity_per_day)}% of its capacity."
                 if even.reachable
-                else f"It never beats {api}: that takes {volume}, and it can do "
-                f"{even.capacity_per_day:,.0f}."
+                else f"The server never costs less than {api}. That would take {volume}, and it "
+                f"can serve only {even.capacity_per_day:,.0f}."
             )
         return lines
 

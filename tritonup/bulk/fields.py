@@ -58,7 +58,7 @@ class Fields:
         """The value of each input. Unless `typed`, the row holds only text, as a CSV file does."""
         if not isinstance(row, Mapping) or list(row) == ["b64"]:
             if self._only is None:
-                raise InferenceError(f"The row must name its values. {describe(self._signature)}")
+                raise InferenceError(f"The row needs a key per input. {describe(self._signature)}")
             return {self._only.name: self._value(self._only, "The row", row, typed)}
         values = {}
         for name, keys in self.match(row).items():
@@ -97,11 +97,11 @@ class Fields:
             return found[0]
         option = "--column NAME" if spec is self._only else f"--column {spec.name}=NAME"
         problem = (
-            f"Each of {listing(found)} could hold"
+            f"Each of {listing(found)} could hold the model's input `{spec.name}`."
             if found
-            else f"There is no `{names[0]}` among {listing(keys) or 'its keys'}, to hold"
+            else f"No column or key is named `{names[0]}`. The row has {listing(keys) or 'none'}."
         )
-        raise InferenceError(f"{problem} the input `{spec.name}`. Choose with {option}.")
+        raise InferenceError(f"{problem} Choose the one to send with {option}.")
 
     def _value(self, spec: TensorSpec, label: str, value: Any, typed: bool) -> Any:
         if value is None or (not typed and _is_blank(value)):

@@ -50,7 +50,7 @@ def choose_format(
     suffix = path.suffix.lower() if path else ""
     if suffix in _NOT_WRITTEN:
         raise BulkError(
-            f"Cannot write {suffix}. Let the output's name end in .jsonl, .csv or .tsv."
+            f"tritonup cannot write {suffix} files. End the output's name in .jsonl, .csv or .tsv."
         )
     return _Csv(_DELIMITERS[suffix], columns, outputs) if suffix in _DELIMITERS else _JsonLines()
 

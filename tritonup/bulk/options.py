@@ -56,7 +56,8 @@ class Options:
             "decimal mark must be `point` or `comma`": self.decimal in (None, "point", "comma"),
             "format must be `lines`, `jsonl` or `csv`": self.format
             in (None, "lines", "jsonl", "csv"),
-            "delimiter must be one character, and no quote or line end": self.delimiter is None
+            "delimiter must be one character other than a quote or a line end": self.delimiter
+            is None
             or (len(self.delimiter) == 1 and self.delimiter not in '"\r\n'),
         }
         for rule, holds in rules.items():

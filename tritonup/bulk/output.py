@@ -15,9 +15,9 @@ from tritonup.bulk.options import BulkError
 from tritonup.bulk.task import Result
 
 _NOTE_START = b'{"tritonup": 1'
-_START_ANEW = "To start anew, delete it or choose another --output."
+_START_ANEW = "To start again, delete it or choose another --output."
 _CHANGES = {
-    "input": "another input, or one that has changed since",
+    "input": "another input file, or one that has changed since",
     "model": "another model, or another version of it",
     "options": "other options",
     "release": "another release. If this model is the same in both, add --any-release",
@@ -41,7 +41,7 @@ def claim(path: Path, identity: Mapping[str, Any], *, any_release: bool) -> Iter
     with ExitStack() as stack:
         try:
             if path.exists() and not stat.S_ISREG(path.stat().st_mode):
-                raise BulkError(f"{path} is not a file. Without --output, results are printed.")
+                raise BulkError(f"{path} is not a file. Name a file, or leave out --output.")
             stream = stack.enter_context(path.open("a+b"))
             try:
                 fcntl.flock(stream, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -108,7 +108,7 @@ def _closing(stream: IO[bytes], form: Format) -> bytes | None:
 
 def _edited(path: Path) -> BulkError:
     return BulkError(
-        f"{path} was changed after it was written, so it stays as it is. {_START_ANEW}"
+        f"{path} was changed after tritonup wrote it, so the run cannot resume. {_START_ANEW}"
     )
 
 
@@ -123,7 +123,7 @@ def _write_note(note: Path, identity: Mapping[str, Any]) -> None:
     with note.open("a+b") as stream:
         stream.seek(0)
         if not _NOTE_START.startswith(stream.read(len(_NOTE_START))):
-            raise BulkError(f"{note} is in the way. Move it, or choose another --output.")
+            raise BulkError(f"tritonup needs the name {note}. Move that file, or change --output.")
         stream.truncate(0)
         stream.write(json.dumps({"tritonup": 1, **identity}).encode() + b"\n")
         stream.flush()
@@ -135,8 +135,8 @@ def _require_same(
 ) -> None:
     if noted is None:
         raise BulkError(
-            f"{path} exists, and no {path.name}.resume says that a run wrote it, so it stays as it "
-            f"is. {_START_ANEW}"
+            f"{path} already exists, and tritonup will not overwrite it. It cannot be resumed "
+            f"without {path.name}.resume. {_START_ANEW}"
         )
     noted, now = _comparable(noted), _comparable(identity)
     for key, change in _CHANGES.items():
@@ -149,7 +149,7 @@ def _require_same(
                     if before.get(name) != now[key].get(name)
                 )
                 change += f" ({', '.join(names)})"
-            raise BulkError(f"{path} was begun with {change}. {_START_ANEW}")
+            raise BulkError(f"{path} was started with {change}. {_START_ANEW}")
 
 
 def _comparable(identity: Mapping[str, Any]) -> dict[str, Any]:

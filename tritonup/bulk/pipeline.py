@@ -110,8 +110,8 @@ class Pipeline:
         elif (count := sum(len(held.results) for held in self._held)) >= _MOST_UNANSWERED:
             first = self._held[0].unsettled[0][0]
             raise BulkError(
-                f"The model answered none of {count} rows, from line {first.line} on. "
-                f"{first.error}\nIf those rows are at fault, add --keep-going."
+                f"The model answered none of {count} rows, starting at line {first.line}. "
+                f"{first.error}\nTo record them as failed and continue, add --keep-going."
             )
         return []
 
@@ -127,12 +127,12 @@ class Pipeline:
         line = oldest.results[0].line
         if self._task.options.concurrency == self._task.batch_size == 1:
             return (
-                f"The server had only the row at line {line}. If that brings it down, "
+                f"The server was working only on the row at line {line}. If that row crashes it, "
                 f"`--give-up-on {line}` records the row as failed without sending it."
             )
         return (
-            f"If this recurs near line {line}, a row may be bringing the server down: "
-            "`--concurrency 1 --batch-size 1` names it."
+            f"If this happens again near line {line}, a row may be crashing the server. "
+            "Add `--concurrency 1 --batch-size 1` to find out which."
         )
 
     def _try_held_again(self) -> None:

@@ -101,11 +101,11 @@ class Sender:
         self._blamed += 1
         if self._blamed >= _MOST_BLAMED_IN_A_ROW:
             self._fatal = (
-                f"The server went down on each of {self._blamed} rows, so the model is the "
-                f"likelier cause: see `tritonup logs`. {crash}"
+                f"The server went down on each of {self._blamed} rows, so the fault is probably "
+                f"in the model. Run `tritonup logs` to see why. {crash}"
             )
             raise BulkError(self._fatal)
-        return Failure(f"The server went down twice while it had only this row. {crash}", True)
+        return Failure(f"The server went down twice when sent only this row. {crash}", True)
 
     def _judge(self, row: Payload, *, alone: bool) -> Output | Failure:
         with self._gate.taken(self._gate.capacity if alone else 1):
@@ -147,7 +147,7 @@ class Sender:
             if _will_pass(error) or _is_fatal(error):
                 raise
             raise UnreachableError(
-                f"The model fails on a row that it has answered. {error}"
+                f"The model now fails on a row that it answered earlier. {error}"
             ) from None
         # Other clients take turns too, but a host's gateway knows for certain.
         client, model = self._task.client, self._task.model

@@ -132,7 +132,9 @@ class InputRows:
             except InferenceError:
                 continue
         if self._options.columns or self._options.delimiter or not self._options.header:
-            self._ask_format("is not named as a file with columns is", "csv")
+            self._ask_format(
+                "has no name such as .csv or .jsonl that shows how to find its columns", "csv"
+            )
         return "lines"
 
     def _ask_format(self, sign: str, option: str) -> NoReturn:

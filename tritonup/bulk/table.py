@@ -19,7 +19,7 @@ _DELIMITERS = ",;\t|"
 # For a single column, whose commas are part of the text.
 _NO_DELIMITER = "\uffff"
 _HEAD_RECORDS = 30
-_BAD_QUOTES = 'A quote is not closed, or stands inside a quoted cell. Write that one twice: "".'
+_BAD_QUOTES = 'A quote is not closed. To put a quote inside a quoted cell, write it twice: "".'
 
 
 class _Record(NamedTuple):
@@ -89,7 +89,9 @@ class Table:
         width = len(head[0].cells)
         columns = tuple(str(number) for number in range(1, width + 1))
         if width > 1 and (problem := _mismatch(fields, list(columns))):
-            raise BulkError(f"{file.name}: without a header, columns have numbers. {problem}")
+            raise BulkError(
+                f"{file.name}: without a header, the columns are 1, 2 and so on. {problem}"
+            )
         before = head[0].line - 1 if skip else 0
         return cls(delimiter if width > 1 else _NO_DELIMITER, columns, header_line=before)
 

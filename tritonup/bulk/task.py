@@ -57,7 +57,7 @@ class Task:
     def of(client: Client, model: str, options: Options) -> "Task":
         signature = client.signature(model, version=options.version)
         if options.chat and not signature.generates_text:
-            raise BulkError(f"`{model}` is no language model, so it takes no chat template.")
+            raise BulkError(f"`{model}` is not a language model, so it takes no chat template.")
         kind: type[Task] = Task
         if signature.decoupled:
             kind = _Generating if signature.generates_text else _Streaming
@@ -117,7 +117,7 @@ class _Batching(Task):
         )
         for name, values in answer.items():
             if not isinstance(values, list) or len(values) != len(rows):
-                raise InferenceError(f"The output `{name}` has not one entry for each row.")
+                raise InferenceError(f"The output `{name}` does not have one entry for each row.")
         return [{name: values[i] for name, values in answer.items()} for i in range(len(rows))]
 
 
@@ -147,7 +147,7 @@ class _Generating(Task):
         super().__init__(client, model, signature, options)
         self._sampling = SAMPLING | dict(options.parameters)
         if self._sampling.get("n", 1) != 1:
-            raise BulkError("A row gets one answer. Leave `n` out, and repeat the row.")
+            raise BulkError("Each row gets one answer. For more, remove `n` and repeat the row.")
         self._tells_why = "return_finish_reason" in self._specs
         self.outputs = {"text_output": ()} | ({"finish_reason": ()} if self._tells_why else {})
 

@@ -4,6 +4,7 @@ import codecs
 import gzip
 import hashlib
 import io
+import mimetypes
 import os
 import shutil
 import stat
@@ -19,7 +20,12 @@ from tritonup.bulk.options import BulkError, Options
 from tritonup.text import STRAY_BYTE, marked_encoding
 
 MOST_ROW_CHARACTERS = 16 << 20
-TOO_LONG = "The row is longer than the limit of 16 Mi characters."
+TOO_LONG = "The row is longer than the limit of 16,777,216 characters."
+_HOW_TO_SEND_FILES = (
+    "To send one file as it is, run `tritonup infer MODEL - < FILE`. To send many, write a .jsonl "
+    'file with a line for each: {"b64": "THE FILE IN BASE64"}.'
+)
+_JPEG_OR_PNG = (b"\xff\xd8\xff", b"\x89PNG")
 _NOT_TEXT = {
     b"PK\x03\x04": "a workbook or a zip archive",
     b"\xd0\xcf\x11\xe0": "an Office document",
@@ -69,6 +75,10 @@ class TextFile:
                     shutil.copyfileobj(stream, copy)
                     copy.seek(0)
                     stream = copy
+            except IsADirectoryError:
+                raise BulkError(
+                    f"{path} is a folder, not a file of rows. {_HOW_TO_SEND_FILES}"
+                ) from None
             except OSError as error:
                 raise BulkError(f"Cannot read {path}: {error.strerror}.") from None
             yield cls("standard input" if piped else str(path), stream, options)
@@ -103,11 +113,8 @@ class TextFile:
                 yield gzip.GzipFile(fileobj=raw) if self._zipped else raw
         except (OSError, EOFError, zlib.error) as error:
             raise BulkError(f"Cannot read {self.name} to its end: {error}.") from None
-        except UnicodeError as error:
-            raise BulkError(
-                f"{self.name} is not {self.encoding} text ({error}). Save it as UTF-8, or name "
-                "its encoding with --encoding."
-            ) from None
+        except UnicodeError:
+            raise _not_text(self.name) from None
 
     def _current_stamp(self) -> tuple[int, int]:
         status = os.fstat(self._stream.fileno())
@@ -115,12 +122,15 @@ class TextFile:
 
 
 def _encoding(name: str, head: bytes, chosen: str | None) -> str:
-    advice = "Export it as CSV, JSON Lines or plain text."
     for start, kind in _NOT_TEXT.items():
         if head.startswith(start):
-            raise BulkError(f"{name} is {kind}. {advice}")
+            raise BulkError(f"{name} is {kind}. Export it as CSV, JSON Lines or plain text.")
     if marked := marked_encoding(head):
         return marked.removesuffix("-sig")  # `lines` drops that mark, wherever it stands.
+    by_name = (mimetypes.guess_type(name)[0] or "").partition("/")[0]
+    media = "image" if head.startswith(_JPEG_OR_PNG) else by_name
+    if media in ("image", "audio", "video") and b"\0" in head:
+        raise BulkError(f"{name} holds {media} data, not rows of text. {_HOW_TO_SEND_FILES}")
     if chosen:
         try:
             "".encode(chosen)
@@ -137,5 +147,12 @@ def _encoding(name: str, head: bytes, chosen: str | None) -> str:
     if even + odd > max(4, len(head) / 50) and STRAY_BYTE.search(
         head.decode("utf-8", "surrogateescape")
     ):
-        raise BulkError(f"{name} is not UTF-8 text. {advice} Or name its encoding with --encoding.")
+        raise _not_text(name)
     return "utf-8"
+
+
+def _not_text(name: str) -> BulkError:
+    return BulkError(
+        f"{name} is binary data, or text that is damaged or in another encoding. If it is text, "
+        f"save it as UTF-8 or name its encoding with --encoding. {_HOW_TO_SEND_FILES}"
+    )

@@ -22,7 +22,9 @@ def check_batching(report: ModelFindings, *, completed: bool) -> None:
             report.warn((_KEY,), cause, "Set `max_batch_size`, and leave the batch out of `dims`.")
         if batcher.max_queue_delay_microseconds >= _LONG_DELAY_MICROSECONDS:
             cause = f"A lone request waits {batcher.max_queue_delay_microseconds / 1e6:,.0f} s."
-            report.warn((_KEY, "max_queue_delay_microseconds"), cause, "The unit is microseconds.")
+            report.warn(
+                (_KEY, "max_queue_delay_microseconds"), cause, "Lower it. It is in microseconds."
+            )
     uncacheable = config.HasField("sequence_batching") or config.model_transaction_policy.decoupled
     if config.response_cache.enable and uncacheable:
         cause = "The responses of a stateful or a decoupled model cannot be cached."
@@ -37,7 +39,9 @@ def check_batching(report: ModelFindings, *, completed: bool) -> None:
 def check_preferred_sizes(report: ModelFindings, where: Where, sizes: Sequence[int]) -> None:
     where, most = (*where, "preferred_batch_size"), report.config.max_batch_size
     if sizes and min(sizes) < 1:
-        report.error(where, f"{min(sizes)} is no batch size.", "Use sizes of 1 or more.")
+        report.error(
+            where, f"A batch cannot have the size {min(sizes)}.", "Use sizes of 1 or more."
+        )
     if sizes and max(sizes) > most >= 0 and report.sure("max_batch_size"):
         cause = f"The preferred batch size {max(sizes)} is above the `max_batch_size` of {most}."
         report.error(where, cause, "Lower it, or raise `max_batch_size`.")
@@ -60,7 +64,8 @@ def _check_priorities(report: ModelFindings, batcher: Any) -> None:
         return
     where = (_KEY, "preserve_ordering")
     if levels > 1:
-        report.error(where, "`preserve_ordering` allows only one priority level.", "Drop either.")
+        cause = "`preserve_ordering` allows only one priority level."
+        report.error(where, cause, "Remove `preserve_ordering` or `priority_levels`.")
     policies = [batcher.default_queue_policy, *batcher.priority_queue_policy.values()]
     if any(p.default_timeout_microseconds and p.timeout_action == p.DELAY for p in policies):
         cause = "`preserve_ordering` conflicts with a queue whose `timeout_action` is DELAY."

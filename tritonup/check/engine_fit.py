@@ -82,7 +82,7 @@ def check_engine_fit(engine: Engine, target: ServerProfile) -> None:
 
 def _check_portable(engine: Engine, shape: Architecture, target: ServerProfile) -> None:
     for key in engine.savings:
-        cause = f"The portable engine, which serves it here, ignores `{key}`."
+        cause = f"This stack serves it with the portable engine, which ignores `{key}`."
         engine.add("warning", key, cause, "It takes effect in NVIDIA's vLLM image, on a GPU.")
     needed, memory = max(2 * shape.parameters, shape.weight_bytes), psutil.virtual_memory().total
     if target.is_local and needed > memory:
@@ -144,5 +144,5 @@ def _check_bfloat16(engine: Engine, shape: Architecture, card: str, release: str
         else:
             engine.add("warning", "dtype", f"{cause} Only a recent vLLM falls back by itself.", fix)
     elif dtype == "auto" and not shape.dtype:
-        cause = f"Whether `{engine.model}` is in bfloat16, which the {card} lacks, is not known."
+        cause = f"The {card} has no bfloat16, and tritonup cannot tell if `{engine.model}` uses it."
         engine.add("note", "dtype", cause, fix)

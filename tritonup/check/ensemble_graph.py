@@ -70,14 +70,15 @@ def _check_flow(report: ModelFindings, steps: Any) -> None:
     unused = {name: at for name, at in {**inputs, **written}.items() if name not in used}
     unfed = {n: at for n, at in {**outputs, **read}.items() if n not in written and n not in inputs}
     for name, at in list(unfed.items())[:50]:
-        cause = f"No step writes the tensor `{name}`, and it is no input of the ensemble."
+        cause = f"No step writes the tensor `{name}`, and it is not an input of the ensemble."
         fix = suggest(name, list(unused)[:200]).strip()
-        report.error(at, cause, fix or "In a map, `key` is the member's name and `value` is ours.")
+        fix = fix or "In a map, `key` is the tensor's name in the member, `value` in the ensemble."
+        report.error(at, cause, fix)
     for name, at in unused.items():
-        cause = f"No step reads the tensor `{name}`, and it is no output of the ensemble."
+        cause = f"No step reads the tensor `{name}`, and it is not an output of the ensemble."
         report.error(at, cause, "Use it, or remove it.")
     for name in sorted(inputs.keys() & outputs.keys() - read.keys() - written.keys()):
-        cause = f"The tensor `{name}` goes from input to output through no step."
+        cause = f"The tensor `{name}` is both an input and an output, and no step uses it."
         report.error(inputs[name], cause, "Let a step read it, or remove it.")
 
     runnable = set(in_order(steps, [*inputs, *unfed]))

@@ -9,7 +9,7 @@ from tritonup.check.models import Checked
 from tritonup.check.profile import ServerProfile
 from tritonup.check.report import ModelFindings, type_name
 from tritonup.errors import DeployError
-from tritonup.repository.findings import error, quoted
+from tritonup.repository.findings import SERVE_PT2, error, quoted
 
 # The first release that reads a field which the schema here has.
 _NEW_FIELDS = {
@@ -56,7 +56,7 @@ def _brings_backend(report: ModelFindings) -> bool:
 def _check_portable(report: ModelFindings) -> None:
     check_shell_words(report, "error")
     if report.config.sequence_batching.state and report.source.backend != "vllm":
-        cause = f"The portable `{report.source.backend}` backend keeps no implicit state."
+        cause = f"The portable `{report.source.backend}` backend does not support implicit state."
         fix = "Deploy it with an image that has NVIDIA's own backend."
         report.error(("sequence_batching", "state"), cause, fix)
 
@@ -75,10 +75,11 @@ def _check_release(report: ModelFindings, target: ServerProfile) -> None:
     for where, since in _NEW_FIELDS.items():
         if where in report.source.document.lines and "" < target.release < since:
             cause = f"`{where[-1]}` is newer than {server}, which refuses the field."
-            report.error(where, cause, f"Remove it, or use an image from {since} on.")
+            newer = "" if target.is_local else f", or set `image` to {since} or later"
+            report.error(where, cause, f"Remove it{newer}.")
     if report.config.platform == "torch_aoti" and "" < target.release < _PT2_SINCE:
         cause = f"PT2 archives are newer than {server}."
-        report.error(("platform",), cause, f"Use TorchScript, or an image from {_PT2_SINCE} on.")
+        report.error(("platform",), cause, SERVE_PT2)
     if target.is_local and report.config.model_repository_agents.agents:
         cause = "The local Triton has no repository agents."
         report.error(("model_repository_agents",), cause, "Remove them, or use another target.")
@@ -102,7 +103,7 @@ def _check_devices(report: ModelFindings, target: ServerProfile) -> None:
                 ("instance_group", index, "gpus"),
                 f"There is no GPU {absent[0]} on a machine with {gpus.count}"
                 + (", so the group runs on the CPU." if falls_back else "."),
-                "GPUs count from 0; list none to use all.",
+                "GPUs count from 0. Remove `gpus` to use all.",
             )
     for side in ("input", "output") if not gpus.has_bfloat16 else ():
         for index, tensor in enumerate(getattr(config, side)):
@@ -139,4 +140,4 @@ def _check_plan(model: Checked, target: ServerProfile) -> None:
             report.error(where, cause, fix)
         else:
             cause = "A plan runs only on the kind of GPU, and the TensorRT, that built it."
-            report.in_file("warning", path, cause, f"Which those were cannot be told. {fix}")
+            report.in_file("warning", path, f"{cause} tritonup cannot tell which those were.", fix)

@@ -4,7 +4,7 @@ import enum
 import zipfile
 from pathlib import Path
 
-from tritonup.repository.findings import unreadable
+from tritonup.repository.findings import SERVE_PT2, unreadable
 
 
 class ModelFormat(enum.Enum):
@@ -18,7 +18,7 @@ class ModelFormat(enum.Enum):
     SAFETENSORS = ("a safetensors file, which has weights and no graph", "")
     PICKLE = ("a pickle from `torch.save`, such as a `state_dict`", "")
     TORCHSCRIPT = ("TorchScript", 'Name it `model.pt`, with `backend: "pytorch"`.')
-    PT2 = ("a PT2 archive", 'It needs `platform: "torch_aoti"` and Triton 26.03 or later.')
+    PT2 = ("a PT2 archive", SERVE_PT2)
     ZIP = ("a zip archive", "Unpack it.")
     CUT_ZIP = ("an archive that is damaged or cut short", "Copy or download it again.")
     HDF5 = ("an HDF5 file, such as Keras saves", "")

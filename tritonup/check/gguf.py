@@ -30,8 +30,8 @@ def check_gguf(engine: Engine) -> list[str]:
     remote, paths = engine.on_hub, _local_files(engine) if engine.folder else []
     headers = [_read(engine, path) for path in paths]
     if remote and remote.quantization and not _QUANTIZATION.fullmatch(remote.quantization):
-        cause = f"`{remote.quantization}` is no GGUF quantization, such as `Q4_K_M`."
-        engine.add("error", "model", cause, 'A branch or a commit goes in `"revision"`.')
+        cause = f"`{remote.quantization}` is not a GGUF quantization, such as `Q4_K_M`."
+        engine.add("error", "model", cause, 'To name a branch or a commit, set `"revision"`.')
     elif remote:
         with suppress(BadFile, OSError):  # The server may have a sound copy.
             headers = [read_file(path) for path in remote.cached(engine.values.get("revision"))]
@@ -47,7 +47,7 @@ def check_gguf_on_any_target(engine: Engine) -> None:
     if engine.headers and (reason := why_not_portable(engine.headers)):
         engine.add("warning", "model", reason, "Only NVIDIA's vLLM image may serve it.")
     cause = f"NVIDIA's vLLM image needs the plugin `{_PLUGIN}` for GGUF from {_PLUGIN_SINCE} on."
-    engine.add("note", "model", cause, "`tritonup check --stack NAME` judges a stack's own image.")
+    engine.add("note", "model", cause, "Run `tritonup check --stack NAME` to check your image.")
 
 
 def check_gguf_fit(engine: Engine, target: ServerProfile) -> None:
@@ -93,7 +93,7 @@ def _read(engine: Engine, path: str) -> Header | None:
     if found in (*PLACEHOLDERS, ModelFormat.PAGE):
         report.in_file("error", path, f"It is {what}.", advice)
     elif found is not ModelFormat.GGUF:
-        cause = f"It is {what}, and the one file that `model` can name is a GGUF file."
+        cause = f"It is {what}, and `model` must name a folder or a GGUF file."
         report.in_file("error", path, cause, "For other weights, name their folder.")
     else:
         try:
@@ -112,10 +112,10 @@ def _is_model(engine: Engine, headers: list[Header]) -> bool:
         fix = "Keep the parts' own names, or join them with `llama-gguf-split --merge`."
     elif first.architecture == "clip" or first.text("general.type") not in ("", "model"):
         kind = first.text("general.type")[:40] or "mmproj"
-        cause = f"The GGUF file is no language model: its type is `{kind}`."
+        cause = f"The GGUF file is not a language model: its type is `{kind}`."
         fix = "Name the model's own file."
     elif not first.architecture or not any(header.tensors for header in headers):
-        cause, fix = "The GGUF file holds no model's weights.", "Name the model's own file."
+        cause, fix = "The GGUF file holds no weights.", "Name the model's own file."
     elif not first.tokens and "tokenizer" not in engine.values:
         cause, fix = "The GGUF file has no vocabulary.", "Set `tokenizer` to the original model."
     else:
@@ -131,8 +131,8 @@ def _check_portable(engine: Engine) -> None:
     shape = architecture_of(engine)
     cause = "The portable engine unpacks GGUF weights to 2 bytes each, or 4 on many CPUs."
     if shape.parameters:
-        roughly = ", by its name," if shape.guessed else ""
-        cause += f" This model{roughly} takes at least {in_gib(2 * shape.parameters)}."
+        which = "Going by its name, this model" if shape.guessed else "This model"
+        cause += f" {which} takes at least {in_gib(2 * shape.parameters)}."
     fix = f"vLLM keeps them packed; NVIDIA's image needs a plugin for that from {_PLUGIN_SINCE}."
     engine.add("note", "model", cause, fix)
 
@@ -147,7 +147,7 @@ def _check_vllm(engine: Engine, target: ServerProfile) -> None:
             engine.add(severity, "model", cause, _ADD_PLUGIN + other)
         return
     remote = engine.on_hub
-    later = f"Images from {_PLUGIN_SINCE} on take every name, with the plugin `{_PLUGIN}`."
+    later = f"Images from {_PLUGIN_SINCE} on accept this name, given the plugin `{_PLUGIN}`."
     if remote and remote.quantization and target.release < _SHORT_NAMES_SINCE:
         cause = f"The vLLM in {image} does not know names that end in `:{remote.quantization}`."
         engine.add("error", "model", cause, later + other)
@@ -161,7 +161,7 @@ def _check_vllm(engine: Engine, target: ServerProfile) -> None:
             "note", "model", cause, f"From {_PLUGIN_SINCE} on it needs the plugin `{_PLUGIN}`."
         )
     if engine.headers and engine.headers[0].parts > 1:
-        cause = f"The vLLM in {image} reads no split GGUF model."
+        cause = f"The vLLM in {image} cannot read a split GGUF model."
         engine.add("error", "model", cause, f"Join it with `llama-gguf-split --merge`.{other}")
 
 

@@ -47,7 +47,7 @@ def _head(url: str, token: str) -> requests.Response:
     except requests.exceptions.SSLError:
         raise NoAnswer("its certificate is not trusted") from None
     except ValueError:
-        raise NoAnswer("HF_ENDPOINT is no web address") from None
+        raise NoAnswer("HF_ENDPOINT is not a web address") from None
     except OSError:
         raise NoAnswer("no connection") from None
 

@@ -171,8 +171,8 @@ def _is_cached(wanted: _Wanted, engine: Engine, env: Mapping[str, str]) -> bool:
 
 def _unanswered(wanted: _Wanted, reason: hub.NoAnswer) -> tuple[str, str]:
     return (
-        f"Hugging Face could not be asked whether {wanted.repository} can be read: {reason}.",
-        "The deployment goes on, and fails as the model loads if the server cannot download it.",
+        f"tritonup could not ask Hugging Face for access to {wanted.repository}: {reason}.",
+        "The deployment continues. It will fail if the server cannot download the model.",
     )
 
 

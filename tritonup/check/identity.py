@@ -44,7 +44,7 @@ def check_identity(report: ModelFindings) -> None:
         report.error(
             ("backend",) if config.backend else ("platform",),
             'Only a model with `platform: "ensemble"` can be an ensemble.',
-            "Set that platform, and name no backend.",
+            "Set that platform, and remove `backend`.",
         )
     elif backend in _HAVE_PLATFORMS:
         if config.platform and PLATFORM_BACKENDS.get(config.platform) != backend:
@@ -124,5 +124,5 @@ def _check_unknown_backend(report: ModelFindings) -> None:
         cause = f"With no backend named, Triton takes `{backend}` from the folder's name."
         report.warn(("backend",), cause, "Name the backend in config.pbtxt.")
     else:
-        cause = f"The backend `{backend}` is not known here, so its files were not judged."
+        cause = f"The backend `{backend}` is unknown to tritonup, so its files were not checked."
         report.add("note", ("backend",), cause, "Make sure that the image has it.")

@@ -15,13 +15,15 @@ def check_instances(report: ModelFindings) -> None:
     for index, group in enumerate(config.instance_group):
         where = ("instance_group", index)
         if group.kind not in group.Kind.values():
-            report.error((*where, "kind"), f"There is no kind {group.kind}.", "Write its name.")
+            report.error(
+                (*where, "kind"), f"There is no kind {group.kind}.", "Use KIND_GPU or KIND_CPU."
+            )
         elif group.gpus and group.kind in (group.KIND_CPU, group.KIND_MODEL):
             cause = f"A {group.Kind.Name(group.kind)} group cannot list `gpus`."
             report.error((*where, "gpus"), cause, "Remove `gpus`, or use KIND_GPU.")
         elif group.kind == group.KIND_GPU and min(group.gpus, default=0) < 0:
             cause = f"There is no GPU {min(group.gpus)}."
-            report.error((*where, "gpus"), cause, "GPUs count from 0; list none to use all.")
+            report.error((*where, "gpus"), cause, "GPUs count from 0. Remove `gpus` to use all.")
         if backend == "tensorrt" and group.kind in (group.KIND_CPU, group.KIND_MODEL):
             report.error((*where, "kind"), "TensorRT runs only on a GPU.", "Use KIND_GPU.")
         if group.profile and backend:

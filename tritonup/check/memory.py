@@ -72,7 +72,7 @@ def _claims(model: Checked, gpus: Gpus, *, runs_vllm: bool) -> Iterator[tuple[in
         old = tuple(f"{v}/" for v in source.versions if v not in model.served)
         weights = sum(n for p, n in sizes.items() if p.endswith(_WEIGHTS) and not p.startswith(old))
         if not weights:
-            cause = "Its use of GPU memory cannot be told from its files, and was not counted."
+            cause = "Its files do not show how much GPU memory it needs, so it was not counted."
             report.add("note", ("backend",), cause, "Leave room for it, or give it KIND_CPU.")
     # A TorchScript model of the kind KIND_MODEL places itself.
     certain &= all(group.kind != group.KIND_MODEL for group in report.config.instance_group)
@@ -112,7 +112,7 @@ def _check_engine(engine: Engine, gpus: Gpus, *, runs_vllm: bool) -> bool:
     shape = architecture_of(engine)
     if not shape.weight_bytes:
         if not engine.folder and not engine.model.startswith("/"):
-            cause = f"The size of `{engine.model}` is not known offline, so its fit was not judged."
+            cause = f"tritonup cannot tell offline whether `{engine.model}` fits in the GPU."
             engine.add("note", "model", cause, f"Run `{_download(engine)}`, and check again.")
         return True
     unpacked = 0 if runs_vllm else shape.parameters * _element_bytes(engine)
@@ -125,18 +125,18 @@ def _check_engine(engine: Engine, gpus: Gpus, *, runs_vllm: bool) -> bool:
     if fixed:
         cache, room = min(engine.values["kv_cache_memory_bytes"], 2**50), gpus.bytes_each
     if not per_token and not fixed:
-        cause = f"The KV cache of `{engine.model}` is not known offline, and was not counted."
+        cause = f"The KV cache of `{engine.model}` was not counted, since its size is unknown."
         engine.add("note", "model", cause, "Leave room for `max_model_len` tokens.")
     if weights + cache + _OVERHEAD <= room:
         return True
 
-    roughly = "by its name, about " if shape.guessed else ""
+    roughly = "roughly (going by its name) " if shape.guessed else ""
     what = "unpacked weights" if unpacked else "weights"
     of_cache = "" if fixed else f" for {tokens:,} tokens"
     cause = (
         f"`{engine.model}` needs {roughly}{in_gib(weights)} for {what}"
         + (f" and {in_gib(cache)} of KV cache{of_cache}" if cache else "")
-        + f" on each GPU, and has {in_gib(room)} of the {gpus.card}'s {in_gib(gpus.bytes_each)}."
+        + f" on each GPU, and gets {in_gib(room)} of the {gpus.card}'s {in_gib(gpus.bytes_each)}."
     )
     spare = (room - weights - _OVERHEAD) // per_token // 1024 * 1024 if per_token else 0
     if spare > 0 and not fixed:

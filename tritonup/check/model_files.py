@@ -12,7 +12,7 @@ from tritonup.check.report import ModelFindings
 from tritonup.check.signature import FileSignature, declared
 from tritonup.check.torchscript import check_torchscript
 from tritonup.check.vllm import Engine, check_engine, check_vllm_config
-from tritonup.repository.findings import FaultyFile, quoted, serve_gguf
+from tritonup.repository.findings import SERVE_PT2, FaultyFile, quoted, serve_gguf
 from tritonup.repository.source import ModelFolder
 
 _USUAL_NAMES = {
@@ -128,6 +128,8 @@ def _find(report: ModelFindings, version: int, names: tuple[str, ...]) -> str | 
         fix = f"`{names[0]}` is a folder: put the file itself in its place."
     elif quantized := [name for name in held if name.endswith(".gguf")]:
         fix = serve_gguf(quantized[0])
+    elif "model.pt2" in held:
+        fix = SERVE_PT2
     elif alike and report.source.backend != "vllm":
         fix = f'Rename `{alike[0]}`, or write `default_model_filename: "{alike[0]}"`.'
     else:

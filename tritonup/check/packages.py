@@ -70,5 +70,5 @@ def unread_lists(source: ModelFolder) -> Iterator[Finding]:
     if (shared := source.folder.parent / "requirements.txt").is_file():
         strays.append(shared)
     for path in strays:
-        fix = "A model's packages go in `requirements.txt`, beside its config.pbtxt."
+        fix = "List a model's packages in `requirements.txt`, beside its config.pbtxt."
         yield Finding("warning", path, None, "Nothing installs the packages in this file.", fix)

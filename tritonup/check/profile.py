@@ -52,7 +52,7 @@ class ServerProfile:
         return self.settings.on_this_computer
 
     def note_unknown_machine(self, key: str, name: str) -> None:
-        cause = f"The GPU of `{name}` is not known here, so the fit was not judged."
+        cause = f"tritonup does not know the GPU of `{name}`, so it cannot tell if the models fit."
         self.remarks.append(("note", key, cause, "Compare its memory with the models' size."))
 
 
@@ -69,7 +69,9 @@ def describe_unknown_host(profile: ServerProfile, settings: Any, backends: Colle
     driver = images.least_driver(describe_image(profile, settings.image, backends))
     if profile.has_gpu:
         fix = f"The image needs driver {driver} or newer." if driver else "`pulumi up` checks them."
-        cause = "The machine's GPU and driver are not known offline, so the fit was not judged."
+        cause = (
+            "tritonup cannot see the GPU and driver offline, so it cannot tell if the models fit."
+        )
         profile.remarks.append(
             ("note", "host" if hasattr(settings, "host") else "gpus", cause, fix)
         )
@@ -90,8 +92,8 @@ def describe_image(profile: ServerProfile, chosen: str | None, backends: Collect
             cause = f"It needs the `{backend}` backend, which {image} lacks."
             profile.lacking[backend] = cause, "Set `image` to one that has it."
     else:
-        cause = f"The backends in {image} are not known here."
-        profile.remarks.append(("note", "image", cause, "`pulumi up` looks once it has the image."))
+        cause = f"tritonup cannot tell offline which backends {image} has."
+        profile.remarks.append(("note", "image", cause, "`pulumi up` checks them after the pull."))
     return image
 
 

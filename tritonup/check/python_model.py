@@ -22,7 +22,9 @@ def check_python(report: ModelFindings, path: str) -> bool:
     try:
         text = read_text(report.path(path))
     except FaultyFile as fault:
-        report.in_file("note", path, f"{fault.finding.cause} It was not judged.", fault.finding.fix)
+        report.in_file(
+            "note", path, f"{fault.finding.cause} It was not checked.", fault.finding.fix
+        )
         return True
     if not (module := _parse(report, path, text)):
         return True
@@ -50,7 +52,7 @@ def check_environment(report: ModelFindings) -> None:
         if path not in report.source.listing.folders:  # It may be unpacked already.
             report.require_file(("parameters", key), path, "The environment")
     elif value:
-        cause = f"`{key}` is outside the model's folder, and does not travel with it."
+        cause = f"`{key}` is outside the model's folder, so it is not deployed."
         report.warn(("parameters", key), cause, f"Start it with `{_MODEL_FOLDER}`.")
 
 
@@ -83,5 +85,5 @@ def _parse(report: ModelFindings, path: str, text: str) -> ast.Module | None:
             line,
         )
     except (ValueError, RecursionError, MemoryError):
-        report.in_file("note", path, "It nests too deeply to be judged.", "Simplify it.")
+        report.in_file("note", path, "It nests too deeply to be checked.", "Simplify it.")
     return None

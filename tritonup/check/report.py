@@ -55,7 +55,7 @@ class ModelFindings:
         if path in listing.files:
             return listing.files[path].st_size
         if path.startswith("../"):
-            cause = f"{what} `{path}` is outside the model's folder, and may not travel with it."
+            cause = f"{what} `{path}` is outside the model's folder, so it may not be deployed."
             self.warn(where, cause, "Move it into the folder.")
         elif path not in listing.broken and self.source.document.sure(*where):
             near = suggest(path, list(listing.files)[:1000]).strip()

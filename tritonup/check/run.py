@@ -14,8 +14,8 @@ from tritonup.check.models import check_models
 from tritonup.check.packages import conflicts
 from tritonup.check.profile import ServerProfile, profile_for
 from tritonup.check.stray_files import check_app_stray_files
-from tritonup.repository.findings import FaultyFile, Finding, Severity, refuse_errors
-from tritonup.repository.selection import select
+from tritonup.repository.findings import FaultyFile, Finding, Severity, quoted, refuse_errors
+from tritonup.repository.selection import left_out, select
 from tritonup.repository.text import line_at, read_text
 from tritonup.settings import Settings
 
@@ -44,12 +44,19 @@ def check_repository(
 ) -> CheckResult:
     """Check all models, or with `settings` the selected ones and their fit to the target.
 
-    With `ask_hub`, Hugging Face is asked about them once nothing else is wrong.
+    With `stack_file`, a note names the models that are not selected. With `ask_hub`, Hugging Face
+    is asked about the models once nothing else is wrong.
     """
     selection = select(root, settings.models if settings else ())
     sources = selection.sources.values()
     models = check_models(selection)
     findings = [*selection.findings, *conflicts(sources, together=settings is not None)]
+    if stack_file and selection.selected and (others := left_out(root, selection)):
+        cause = f"The stack does not serve {quoted(others, 30)}, which `models` leaves out."
+        fix = "To serve a model, add its name to `models`. To serve them all, remove `models`."
+        findings.append(
+            Finding("note", stack_file, line_of_setting(stack_file, "models"), cause, fix)
+        )
     runs_vllm = False
     if settings and models:
         target = profile_for(settings, {s.backend for s in sources} - {"", "ensemble"})

@@ -91,7 +91,7 @@ def _check_state(report: ModelFindings, where: Where, state: Any) -> None:
             report.error(at, cause, f"Make it {type_name(state.data_type)}, like the state.")
         if min(dims, default=0) < 0 or not fits(dims, state.dims):
             cause = f"{label} has the dims {dims}, and the state has {list(state.dims)}."
-            report.error((*at, "dims"), cause, "Give it the state's, with a size for each -1.")
+            report.error((*at, "dims"), cause, "Use the state's dims, with a size for each -1.")
         elif initial.HasField("data_file"):
             check_data_file(
                 report, (*at, "data_file"), f"initial_state/{initial.data_file}", initial

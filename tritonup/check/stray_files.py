@@ -52,7 +52,7 @@ def _suspects(folder: Path, listing: Listing, keep_out: str) -> Iterator[_Suspec
     files, fix = listing.files, f"{keep_out}, {_PASS_SECRETS}"
     named = {path for path in files if _SECRET_NAMES.fullmatch(path.rpartition("/")[2])}
     for path in sorted(named):
-        cause = "By its name it holds secrets, and the release would carry it to the server."
+        cause = "Its name suggests that it holds secrets, and it would be copied to the server."
         yield _Suspect(path, warning(folder / path, cause, fix))
     small = (p for p, status in files.items() if 0 < status.st_size <= _SMALL and p not in named)
     for path in islice(sorted(small, key=lambda path: path.count("/")), _MOST_OPENED):
@@ -61,7 +61,7 @@ def _suspects(folder: Path, listing: Listing, keep_out: str) -> Iterator[_Suspec
         except OSError:
             continue  # It was readable when it was listed; cutting the release will say.
         if key := _PRIVATE_KEY.search(text):
-            cause = "It holds a private key, and the release would carry it to the server."
+            cause = "It holds a private key, and it would be copied to the server."
             yield _Suspect(path, warning(folder / path, cause, fix, line_at(text, key.start())))
         elif text.startswith(_POINTER):
             cause = "It is a Git LFS pointer, not the file itself."

@@ -67,7 +67,7 @@ def _check_shape(
         report.error((*where, "format"), cause, "Leave the batch out of `dims`, or drop `format`.")
     if tensor.is_non_linear_format_io and len(dims) != 3:
         cause = f"{label} has a non-linear format, which needs 3 dims, and it has {len(dims)}."
-        report.error((*where, "is_non_linear_format_io"), cause, "Give it 3.")
+        report.error((*where, "is_non_linear_format_io"), cause, "Give it 3 dims.")
     if not tensor.HasField("reshape"):
         return
     at = (*where, "reshape")
@@ -114,7 +114,7 @@ def _check_options(report: ModelFindings, where: Where, label: str, tensor: Any)
                 cause = f"{label} sets `{key}`, which only TensorRT has."
                 report.error((*where, key), cause, "Remove it.")
     if where[0] == "output" and tensor.label_filename:
-        report.require_file((*where, "label_filename"), tensor.label_filename, "The labels' file")
+        report.require_file((*where, "label_filename"), tensor.label_filename, "The label file")
 
 
 def _check_batch_tensors(report: ModelFindings, *, open_ended: bool) -> None:
@@ -124,7 +124,7 @@ def _check_batch_tensors(report: ModelFindings, *, open_ended: bool) -> None:
         names = [tensor.name for tensor in getattr(config, side)]
         if name not in names and report.sure(side) and not open_ended:
             fix = suggest(name, names).strip() or f"The {side}s are {quoted(names)}."
-            report.error(where, f"`{where[-1]}` names `{name}`, which is no {side}.", fix)
+            report.error(where, f"`{where[-1]}` names `{name}`, which is not an {side}.", fix)
 
     for key in ("batch_input", "batch_output"):
         for index, made in enumerate(getattr(config, key)):

@@ -45,7 +45,7 @@ def check_versions(report: ModelFindings, *, needs_file: bool) -> None:
     missing = sorted(set(policy.specific.versions) - set(served))
     if policy.HasField("latest") and not served:
         where = ("version_policy", "latest", "num_versions")
-        report.error(where, "The policy serves the latest 0 versions.", "Set `num_versions: 1`.")
+        report.error(where, "The version policy serves no version.", "Set `num_versions: 1`.")
     elif policy.HasField("specific") and (missing or not served):
         report.add(
             "warning" if served else "error",

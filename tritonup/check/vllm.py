@@ -132,7 +132,7 @@ def check_engine(report: ModelFindings, path: str) -> Engine | None:
     given = read_json(report.path(path))
     if not isinstance(given, dict):
         fix = 'Write `{"model": "OWNER/NAME"}`.'
-        report.in_file("error", path, "It must hold the engine's arguments by name.", fix, 1)
+        report.in_file("error", path, "It must be a JSON object of vLLM's arguments.", fix, 1)
         return None
     engine = Engine(report, path, read_text(report.path(path)), {}, {})
     for key, value in list(given.items())[:500]:
@@ -157,7 +157,7 @@ def check_engine(report: ModelFindings, path: str) -> Engine | None:
     for key in ("tokenizer", "hf_config_path"):
         _check_companion(engine, key)
     if isinstance(given.get("hf_token"), str):
-        cause = "It holds a token, and the release would carry it to the server."
+        cause = "It holds a token, and it would be copied to the server."
         fix = "Remove it, and run `pulumi config set --secret --path env.HF_TOKEN`."
         engine.add("warning", "hf_token", cause, fix)
     return engine
@@ -170,8 +170,8 @@ def _check_unknown_key(engine: Engine, key: str) -> None:
     if nearest and difflib.SequenceMatcher(None, plain, nearest[0]).ratio() >= 0.89:
         engine.typos[key] = nearest[0]
     else:
-        fix = f"Did you mean `{nearest[0]}`?" if nearest else "vLLM refuses one that it lacks."
-        engine.add("warning", key, f"`{key[:80]}` is no engine argument that is known here.", fix)
+        fix = f"Did you mean `{nearest[0]}`?" if nearest else "Remove it, unless your vLLM has it."
+        engine.add("warning", key, f"tritonup knows no vLLM argument called `{key[:80]}`.", fix)
 
 
 def _check_model(engine: Engine) -> None:
@@ -188,7 +188,7 @@ def _check_model(engine: Engine) -> None:
         name = "".join(file.groups()) if file else "OWNER/NAME" + ":Q4_K_M" * engine.is_gguf
         engine.add("error", "model", "`model` is a web address.", f"Write only `{name}`.")
     elif model.startswith("/") or "://" in model:
-        cause = f"`{model}` does not travel with the model, so the server must have it already."
+        cause = f"`{model}` is not deployed with the model, so the server must have it already."
         engine.add("warning", "model", cause, "Put the weights in the version folder.")
     elif engine.is_gguf:
         if not engine.on_hub:
@@ -200,7 +200,7 @@ def _check_model(engine: Engine) -> None:
         cause = f"There is no folder `{model}`, so it is taken for a name on Hugging Face."
         engine.add("warning", "model", cause, near.strip())
     elif model.lower().endswith("-gguf"):
-        cause = f"By its name, `{model}` holds GGUF files, and none of them is chosen."
+        cause = f"`{model}` seems to hold GGUF files, and `model` does not choose one."
         engine.add("warning", "model", cause, f"Add the quantization, as in `{model}:Q4_K_M`.")
 
 

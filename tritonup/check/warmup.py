@@ -49,7 +49,7 @@ def _check_input(
         report.error(where, f"{label} has the dims {dims}.", "Give each an actual size.")
     elif wanted and wanted.dims and not fits(dims, wanted.dims):
         cause = f"{label} has the dims {dims}, and the input has {list(wanted.dims)}."
-        report.error(where, cause, "Use the input's, without the batch.")
+        report.error(where, cause, "Use the input's dims, without the batch.")
     elif given.HasField("input_data_file"):
         check_data_file(report, where, f"warmup/{given.input_data_file}", given)
     if wanted and wanted.data_type and given.data_type != wanted.data_type:
@@ -64,4 +64,4 @@ def _check_input(
         report.error(where, f"{label} has no data.", fix)
     if not wanted and signature.complete and name not in fed_by_triton(report.config):
         fix = suggest(name, signature.inputs).strip() or "Remove it."
-        report.warn(where, f"{label} is no input of the model.", fix)
+        report.warn(where, f"{label} is not an input of the model.", fix)

@@ -102,7 +102,7 @@ class HttpClient(Client):
 
     def _explained(self, error: requests.RequestException) -> InferenceError:
         if isinstance(error, requests.exceptions.InvalidJSONError):
-            return InferenceError("A streaming model's request is JSON, which has no NaN.")
+            return InferenceError("A streaming request is JSON, so it cannot hold NaN or infinity.")
         if isinstance(error, requests.exceptions.SSLError) and "EOF" not in str(error):
             return UnreachableError(f"{self.url} did not show this stack's certificate: {error}")
         if isinstance(error, requests.ReadTimeout) or any(

@@ -56,7 +56,7 @@ def decode_response(body: bytes, json_size: int | None) -> Tensors:
 def foreign(body: bytes) -> UnreachableError:
     """For an answer from something else, such as a proxy's sign-in page."""
     start = f"{body[:80]!r}{'…' * (len(body) > 80)}"
-    return UnreachableError(f"The answer is not Triton's. It begins: {start}")
+    return UnreachableError(f"Something other than Triton answered. The answer begins: {start}")
 
 
 def error_text(body: bytes) -> str:

@@ -34,7 +34,7 @@ class ModelFile:
     size: int
     executable: bool
     source: Path | bytes
-    """Where the content lies, or the content itself when the release mends it."""
+    """Where the content lies, or the content itself when the release changes it."""
 
     @classmethod
     def of_bytes(cls, path: str, content: bytes, *, executable: bool = False) -> "ModelFile":

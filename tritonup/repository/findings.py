@@ -8,12 +8,16 @@ from typing import Literal
 from tritonup.errors import RepositoryError
 
 Severity = Literal["error", "warning", "note"]
+SERVE_PT2 = (
+    "Serve it as a Python model whose model.py calls `torch.export.load`. Only an AOTInductor "
+    'package can use `platform: "torch_aoti"`, with `image` set to Triton 26.03 or later.'
+)
 _LONGEST = 1000
 
 
 @dataclass(frozen=True)
 class Finding:
-    """An error would fail the deployment, a warning looks unwise, and a note was not judged."""
+    """An error would fail the deployment, a warning looks unwise, and a note only informs."""
 
     severity: Severity
     file: Path

@@ -72,11 +72,11 @@ def read_engine(source: Path | bytes) -> dict[str, Any]:
 
 
 def cut_model(source: ModelFolder) -> Model:
-    """Mend and hash a source that has no error."""
-    mended = {path: file for path in source.listing.files if (file := _mended(source, path))}
+    """Normalise and hash the files of a model that has no error."""
+    changed = {path: file for path in source.listing.files if (file := _normalised(source, path))}
     if configs.compose_names(source.config):
-        mended[CONFIG] = _written(source.config)
-    untouched = {path: stat for path, stat in source.listing.files.items() if path not in mended}
+        changed[CONFIG] = _written(source.config)
+    untouched = {path: stat for path, stat in source.listing.files.items() if path not in changed}
     hashes = hash_files(source.folder, untouched)
     return Model(
         name=source.name,
@@ -85,7 +85,7 @@ def cut_model(source: ModelFolder) -> Model:
         backend=source.backend,
         versions=source.versions,
         files=tuple(
-            mended.get(path)
+            changed.get(path)
             or ModelFile(
                 path, hashes[path], stat.st_size, bool(stat.st_mode & 0o100), source.folder / path
             )
@@ -95,7 +95,7 @@ def cut_model(source: ModelFolder) -> Model:
     )
 
 
-def _mended(source: ModelFolder, path: str) -> ModelFile | None:
+def _normalised(source: ModelFolder, path: str) -> ModelFile | None:
     """A text file whose line ends and byte-order mark mean nothing. Data keeps every byte."""
     status = source.listing.files[path]
     code = path.endswith(".py")

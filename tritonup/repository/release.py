@@ -55,7 +55,7 @@ class Release:
         return replace(self, models=tuple(model.on_cpu() for model in self.models))
 
     def stage(self, destination: Path, *, link: bool = False) -> None:
-        """Write a repository that Triton accepts. With `link`, unmended files are symlinks."""
+        """Write a repository that Triton accepts. With `link`, unchanged files are symlinks."""
         for model in self.models:
             for version in model.versions:
                 (destination / model.name / str(version)).mkdir(parents=True)

@@ -78,7 +78,7 @@ def _scan(
             cause = "This is not a requirement that a server can install."
             fix = (
                 "Write a package's name, such as `pillow>=10`, or its URL; "
-                "paths on this computer do not travel with the model."
+                "the server cannot install from a path on this computer."
             )
             faults.append(error(path, cause, fix, number))
 

@@ -38,14 +38,14 @@ def read_sample(folder: Path) -> Sample | None:
     for key in given:
         if key not in _KEYS:
             fix = suggest(key[:80], _KEYS).strip() or f"The keys are {quoted(_KEYS)}."
-            raise refuse(key, f"`{key[:80]}` is no key of a sample.", fix)
+            raise refuse(key, f"`{key[:80]}` is not a key of a sample request.", fix)
     for key in ("inputs", "parameters", "outputs"):
         if not isinstance(given.get(key), dict):
             cause = f'It must look like {{"{key}": {{"NAME": VALUE}}}}.'
             raise refuse(key, cause, "Give each value under its name.")
     tolerance = given.get("tolerance", Sample.tolerance)
     if type(tolerance) not in (int, float) or not 0 <= tolerance <= sys.float_info.max:
-        raise refuse("tolerance", "`tolerance` is no number of 0 or more.", "Write, say, 0.001.")
+        raise refuse("tolerance", "`tolerance` must be 0 or more.", "Write a number such as 0.001.")
     return Sample(given["inputs"], given["parameters"], given["outputs"], float(tolerance))
 
 

@@ -46,6 +46,14 @@ def select(root: Path, names: Sequence[str] = ()) -> Selection:
     return Selection(tuple(selected), reader.ordered, reader.findings)
 
 
+def left_out(root: Path, selection: Selection) -> list[str]:
+    """The folders in the repository `root` that the selection does not serve."""
+    folders = _folders(root := at_home(root))
+    reader = _Reader(root, folders)
+    others = folders.keys() - selection.sources.keys() - set(selection.selected)
+    return [name for name in sorted(others) if not reader.is_leftover(name)]
+
+
 def at_home(path: Path) -> Path:
     """With a leading `~` expanded. Unlike `Path.expanduser`, an unknown user is no exception."""
     return Path(os.path.expanduser(path))  # noqa: PTH111
@@ -71,7 +79,7 @@ class _Reader:
         """The fix for a model that is not there."""
         for folder in self._folders.values() if name not in (".", "..") else ():
             if os.path.lexists(f"{folder}/{name}/.") and not os.path.lexists(folder / CONFIG):
-                return f"It is in {folder}: the root is too high, so use that as the repository."
+                return f"It is one level down, in {folder}. Use that folder as the repository."
         return suggest(name, self._folders).strip() or f"It has {quoted(sorted(self._folders))}."
 
     def add(self, name: str) -> None:
@@ -164,6 +172,6 @@ def _refuse_low_root(root: Path, names: set[str], folders: dict[str, Path]) -> N
         return
     raise FaultyFile(
         root,
-        f"It is part of the model `{model.name}`, and no repository: the root is too low.",
+        f"This folder is part of the model `{model.name}`, not a repository of models.",
         f"Use {model.parent} as the repository, and choose `{model.name}` with `models`.",
     )

@@ -8,7 +8,7 @@ from tritonup.errors import suggest
 from tritonup.repository import config as configs
 from tritonup.repository.config import CONFIG
 from tritonup.repository.files import Listing
-from tritonup.repository.findings import FaultyFile, Finding, error, quoted, serve_gguf
+from tritonup.repository.findings import SERVE_PT2, FaultyFile, Finding, error, quoted, serve_gguf
 from tritonup.repository.pbtxt import Document
 from tritonup.repository.requirements import RequirementLine, scan_requirements
 from tritonup.repository.sample import SAMPLE, Sample, read_sample
@@ -107,7 +107,7 @@ def _no_version(folder: Path, listing: Listing) -> Finding:
         inner = folder / Path(nested[0]).parent
         return error(
             folder,
-            f"It is no model, but it holds one, {inner}: the repository's root is too high.",
+            f"This folder is not a model, but there is one further down, in {inner}.",
             f"Use {inner.parent} as the repository, or move its models up to {folder.parent}.",
         )
     misnamed = [
@@ -119,14 +119,15 @@ def _no_version(folder: Path, listing: Listing) -> Finding:
         return error(
             folder,
             "It is a Hugging Face model, and has no version folder.",
-            "Move its files into `1/weights/`. For a language model, add a config.pbtxt with "
-            '`backend: "vllm"`, and a 1/model.json with `{"model": "weights"}`.',
+            "Move its files into `1/weights/`. If it generates text, add a config.pbtxt with "
+            '`backend: "vllm"`, and a 1/model.json with `{"model": "weights"}`. For any other '
+            "kind, such as an embedding model, write a Python model that loads them.",
         )
     if quantized := [name for name in listing.files if name.endswith(".gguf")]:
         return error(folder, cause, f"Move `{quantized[0]}` into `1/`. {serve_gguf(quantized[0])}")
     if loose := [name for name in listing.files if name.startswith("model.")]:
         return error(folder, cause, f"Move {quoted(loose)} into `1/`.")
-    other = "" if CONFIG in listing.files else " If it is no model, move it out of the repository."
+    other = "" if CONFIG in listing.files else " If it is not a model, move it elsewhere."
     return error(folder, cause, f"Put the model's file in `1/`.{other}")
 
 
@@ -144,13 +145,18 @@ def _no_backend(document: Document, listing: Listing, first: str) -> Finding:
             document.line("platform"),
         )
     if config.HasField("ensemble_scheduling"):
-        cause, line = "An ensemble must say that it is one.", document.line("ensemble_scheduling")
+        cause, line = (
+            "The config has `ensemble_scheduling`, but no platform.",
+            document.line("ensemble_scheduling"),
+        )
         return error(document.path, cause, 'Add `platform: "ensemble"`.', line)
     held = quoted(listing.names_in(first))
     cause = f"Cannot tell which backend serves it from the files in `{first}/`: {held}."
     fix = f'Name one in {CONFIG}, such as `backend: "python"`, or use a name such as `model.onnx`.'
     if quantized := [name for name in listing.names_in(first) if name.endswith(".gguf")]:
         fix = serve_gguf(quantized[0])
+    if any(name.endswith(".pt2") for name in listing.names_in(first)):
+        fix = SERVE_PT2
     if "model.json" in listing.names_in(first):
         fix = f'Write `backend: "vllm"` in {CONFIG}, or name another backend there.'
     if CONFIG in listing.files:

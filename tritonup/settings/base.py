@@ -38,7 +38,7 @@ class Settings(BaseModel):
     models: Names = Field(
         default=(),
         description="The models to serve, as a list or separated by commas; all when unset. "
-        "An ensemble brings its members.",
+        "An ensemble's members are served with it.",
     )
     app: Path | None = Field(
         default=None,
@@ -47,7 +47,7 @@ class Settings(BaseModel):
     )
     app_folder: Path | None = Field(
         default=None,
-        description="The folder that is shipped with `app`, and in which it runs; by default "
+        description="The folder that is deployed with `app`, and in which it runs; by default "
         "the script's own.",
     )
     app_args: tuple[str, ...] = Field(
@@ -55,7 +55,7 @@ class Settings(BaseModel):
         description="The script's arguments, as a list or as in a shell. Secrets belong in `env`.",
     )
     app_exclude: Names = Field(
-        default=(), description="What of the app's folder is not shipped, such as `data, *.ckpt`."
+        default=(), description="The app's files that are not deployed, such as `data, *.ckpt`."
     )
     env: Variables = Field(
         default={},

@@ -23,7 +23,7 @@ class GuardSettings(Settings):
     )
     monthly_limit_usd: Usd | None = Field(
         default=None,
-        description="Tear down when the whole account's bill for the month reaches this.",
+        description="The whole account's bill for the month at which the server is deleted.",
     )
     notify_url: SecretStr | None = Field(
         default=None,

@@ -78,7 +78,7 @@ def parse_settings(values: Mapping[str, object], *, secret_keys: Collection[str]
     known = keys_of(settings_classes()[target])
     problems = [_unknown(key, target, known) for key in values if key not in known]
     problems += [
-        f"`{key}` is empty, and so limits nothing. Give it a value, or remove it with "
+        f"`{key}` is empty, so it would set no limit. Give it a value, or remove it with "
         f"`pulumi config rm {key}`."
         for key in LIMITS
         if key in known and key in values and key not in given
@@ -91,7 +91,7 @@ def parse_settings(values: Mapping[str, object], *, secret_keys: Collection[str]
         problems += _explain(error)
     if problems:
         listed = "".join(f"\n  - {problem}" for problem in problems)
-        raise SettingsError(f"The stack's settings need mending:{listed}")
+        raise SettingsError(f"The stack's settings are not valid:{listed}")
     settings._env_encrypted = "env" in secret_keys
     return settings
 

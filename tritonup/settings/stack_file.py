@@ -71,7 +71,7 @@ class ProjectFiles:
             strays = stray_lines(list(yaml.compose_all(text, Loader=_TextLoader)), self.name)
             if strays:
                 listed = "".join(f"\n  - {path}:{line}: {fault}" for line, fault in strays)
-                raise SettingsError(f"The stack's file needs mending:{listed}")
+                raise SettingsError(f"The stack's file is not valid:{listed}")
             first = next(yaml.load_all(text, Loader=_TextLoader), None)
         if isinstance(first, dict) and isinstance(config := first.get("config"), dict):
             own_values({str(key): value for key, value in config.items()}, self.name)
@@ -93,7 +93,7 @@ def load_yaml(path: Path) -> dict[str, Any]:
 @contextmanager
 def _reading(path: Path) -> Iterator[bytes]:
     if path.stat().st_size > _MOST_BYTES:
-        raise NotYamlError(f"{path} is larger than 1 MiB, so it is no Pulumi file.")
+        raise NotYamlError(f"{path} is larger than 1 MiB, which is too large for a Pulumi file.")
     try:
         yield path.read_bytes()
     except yaml.MarkedYAMLError as error:

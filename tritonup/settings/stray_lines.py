@@ -91,7 +91,9 @@ def _why_outside(key: yaml.ScalarNode) -> str:
     first = key.value[0]
     if first.isascii():
         return "it is not indented"
-    return f"it is indented with the character U+{ord(first):04X}, which is no space to YAML"
+    return (
+        f"it is indented with the character U+{ord(first):04X}, which YAML does not read as a space"
+    )
 
 
 def _ignored(setting: str, why: str) -> str:

@@ -58,8 +58,8 @@ def borrowed(
     with _signals_handled(signal.default_int_handler):
         if not files.claim():
             raise TuneError(
-                "The server is being updated or tuned, or that was cut off. Wait for it to end, "
-                "or run `pulumi up`, which puts the release back."
+                "The server is being updated or tuned, or an earlier run was interrupted. Wait for "
+                "it to end, or run `pulumi up`, which restores the deployed config."
             )
         try:
             yield serve
@@ -73,7 +73,7 @@ def borrowed(
                 except TritonupError as error:
                     raise TuneError(
                         f"`{model}` may still have a trial's settings. {error}\n"
-                        "Run `pulumi up`, which puts the release back."
+                        "Run `pulumi up`, which restores the deployed config."
                     ) from None
             if touched:
                 report(f"{model} is back on its own config")

@@ -20,7 +20,7 @@ def subject_config(outputs: Mapping[str, Any], workload: Workload, member: str =
         workers = inside.workers(workload.model)
         if member and member not in workers:
             raise TuneError(
-                f"`{member}` does not compute for `{workload.model}`; {', '.join(workers)} do."
+                f"`{member}` is not part of `{workload.model}`. Choose from {', '.join(workers)}."
                 f"{suggest(member, workers)}"
             )
         if not member:

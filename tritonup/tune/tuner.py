@@ -71,7 +71,9 @@ class Tuner:
         self._report(f"Trying up to {most_trials(space)} of {len(space.grid())} combinations")
         before = self.trial(self._own)
         if not before.load:
-            raise InferenceError(f"The model fails under load as it is. {before.error}")
+            raise InferenceError(
+                f"The model fails under load with its present config. {before.error}"
+            )
         asked: set[Knobs] = set()
 
         def score(knobs: Knobs) -> float:

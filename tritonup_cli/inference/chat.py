@@ -22,7 +22,7 @@ def find_template(
     system: str | None,
 ) -> ChatTemplate:
     if not signature.generates_text:
-        raise InferenceError(f"`{model}` is no language model, so it takes no chat template.")
+        raise InferenceError(f"`{model}` is not a language model, so it takes no chat template.")
     if chosen and chosen.endswith((".jinja", ".j2")) and not Path(chosen).is_file():
         raise InferenceError(f"There is no file {chosen}. {_NAME_IT}")
     name, revision = (chosen, None) if chosen else _tokenizer(stack, model, version)

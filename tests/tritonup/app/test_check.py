@@ -29,9 +29,9 @@ def test_the_examples_are_clean(name):
         ({"other.py": ""}, ("error", "s.py", None), "There is no script"),
         ({"s.py": START + "def f(:\n"}, ("error", "s.py", 3), "not valid Python"),
         ({"s.py": START.encode("utf-16")}, ("error", "s.py", 1), "not UTF-8"),
-        ({"s.py": START + "from .x import y"}, ("error", "s.py", 3), "relatively"),
+        ({"s.py": START + "from .x import y"}, ("error", "s.py", 3), "a relative import"),
         ({"s.py": "from pytriton.triton import RemoteTriton"}, ("error", "s.py", None), "Remote"),
-        ({"s.py": "print(1)"}, ("warning", "s.py", None), "No file of the app"),
+        ({"s.py": "print(1)"}, ("warning", "s.py", None), "None of the app's files"),
         ({"s.py": START + "import serving.x"}, ("warning", "s.py", 3), "outside the folder"),
         ({"s.py": START + "os.environ['WANDB_API_KEY']"}, ("warning", "s.py", 3), "`env` lacks"),
         ({"s.py": START + "p.add_argument('-m', required=True)"}, ("warning", "s.py", 3), "`-m`"),
@@ -41,7 +41,7 @@ def test_the_examples_are_clean(name):
         (
             {"s.py": START, "requirements.txt": "nvidia-pytriton==0.5.8"},
             ("warning", "requirements.txt", 1),
-            "left out",
+            "ignores this line",
         ),
         (
             {"s.py": START, "samples/a/sample_request.json": "{"},
@@ -73,7 +73,7 @@ def test_each_sample_finds_its_model_or_is_refused(tmp_path):
     script = write(tmp_path, {"samples/bert/sample_request.json": ""}) / "s.py"
     folders = [model.folder for model in bound_models(Serving("bert", "gpt"), script)]
     assert folders == [tmp_path / "samples/bert", tmp_path / "samples/gpt"]
-    with pytest.raises(DeployError, match=r"sample of no model.*Did you mean `berta`"):
+    with pytest.raises(DeployError, match=r"named after no model.*Did you mean `berta`"):
         bound_models(Serving("berta"), script)
     write(tmp_path, {"sample_request.json": ""})
     with pytest.raises(DeployError, match="is ambiguous"):

@@ -48,7 +48,7 @@ def test_secrets_environments_and_state_stay_behind(tmp_path):
 def test_exclude_takes_names_and_paths(tmp_path):
     write(tmp_path, dict.fromkeys(["s.py", "a.ckpt", "b/c.ckpt", "b/raw/1", "raw/1", "data/1"], ""))
     assert own_files(tmp_path / "s.py", appExclude="*.ckpt, ./b/raw, data/") == {"s.py", "raw/1"}
-    with pytest.raises(RepositoryError, match="not shipped"):
+    with pytest.raises(RepositoryError, match="not deployed"):
         release(tmp_path / "s.py", appExclude="*.py")
 
 

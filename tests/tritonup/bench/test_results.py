@@ -37,7 +37,7 @@ def test_costs_and_break_even_follow_from_the_best_rate():
 def test_a_language_model_is_priced_by_tokens_and_may_never_break_even():
     found = results(level(1, 2, tokens_per_second=100), hourly_usd=0.72, api_usd_per_million=1)
     assert found.to_json()["best"]["usdPerMillionTokens"] == pytest.approx(2)
-    assert "never beats an API at $1.00 a million: that takes 17,280,000" in found.findings()[2]
+    assert "less than an API at $1.00 a million. That would take 17,280,000" in found.findings()[2]
 
 
 def test_the_best_level_has_no_errors_and_keeps_to_the_limit():
@@ -45,8 +45,8 @@ def test_the_best_level_has_no_errors_and_keeps_to_the_limit():
     assert results(*levels).best is levels[1]
     assert results(*levels, p95_limit_ms=20).best is levels[0]
     assert results(*levels, p95_limit_ms=1).findings() == [
-        "No level ran without errors within a p95 of 1 ms.",
-        "Failed requests: 3. The first: full",
+        "No number of clients was served without errors within a p95 of 1 ms.",
+        "Failed requests: 3. The first error: full",
     ]
 
 

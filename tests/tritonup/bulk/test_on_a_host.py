@@ -26,7 +26,7 @@ def test_the_row_that_kills_the_model_gets_the_error_and_no_other_does(site, ins
     rows[killer] = "die"
     with site.client() as client:
         results = list(infer_rows(client, "shout", rows))
-    assert "went down twice while it had only this row" in results.pop(killer).error
+    assert "went down twice when sent only this row" in results.pop(killer).error
     assert [one.error or one.output["loud"] for one in results] == [
         [row.upper()] for row in rows if row != "die"
     ]

@@ -66,7 +66,7 @@ def test_a_model_that_broke_between_runs_marks_no_row(source, tmp_path):
     target = tmp_path / "out.jsonl"
     infer_file(Mirror(), "m", source, target)
     target.write_bytes(target.read_bytes()[:-5])
-    with pytest.raises(BulkError, match="fails on a row that it has answered"):
+    with pytest.raises(BulkError, match="fails on a row that it answered earlier"):
         infer_file(Mirror(before=broken), "m", source, target, Options(patience=0))
     assert len(records(target)) == 3
 
@@ -98,9 +98,9 @@ def test_a_run_is_not_resumed_after_a_change(source, tmp_path, change):
 @pytest.mark.parametrize("mine", ["out.csv", "out.csv.resume"])
 def test_someone_elses_file_is_never_overwritten(source, tmp_path, mine):
     (tmp_path / mine).write_text("mine")
-    with pytest.raises(BulkError, match=r"stays as it is|in the way"):
+    with pytest.raises(BulkError, match=r"will not overwrite|needs the name"):
         infer_file(Mirror(), "m", source, tmp_path / "out.csv")
-    with pytest.raises(BulkError, match="stays as it is"):
+    with pytest.raises(BulkError, match="will not overwrite"):
         infer_file(Mirror(), "m", source, source)
     assert ((tmp_path / mine).read_text(), source.read_bytes()) == ("mine", TABLE.encode())
 
@@ -108,7 +108,7 @@ def test_someone_elses_file_is_never_overwritten(source, tmp_path, mine):
 def test_a_file_put_in_place_of_our_output_is_not_overwritten_either(source, tmp_path):
     infer_file(Mirror(), "m", source, tmp_path / "out.csv")
     (tmp_path / "out.csv").write_text("mine")
-    with pytest.raises(BulkError, match="stays as it is"):
+    with pytest.raises(BulkError, match="was changed after tritonup wrote it"):
         infer_file(Mirror(), "m", source, tmp_path / "out.csv")
     assert (tmp_path / "out.csv").read_text() == "mine"
 

@@ -2,6 +2,7 @@ import csv
 import gzip
 import io
 import json
+import random
 
 import pytest
 from hypothesis import given, settings
@@ -18,6 +19,8 @@ TABLE = 'id,text\n1,"Café, très bon"\n2,"He said ""no"""\n3,third\n'
 LINES = "".join(f"{text}\n" for text in TEXTS)
 OBJECTS = "".join(f"{json.dumps({'id': 1, 'text': text})}\n" for text in TEXTS)
 X = ("x", "FP64", (-1, 1))
+# Its `\n\0` also makes it look like UTF-16.
+BINARY = b"\x01\x02\n\x00" + random.Random(0).randbytes(4096)
 
 
 @pytest.mark.parametrize(
@@ -49,7 +52,7 @@ def test_a_file_reads_the_same_however_it_was_saved(tmp_path, name, content):
         (
             "a.csv",
             TABLE.replace("text", "review"),
-            "among `id`, `review`.*--column",
+            "named `text`. The row has `id`, `review`.*--column",
             {"columns": {"text": "review"}},
         ),
         (
@@ -90,12 +93,20 @@ def test_an_ambiguous_file_is_refused_until_an_option_settles_it(
         ("a.json", json.dumps([{"text": "a"}], indent=1), "jq -c"),
         ("a.json", json.dumps(["a", "b"]), "jq -c"),
         ("a.txt.gz", gzip.compress(LINES.encode())[:-9], "to its end"),
+        ("a", b"\xff\xd8\xff" + BINARY, "holds image data, not rows.*infer MODEL - < FILE"),
+        ("a.WAV", BINARY, "holds audio data"),
+        ("a.bin", BINARY, "is binary data.*infer MODEL - < FILE"),
     ],
-    ids=range(8),
+    ids=range(11),
 )
 def test_a_file_that_cannot_be_read_as_rows_is_refused(tmp_path, name, content, message):
     with pytest.raises(BulkError, match=message):
         seen(tmp_path, name, content)
+
+
+def test_a_folder_is_refused_with_the_ways_to_send_its_files(tmp_path):
+    with pytest.raises(BulkError, match=r'is a folder, not a file of rows.*\{"b64"'):
+        next(read_requests(Mirror(), "m", tmp_path))
 
 
 def test_another_encoding_is_never_guessed(tmp_path):
@@ -113,7 +124,7 @@ def test_another_encoding_is_never_guessed(tmp_path):
         ("a.jsonl", '"a"\n{"text": "b\n"c"', "!2: Not JSON"),
         ("a.jsonl", '"a"\n' + "[" * 5000 + '\n"c"', "!2: Not JSON"),
         ("a.jsonl", '"a"\n{"text": NaN}\n{"text": "c", "other": NaN}', "!2: `text` has no value"),
-        ("a.jsonl", '"a"\n{"body": "b"}\n"c"', "!2: There is no `text`"),
+        ("a.jsonl", '"a"\n{"body": "b"}\n"c"', "!2: No column or key is named `text`"),
         ("a.csv", 'id,text\n1,a\n2,"open\n3,"c"\n', "!3: A quote is not closed"),
         ("a.csv", 'id,text\n1,a\n2,"open\n3,c\n', "!3: A quote is not closed"),
         ("a.csv", "id,text\n1,a\n2,b, unquoted\n3,c\n", "!3: The row has 3 cells"),

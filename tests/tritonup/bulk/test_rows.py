@@ -126,7 +126,7 @@ def crashing(killers, error):
 def test_a_row_that_brings_the_server_down_gets_the_error_and_no_other_does(error, concurrency):
     client = crashing(["row 101"], error)
     results = texts(infer_rows(client, "m", ROWS, Options(concurrency=concurrency)))
-    assert results.pop(101) == f"The server went down twice while it had only this row. {error}"
+    assert results.pop(101) == f"The server went down twice when sent only this row. {error}"
     assert results == ROWS[:101] + ROWS[102:]
 
 
@@ -174,7 +174,9 @@ def test_rows_refused_before_the_model_answered_any_get_another_chance():
 
 def test_a_model_that_refuses_everything_stops_the_run_unless_told_to_keep_going():
     client = failing(RefusedError("unknown parameter", 400), range(10**6))
-    with pytest.raises(BulkError, match=r"none of 104 rows, from line 1 on\. unknown parameter"):
+    with pytest.raises(
+        BulkError, match=r"none of 104 rows, starting at line 1\. unknown parameter"
+    ):
         next(infer_rows(client, "m", ROWS))
     results = infer_rows(client, "m", ROWS, Options(keep_going=True))
     assert texts(results) == ["unknown parameter"] * 200

@@ -180,7 +180,7 @@ def test_tensor_parallelism_needs_kind_model_and_heads_that_divide(tmp_path):
 def test_a_size_that_is_guessed_is_only_a_warning_and_an_unknown_one_is_a_note(tmp_path):
     assert "by its name" in only(findings(tmp_path, llm("acme/chat-70B"), "warning", **DROPLET))
     assert findings(tmp_path, **DROPLET) == []
-    assert "not known offline" in only(findings(tmp_path, llm("acme/chat"), "note", **DROPLET))
+    assert "cannot tell offline" in only(findings(tmp_path, llm("acme/chat"), "note", **DROPLET))
 
 
 def test_the_local_hugging_face_cache_tells_the_size_of_any_model(tmp_path, hub):
@@ -246,7 +246,7 @@ def test_a_space_in_a_name_is_an_error_only_where_a_portable_backend_serves_it(t
 def test_implicit_state_needs_nvidias_own_backend(tmp_path):
     config = 'backend: "onnxruntime" sequence_batching { state { input_name: "s" } }'
     files = {"m/config.pbtxt": config, "m/1/model.onnx": b"\0\0\0\0ORTM"}
-    assert "keeps no implicit state" in only(findings(tmp_path, files, target="local"))
+    assert "not support implicit state" in only(findings(tmp_path, files, target="local"))
     assert findings(tmp_path, **DROPLET) == []
 
 

@@ -64,7 +64,7 @@ def test_a_file_that_is_no_whole_gguf_is_one_error(tmp_path, damage, says):
         (".:Q8_0", "no GGUF file for Q8_0. Its GGUF files are: m-Q4_0.gguf"),
         (".", "Write `./m-Q4_0.gguf`"),
         ("llama3.2:3b", "`OWNER/NAME:Q4_K_M`"),
-        ("acme/m:main", 'goes in `"revision"`'),
+        ("acme/m:main", 'set `"revision"`'),
         ("https://huggingface.co/a/b/resolve/main/c.gguf?download=true", "only `a/b/c.gguf`"),
         ("hf.co/a/b:Q4_K_M", "only `OWNER/NAME:Q4_K_M`"),
     ],
@@ -110,7 +110,7 @@ def test_a_split_model_needs_every_part_under_its_own_name(tmp_path):
     gguf(tmp_path / "m/1/m.gguf", parts=2)
     first, second = sorted((tmp_path / "m/1").iterdir())
     assert findings(tmp_path, llm(first.name), **LOCAL) == []
-    assert any("reads no split" in error for error in findings(tmp_path, **DROPLET))
+    assert any("cannot read a split" in error for error in findings(tmp_path, **DROPLET))
     second.unlink()
     assert "`m-00002-of-00002.gguf` is missing" in only(findings(tmp_path))
     first.rename(first.with_name("m.gguf"))
@@ -171,7 +171,7 @@ def test_a_cached_file_fits_a_gpu_packed_and_not_unpacked(tmp_path, hub):  # noq
 
 def test_the_local_target_says_what_the_unpacked_weights_take(tmp_path):
     note = only(findings(tmp_path, llm("a/tiny-0.5B-GGUF/tiny.gguf"), "note", **LOCAL))
-    assert "by its name, takes at least 0.9 GiB" in note
+    assert "by its name, this model takes at least 0.9 GiB" in note
     assert "This computer has" in only(
         findings(tmp_path, llm("a/b-9000B:Q2_K"), "warning", **LOCAL)
     )

@@ -182,5 +182,5 @@ def test_a_hub_that_is_silent_or_away_is_one_warning(tmp_path, monkeypatch):
         url = f"http://me:password@127.0.0.1:{silent.getsockname()[1]}"
         assert "no answer in" in only(deploy(tmp_path, {}, APPROVED_TOKEN, HF_ENDPOINT=url))
     warning = only(deploy(tmp_path, {}, APPROVED_TOKEN, HF_ENDPOINT=url))
-    assert "could not be asked" in warning and "password" not in warning
-    assert "no web address" in only(deploy(tmp_path, {}, APPROVED_TOKEN, HF_ENDPOINT="mirror"))
+    assert "could not ask" in warning and "password" not in warning
+    assert "not a web address" in only(deploy(tmp_path, {}, APPROVED_TOKEN, HF_ENDPOINT="mirror"))

@@ -108,7 +108,7 @@ VLLM = {"m/config.pbtxt": 'backend: "vllm"\n'}
     ("text", "says"),
     [
         ('{"model": "a/b",\n}', ":2: It is not valid JSON"),
-        ("[]", "arguments by name"),
+        ("[]", "a JSON object"),
         ('{"dtype": "half"}', "It names no model"),
         ('{"model": "${name}"}', "never filled in"),
         ('{"model": "https://huggingface.co/a/b"}', "Write only `OWNER/NAME`"),

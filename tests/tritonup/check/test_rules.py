@@ -87,7 +87,7 @@ def test_a_backend_that_is_not_known_is_legal_and_may_complete_its_config(tmp_pa
     files = {"m/config.pbtxt": 'backend: "mine" input { name: "x" }', "m/1/": None}
     files |= ensemble(step("m", {"x": "x", "u": "x"}, {"v": "y"}))
     assert findings(tmp_path, files) == findings(tmp_path, severity="warning") == []
-    assert "`mine` is not known here" in findings(tmp_path, severity="note")[0]
+    assert "`mine` is unknown to tritonup" in findings(tmp_path, severity="note")[0]
 
 
 @pytest.mark.parametrize(("typed", "meant"), [("onnx", "onnxruntime"), ("pyhton", "python")])
@@ -99,7 +99,7 @@ def test_a_backend_that_looks_misspelt_gets_a_suggestion(tmp_path, typed, meant)
 @pytest.mark.parametrize("below", ["m", "m/1"])
 def test_a_root_that_is_too_low_names_the_right_one(tmp_path, below):
     write(tmp_path, python_model())
-    assert f"too low. Use {tmp_path} as the repository" in only(findings(tmp_path / below))
+    assert f"of models. Use {tmp_path} as the repository" in only(findings(tmp_path / below))
 
 
 def test_a_model_is_never_run(tmp_path):
@@ -124,7 +124,7 @@ def test_syntax_of_a_newer_python_is_no_error(tmp_path):
 )
 def test_a_secret_that_the_release_would_carry_is_a_warning(tmp_path, path, content):
     warning = only(findings(tmp_path, python_model() | {f"m/{path}": content}, "warning"))
-    assert warning.startswith(f"m/{path}") and "would carry it" in warning
+    assert warning.startswith(f"m/{path}") and "copied to the server" in warning
     assert "MIIE" not in warning
 
 
@@ -185,4 +185,4 @@ def test_a_config_that_triton_would_not_see_is_a_warning(tmp_path, name):
 
 def test_a_selected_model_one_level_down_shows_that_the_root_is_too_high(tmp_path):
     error = only(findings(tmp_path, python_model("models/m"), target="local", models="m"))
-    assert "It is in models: the root is too high" in error
+    assert "It is one level down, in models." in error

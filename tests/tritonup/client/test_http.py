@@ -63,7 +63,7 @@ def test_a_proxy_that_refuses_is_named_without_its_password(monkeypatch):
 @pytest.mark.parametrize(
     ("reply", "kind", "message"),
     [
-        (OK + b"\r\n<html>Sign in", UnreachableError, "not Triton's"),
+        (OK + b"\r\n<html>Sign in", UnreachableError, "other than Triton"),
         (OK + b"Content-Length: 99\r\n\r\n{", UnreachableError, "Nothing answers"),
         (b'HTTP/1.1 503 No\r\n\r\n{"error": "starting"}', RefusedError, "503: starting"),
         (b'HTTP/1.1 400 No\r\n\r\ndata: {"error": "long"}\n\n', RefusedError, "400: long$"),

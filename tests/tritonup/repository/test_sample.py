@@ -22,7 +22,7 @@ def test_a_sample_has_values_bytes_and_parameters(tmp_path, encoding):
         (b'{"inputs": {"a": {"b64": "!"}}}', "base64"),
         (b'{"inputs": [{"name": "a"}]}', "must look like"),
         (b'{"inputs": {}, "params": {}}', "Did you mean `parameters`"),
-        (b'{"inputs": {},\n"tolerance": -1}', ":2: `tolerance` is no number"),
+        (b'{"inputs": {},\n"tolerance": -1}', ":2: `tolerance` must be 0 or more"),
         (b'{"inputs": {}, "outputs": [1]}', "must look like"),
         (b'{"inputs": {"a": "caf\xe9"}}', "Save it as UTF-8"),
     ],

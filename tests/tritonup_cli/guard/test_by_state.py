@@ -239,4 +239,4 @@ def test_a_bulk_job_that_the_guard_ends_says_so_and_blames_no_row(api, site):
     assert "because of its ttl" in said
     assert "starts a new budget" in said
     assert "The same command resumes it" in said
-    assert "bringing the server down" not in said
+    assert "crashing the server" not in said

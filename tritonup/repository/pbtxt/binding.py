@@ -62,7 +62,7 @@ class _Binder:
     def complain(self, line: int, cause: str, fix: str) -> None:
         self._errors += 1
         if self._errors > MOST_FINDINGS:
-            raise Lost(line, f"Reading stops after {MOST_FINDINGS} errors.", "Mend those first.")
+            raise Lost(line, f"Reading stops after {MOST_FINDINGS} errors.", "Fix those first.")
         self._document.findings.append(error(self._document.path, cause, fix, line))
 
     def fill(self, message: Any, fields: Iterable[Field], where: Where) -> None:

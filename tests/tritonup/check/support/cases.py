@@ -106,12 +106,12 @@ FAULTS = {
     "space in group": adding('instance_group { name: "a b" }', "to a shell", python=True),
     "no version": Case({"m/config.pbtxt": PYTHON, "m/model.py": MODEL_PY}, "into `1/`"),
     "leading zero": Case({"m/config.pbtxt": PYTHON, "m/01/model.py": MODEL_PY}, "Rename `01`"),
-    "root too high": Case(python_model("models/m"), "root is too high"),
-    "stray folder": Case(python_model() | {"docs/index.md": "…"}, "move it out of the repository"),
+    "root too high": Case(python_model("models/m"), "there is one further down"),
+    "stray folder": Case(python_model() | {"docs/index.md": "…"}, "move it elsewhere"),
     "backup as version": adding("", "for version 2", {"m/2_old/model.py": MODEL_PY}, python=True),
     "newest is empty": adding("", "Version 2 has no `model.py`", {"m/2/": None}, python=True),
     "absent version": adding("version_policy { specific { versions: 3 } }", "has no folder"),
-    "latest none": adding("version_policy { latest {} }", "latest 0 versions"),
+    "latest none": adding("version_policy { latest {} }", "serves no version"),
     "no backend": Case({"m/1/weights.bin": "…"}, "Cannot tell which backend"),
     "backend as platform": Case(
         python_model() | {"m/config.pbtxt": 'platform: "python"'}, 'Write `backend: "python"`'
@@ -121,7 +121,9 @@ FAULTS = {
         "does not go with",
     ),
     "missing agent": adding('model_repository_agents { agents { name: "x" } }', "no repository"),
-    "missing labels": adding(tensor("output", "z", more='label_filename: "l"'), "m/l: The labels'"),
+    "missing labels": adding(
+        tensor("output", "z", more='label_filename: "l"'), "m/l: The label file"
+    ),
     "missing environment": adding(
         'parameters { key: "EXECUTION_ENV_PATH" '
         'value { string_value: "$$TRITON_MODEL_DIRECTORY/env.tar.gz" } }',
@@ -142,7 +144,7 @@ FAULTS = {
     "image with batch": with_input("dims: [ 1, 3, 8, 8 ] format: FORMAT_NCHW", "needs 3 dims"),
     "shape tensor": with_input("dims: 1 is_shape_tensor: true", "only TensorRT"),
     "batch input source": adding(
-        'batch_input { data_type: TYPE_INT32 source_input: "z" }', "which is no input"
+        'batch_input { data_type: TYPE_INT32 source_input: "z" }', "which is not an input"
     ),
     # Schedulers, queues and instances.
     "preferred too large": batched("dynamic_batching { preferred_batch_size: 8 }", "is above"),
