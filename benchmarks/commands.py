@@ -16,8 +16,7 @@ from tritonup.targets.local.running import LocalFiles
 from tritonup.tune.capacity import Goal
 from tritonup.tune.knobs import Space
 from tritonup.tune.live import borrowed
-from tritonup.tune.subject import subject_config
-from tritonup.tune.tuner import Trial, Tuner
+from tritonup.tune.tuner import Trial, Tuner, subject_config
 
 _BULK_SECONDS = 60
 _TUNE_SECONDS = 3  # The command's default.

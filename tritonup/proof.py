@@ -4,20 +4,22 @@ import json
 import math
 from collections.abc import Collection
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+from tritonclient.grpc.model_config_pb2 import ModelConfig
 from tritonclient.utils import triton_to_np_dtype
 
-from tritonup.app.bound import bound_models
+from tritonup.app.source import SAMPLES, sample_folders
 from tritonup.client import Client, HttpClient, Signature, Tensors, TensorSpec
-from tritonup.client.values import to_json, to_tensors
-from tritonup.errors import DeployError, InferenceError
+from tritonup.client.values import one_step_sequence, to_json, to_tensors
+from tritonup.errors import DeployError, InferenceError, suggest
 from tritonup.repository import Model, Release
+from tritonup.repository.findings import quoted
 from tritonup.repository.sample import SAMPLE, Sample, read_sample
 
 _TEXT = "This is a good day to"
-_ONE_STEP_SEQUENCE = {"sequence_id": 2**31 - 1, "sequence_start": True, "sequence_end": True}
 _MOST_SHOWN = 200
 
 
@@ -54,6 +56,31 @@ def prove(
         for model in release.models
         if model.name in affected & asked
     ]
+
+
+def bound_models(client: HttpClient, script: Path) -> list[Model]:
+    """The models that a running app has bound, each with the folder of its sample."""
+    try:
+        names = client.models()
+    except InferenceError as error:
+        raise DeployError(f"The app did not list its models. {error}") from None
+    if not names:
+        raise DeployError(f"{script} serves no model. `tritonup logs` may say why.")
+    samples = sample_folders(script)
+    for name in sorted(samples.keys() - names):
+        raise DeployError(
+            f"{samples[name]} is named after no model. The script binds {quoted(names)}."
+            f"{suggest(name, names) or ' Rename or remove it.'}"
+        )
+    if len(names) == 1:
+        samples.setdefault(names[0], script.parent)
+    elif script.with_name(SAMPLE).is_file():
+        raise DeployError(
+            f"The script binds {quoted(names)}, so {script.with_name(SAMPLE)} is ambiguous. "
+            f"Move it to {script.parent / SAMPLES / 'MODEL' / SAMPLE}."
+        )
+    folders = {name: samples.get(name, script.parent / SAMPLES / name) for name in names}
+    return [Model(name, folders[name], ModelConfig(), "python", (), (), ()) for name in names]
 
 
 def _prove_model(client: Client, model: Model, compare: bool) -> Answer:
@@ -115,7 +142,7 @@ def _agree(got: Any, expected: Any, tolerance: float) -> bool:
 def _ask(
     client: Client, name: str, signature: Signature, sample: Sample, version: str = ""
 ) -> list[Tensors]:
-    parameters = (_ONE_STEP_SEQUENCE if signature.stateful else {}) | sample.parameters
+    parameters = one_step_sequence(signature) | sample.parameters
     if signature.generates_text and set(sample.inputs) == {"text_input"}:
         prompt = str(np.ravel(sample.inputs["text_input"])[0])
         sampling = {"max_tokens": 24, "temperature": 0} | parameters

@@ -1,4 +1,4 @@
-"""Turn bytes into text, as editors and spreadsheets save it."""
+"""Turn bytes into text, as editors and spreadsheets save it, and counts into words."""
 
 import json
 import re
@@ -11,6 +11,10 @@ def marked_encoding(start: bytes) -> str | None:
     """The codec that a byte-order mark names. It drops the mark, and writes it again."""
     encoding = json.detect_encoding(start)
     return encoding if encoding in ("utf-8-sig", "utf-16", "utf-32") else None
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"
 
 
 def decode(content: bytes) -> str:

@@ -18,6 +18,7 @@ from tritonup.repository.findings import error
 from tritonup.repository.selection import at_home
 from tritonup.settings import Settings
 from tritonup.settings.stack_file import ProjectFiles
+from tritonup.text import counted
 from tritonup_cli.options import JsonOption
 
 _USUAL_FOLDER = Settings.model_fields["model_repository"].default
@@ -109,13 +110,9 @@ def _show(outcome: CheckResult) -> None:
         cause, fix = finding.printable()
         text = f"{finding.place}: {label}: {cause}\n    {fix}"
         typer.echo(text.encode(encoding, "backslashreplace").decode(encoding))
-    counts = [_count(len(outcome.of(kind)), kind) for kind in ("error", "warning")]
-    checked = "the app" if outcome.app else _count(len(outcome.models), "model")
+    counts = [counted(len(outcome.of(kind)), kind) for kind in ("error", "warning")]
+    checked = "the app" if outcome.app else counted(len(outcome.models), "model")
     typer.echo(f"Checked {checked}: {', '.join(counts)}.")
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'s' * (number != 1)}"
 
 
 def _as_json(outcome: CheckResult) -> dict[str, object]:

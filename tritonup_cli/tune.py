@@ -19,8 +19,7 @@ from tritonup.tune.capacity import Goal
 from tritonup.tune.edit import Edit
 from tritonup.tune.knobs import Knobs, Space
 from tritonup.tune.live import borrowed
-from tritonup.tune.subject import subject_config
-from tritonup.tune.tuner import Trial, Tuner, TuningResult, describe
+from tritonup.tune.tuner import Trial, Tuner, TuningResult, describe, subject_config
 from tritonup_cli import measuring
 from tritonup_cli.inference.columns import ColumnOption
 from tritonup_cli.measuring import InputOption, ModelArgument, ValueArgument, listed, parsed, say

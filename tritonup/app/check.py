@@ -9,10 +9,8 @@ from pathlib import Path
 
 from tritonup.app.source import AppSource
 from tritonup.repository.findings import Finding, error, warning
-from tritonup.repository.text import MOST_BYTES
+from tritonup.repository.text import MOST_BYTES, may_be_newer_python
 
-_IMAGES_PYTHON = (3, 12)
-_NEWER_SYNTAX = re.compile(r"""\b[rR]?[fF][rR]?["']|^\s*type\s|\b(def|class)\s+\w+\[""")
 _ALWAYS_SET = ("HOME", "PATH", "PWD")
 
 
@@ -44,7 +42,7 @@ def _not_python(script: Path, code: bytes, reason: Exception) -> Finding:
         return error(script, "It is not UTF-8 text.", "Save it as UTF-8.", 1)
     cause = f"It is not valid Python: {getattr(reason, 'msg', reason)}."
     line, text = getattr(reason, "lineno", None) or 1, getattr(reason, "text", None) or ""
-    if sys.version_info < _IMAGES_PYTHON and _NEWER_SYNTAX.search(text):
+    if may_be_newer_python(text):
         return warning(script, cause, "Correct it, unless the server's Python is newer.", line)
     return error(script, cause, "Correct it.", line)
 

@@ -16,7 +16,7 @@ from tritonup.errors import RepositoryError
 from tritonup.repository import Model, Release, build_release
 from tritonup.repository.files import ModelFile
 from tritonup.repository.findings import refuse_errors, unreadable
-from tritonup.repository.hashes import hash_files
+from tritonup.repository.hashes import hashed_files
 from tritonup.repository.selection import at_home
 from tritonup.repository.text import MOST_BYTES
 from tritonup.settings import Settings
@@ -61,12 +61,8 @@ def build_app(spec: AppSpec) -> Release:
     """The script's folder and the launcher. Only code and settings lose their CRLF line ends."""
     source = read_app(spec)
     refuse_errors(source.findings)
-    hashes = hash_files(spec.folder, source.listing.files)
-    files = [
-        ModelFile(path, hashes[path], stat.st_size, bool(stat.st_mode & 0o100), spec.folder / path)
-        for path, stat in source.listing.files.items()
-    ]
-    files = [_with_plain_line_ends(file, spec.folder) for file in files]
+    found = hashed_files(spec.folder, source.listing.files).values()
+    files = [_with_plain_line_ends(file, spec.folder) for file in found]
     filled = {path.rpartition("/")[0] for path in (*source.listing.files, *source.listing.folders)}
     empty = [folder for folder in source.listing.folders if folder not in filled]
     files += launcher_files(source.script, spec.args, source.requirements, empty)

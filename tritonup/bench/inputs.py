@@ -9,7 +9,7 @@ from typing import Any
 
 from tritonup.bench.workload import Workload
 from tritonup.bulk.options import BulkError, Options
-from tritonup.bulk.samples import read_requests
+from tritonup.bulk.source import read_requests
 from tritonup.client import Client, Signature, Tensors
 from tritonup.client.values import parse_value, to_tensors
 from tritonup.proof import derived_sample

@@ -3,9 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
-from urllib.parse import quote
 
-from tritonup.client import HttpClient
+from tritonup.client.http import HttpClient, model_path
 
 
 @dataclass(frozen=True)
@@ -58,5 +57,5 @@ class Inside(HttpClient):
         )
 
     def _read(self, model: str, what: str) -> dict[str, Any]:
-        with self._call("GET", f"/v2/models/{quote(model, safe='')}/{what}") as response:
+        with self._call("GET", f"{model_path(model)}/{what}") as response:
             return dict(response.json())

@@ -1,13 +1,38 @@
-"""A finished sweep, as a table, as sentences and as JSON."""
+"""A finished sweep and what it costs, as a table, as sentences and as JSON."""
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from datetime import datetime
 from typing import Any
 
-from tritonup.bench.costs import BreakEven, usd_per_million
-from tritonup.bench.load import Percentiles
 from tritonup.bench.sweep import Level, best
+from tritonup.text import counted
+
+_MILLION = 1e6
+
+
+def usd_per_million(hourly_usd: float, per_second: float) -> float:
+    """For a server that is kept this busy."""
+    return hourly_usd / (per_second * 3600) * _MILLION
+
+
+@dataclass(frozen=True)
+class BreakEven:
+    """For a server that runs all day. Volumes are in the unit of the API's price."""
+
+    api_usd_per_million: float
+    per_day: float
+    capacity_per_day: float
+
+    @classmethod
+    def of(cls, hourly_usd: float, api_usd_per_million: float, per_second: float) -> "BreakEven":
+        per_day = hourly_usd * 24 / api_usd_per_million * _MILLION
+        return cls(api_usd_per_million, per_day, per_second * 86_400)
+
+    @property
+    def reachable(self) -> bool:
+        """Whether the server can do that much."""
+        return self.per_day <= self.capacity_per_day
 
 
 @dataclass(frozen=True)
@@ -45,8 +70,8 @@ class Results:
 
     def cost(self, per_second: float | None) -> float | None:
         """Dollars for a million, at this rate."""
-        known = self.hourly_usd and per_second
-        return usd_per_million(self.hourly_usd or 0, per_second or 1) if known else None
+        hourly = self.hourly_usd
+        return usd_per_million(hourly, per_second) if hourly and per_second else None
 
     def row(self, level: Level) -> dict[str, str]:
         """A level's cells, by their headings."""
@@ -69,7 +94,7 @@ class Results:
         limit = f" within a p95 of {self.p95_limit_ms:g} ms" if self.p95_limit_ms else ""
         if top := self.best:
             load = top.load
-            clients = f"{load.concurrency} client{'s' * (load.concurrency > 1)}"
+            clients = counted(load.concurrency, "client")
             lines = [
                 f"Best{limit}: {figure(load.rate)} {self.unit} a second at {clients}, with a p95 "
                 f"of {figure(load.latency.p95)} ms.",
@@ -124,9 +149,6 @@ class Results:
         return lines
 
     def _level_json(self, level: Level) -> dict[str, Any]:
-        def spread(values: Percentiles | None) -> dict[str, float] | None:
-            return asdict(values) if values else None
-
         load = level.load
         return {
             "concurrency": load.concurrency,
@@ -135,8 +157,8 @@ class Results:
             "firstError": load.first_error or None,
             "requestsPerSecond": load.requests_per_second,
             "tokensPerSecond": load.tokens_per_second,
-            "latencyMs": spread(load.latency),
-            "firstTokenMs": spread(load.first_token),
+            "latencyMs": asdict(load.latency),
+            "firstTokenMs": asdict(load.first_token) if load.first_token else None,
             "meanBatchSize": level.mean_batch_size,
             "usdPerMillionRequests": self.cost(load.requests_per_second),
             "usdPerMillionTokens": self.cost(load.tokens_per_second),

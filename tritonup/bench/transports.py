@@ -10,7 +10,6 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
 from queue import SimpleQueue
 from typing import Any
-from urllib.parse import quote
 
 import aiohttp
 from requests.utils import select_proxy
@@ -18,6 +17,7 @@ from requests.utils import select_proxy
 from tritonup.bench.load import Reply, Send, Transport
 from tritonup.bench.workload import Workload
 from tritonup.client import Client, connect, protocol
+from tritonup.client.http import model_path
 from tritonup.errors import InferenceError, UnreachableError
 from tritonup.http_session import proxies_for
 
@@ -49,7 +49,7 @@ async def _http(
 ) -> AsyncIterator[Send]:
     streams = workload.signature.decoupled
     route = "generate_stream" if streams else "infer"
-    url = f"{outputs['httpUrl'].rstrip('/')}/v2/models/{quote(workload.model, safe='')}/{route}"
+    url = f"{outputs['httpUrl'].rstrip('/')}{model_path(workload.model)}/{route}"
 
     def encode(index: int) -> tuple[bytes, dict[str, str]]:
         if streams:

@@ -5,7 +5,6 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterable
-from concurrent.futures import wait
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, replace
 from itertools import chain
@@ -16,12 +15,12 @@ from tritonup.bulk.formats import Format, choose_format
 from tritonup.bulk.options import BulkError, Options
 from tritonup.bulk.output import Earlier, catch_up, claim
 from tritonup.bulk.pipeline import Pipeline
+from tritonup.bulk.rows import TICK_SECONDS, run_through
 from tritonup.bulk.source import InputRows
 from tritonup.bulk.task import Result, Task
 from tritonup.bulk.text import TextFile
 from tritonup.client import Client
 
-_REPORT_SECONDS = 0.25
 # The options that change what is written. The others may differ from one run to the next.
 _DECISIVE = ("decimal", "encoding", "delimiter", "header", "skip_lines")
 
@@ -84,10 +83,11 @@ def infer_file(
             resumed=earlier.rows,
             notes=tuple(source.notes),
         )
-        run = _Run(pipeline, stream, form, start, on_progress)
-        run.push(chain([earlier.next_row] if earlier.next_row else [], rows), typed=source.typed)
+        rows = chain([earlier.next_row] if earlier.next_row else [], rows)
+        batches = run_through(pipeline, rows, typed=source.typed, size_of=_text_size)
+        end = _write(batches, stream, form, pipeline, start, on_progress)
         source.file.require_unchanged()
-        return run.progress
+        return end
 
 
 async def ainfer_file(
@@ -119,61 +119,36 @@ async def ainfer_file(
         raise
 
 
-class _Run:
-    def __init__(
-        self,
-        pipeline: Pipeline,
-        stream: IO[bytes],
-        form: Format,
-        start: RowCounts,
-        on_progress: Callable[[RowCounts], None],
-    ) -> None:
-        self._pipeline, self._stream, self._form = pipeline, stream, form
-        self.progress, self._on_progress = start, on_progress
-        self._done, self._failed = start.done, start.failed
-        self._started = self._reported = time.monotonic()
+def _write(
+    batches: Iterable[list[Result]],
+    stream: IO[bytes],
+    form: Format,
+    pipeline: Pipeline,
+    start: RowCounts,
+    on_progress: Callable[[RowCounts], None],
+) -> RowCounts:
+    done, failed, started = start.done, start.failed, time.monotonic()
 
-    def push(self, rows: Iterable[Result], *, typed: bool) -> None:
-        pipeline = self._pipeline
-        self._report()
-        try:
-            for row in rows:
-                pipeline.add(row, typed=typed, size=_text_size(row.input))
-                while (head := pipeline.head) and (pipeline.full or head.done()):
-                    self._advance()
-            pipeline.flush()
-            while pipeline.head:
-                self._advance()
-            self._write(pipeline.rest())
-        finally:
-            self._report()
+    def report() -> RowCounts:
+        seconds, waiting = time.monotonic() - started, pipeline.sender.trouble
+        now = replace(start, done=done, failed=failed, seconds=seconds, waiting=waiting)
+        on_progress(now)
+        return now
 
-    def _advance(self) -> None:
-        head = self._pipeline.head
-        if head and (head.done() or wait([head], _REPORT_SECONDS).done):
-            self._write(self._pipeline.take())
-        if time.monotonic() - self._reported >= _REPORT_SECONDS:
-            self._report()
-
-    def _write(self, results: list[Result]) -> None:
-        form = self._form
-        # With the first row, so that a run that gets nowhere leaves a file that is free to reuse.
-        header = form.header if results and not self._done else b""
-        self._stream.write(header + b"".join(form.opening(r) + form.closing(r) for r in results))
-        self._stream.flush()
-        self._done += len(results)
-        self._failed += sum(result.error is not None for result in results)
-
-    def _report(self) -> None:
-        self._reported = time.monotonic()
-        self.progress = replace(
-            self.progress,
-            done=self._done,
-            failed=self._failed,
-            seconds=self._reported - self._started,
-            waiting=self._pipeline.sender.trouble,
-        )
-        self._on_progress(self.progress)
+    last = report()
+    try:
+        for results in batches:
+            # With the first row, so that a run that gets nowhere leaves a file free to reuse.
+            header = form.header if results and not done else b""
+            stream.write(header + b"".join(form.opening(r) + form.closing(r) for r in results))
+            stream.flush()
+            done += len(results)
+            failed += sum(result.error is not None for result in results)
+            if time.monotonic() - started - last.seconds >= TICK_SECONDS:
+                last = report()
+    finally:
+        last = report()
+    return last
 
 
 def _identity(source: InputRows, task: Task) -> dict[str, Any]:

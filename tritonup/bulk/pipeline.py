@@ -87,8 +87,6 @@ class Pipeline:
             job, self._open = self._open, _Job()
             self._submit(job)
             self._sent.append(job)
-            self._rows += len(job.results)
-            self._bytes += job.size
 
     def take(self) -> list[Result]:
         """The results of the oldest request, which must be done, unless they are in doubt."""
@@ -140,11 +138,11 @@ class Pipeline:
             job = self._held.pop()
             self._submit(job)
             self._sent.appendleft(job)
-            self._rows += len(job.results)
-            self._bytes += job.size
 
     def _submit(self, job: _Job) -> None:
         job.future = self._workers.submit(partial(self._settle, job))
+        self._rows += len(job.results)
+        self._bytes += job.size
 
     def _settle(self, job: _Job) -> None:
         rows, job.unsettled = job.unsettled, []

@@ -1,8 +1,10 @@
 """Run rows that a program already has."""
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterable, Generator, Iterable
+from collections.abc import AsyncGenerator, AsyncIterable, Callable, Generator, Iterable, Iterator
+from concurrent.futures import Future, wait
 from contextlib import closing
+from itertools import starmap
 from typing import Any
 
 from tritonup.bulk.options import Options
@@ -10,6 +12,7 @@ from tritonup.bulk.pipeline import Pipeline
 from tritonup.bulk.task import Result, Task
 from tritonup.client import Client
 
+TICK_SECONDS = 0.25
 # When a source has given nothing for this long, its batch goes as it is.
 _LINGER_SECONDS = 0.02
 
@@ -22,14 +25,30 @@ def infer_rows(
     A row is the value of the model's one input, or a mapping that holds its inputs.
     """
     with closing(Pipeline(Task.of(client, model, options or Options()))) as pipeline:
-        for line, row in enumerate(rows, 1):
-            pipeline.add(Result(line, row))
-            while (head := pipeline.head) and (pipeline.full or head.done()):
-                yield from pipeline.take()
-        pipeline.flush()
-        while pipeline.head:
-            yield from pipeline.take()
-        yield from pipeline.rest()
+        for results in run_through(pipeline, starmap(Result, enumerate(rows, 1))):
+            yield from results
+
+
+def run_through(
+    pipeline: Pipeline,
+    rows: Iterable[Result],
+    *,
+    typed: bool = True,
+    size_of: Callable[[Any], int] = lambda row: 0,
+) -> Iterator[list[Result]]:
+    """Yield the results in order. During a long wait, empty lists let the caller show progress."""
+
+    def take(head: Future[None]) -> list[Result]:
+        return pipeline.take() if head.done() or wait([head], TICK_SECONDS).done else []
+
+    for row in rows:
+        pipeline.add(row, typed=typed, size=size_of(row.input))
+        while (head := pipeline.head) and (pipeline.full or head.done()):
+            yield take(head)
+    pipeline.flush()
+    while head := pipeline.head:
+        yield take(head)
+    yield pipeline.rest()
 
 
 async def ainfer_rows(

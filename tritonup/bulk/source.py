@@ -1,16 +1,17 @@
 """The rows of an input file, which is checked and counted before any is sent."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from itertools import islice
-from pathlib import PurePath
+from pathlib import Path, PurePath
 from typing import Any, NoReturn
 
 from tritonup.bulk.numbers import has_comma
-from tritonup.bulk.options import BulkError
+from tritonup.bulk.options import BulkError, Options
 from tritonup.bulk.table import FENCE, Table
 from tritonup.bulk.task import Result, Task
 from tritonup.bulk.text import TOO_LONG, Line, TextFile
+from tritonup.client import Client
 from tritonup.errors import InferenceError
 from tritonup.text import STRAY_BYTE
 
@@ -155,6 +156,23 @@ class InputRows:
                 f"{self.file.name} is JSON, but not one row to a line. Convert it with "
                 f"`jq -c '{each}' FILE > rows.jsonl`."
             )
+
+
+def read_requests(
+    client: Client, model: str, path: Path, options: Options | None = None
+) -> Generator[Any, None, None]:
+    """For each row that fits: its tensors, a language model's prompt, or a stream's JSON body."""
+    task = Task.of(client, model, options or Options())
+    with TextFile.open(path, task.options) as file:
+        source = InputRows(file, task)
+        for row in source.rows():
+            if row.error is not None:
+                continue
+            try:
+                payload = task.prepare(row.input, typed=source.typed)
+            except InferenceError:
+                continue
+            yield task.alone(payload)
 
 
 def _json_row(number: int, text: str) -> Result:

@@ -174,10 +174,10 @@ class _Generating(Task):
         events = list(self.client.stream(self.model, body, version=self.options.version))
         if not events:
             raise UnreachableError("The server ended the stream without an answer.")
-        output = {"text_output": "".join(str(event.get("text_output", "")) for event in events)}
-        return output | (
-            {"finish_reason": events[-1].get("finish_reason")} if self._tells_why else {}
-        )
+        output: Output = {"text_output": "".join(str(e.get("text_output", "")) for e in events)}
+        if self._tells_why:
+            output["finish_reason"] = events[-1].get("finish_reason")
+        return output
 
 
 def _all_have_a_batch(signature: Signature) -> bool:

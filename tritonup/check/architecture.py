@@ -7,11 +7,9 @@ import re
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
-from typing import Any
 
 from tritonup.check.vllm import Engine
-from tritonup.repository.findings import FaultyFile
-from tritonup.repository.text import read_json
+from tritonup.repository.model import read_engine
 
 _BILLIONS = re.compile(r"(?<![\w.])(\d{1,4}(?:\.\d{1,2})?)b(?![a-z0-9])", re.IGNORECASE)
 _QUANTIZED = re.compile(r"awq|gptq|gguf|bnb|bit|fp[48]|int[48]|w\da\d|quant|oss", re.IGNORECASE)
@@ -121,7 +119,7 @@ def _from_gguf(engine: Engine) -> Architecture:
 
 
 def _from_folder(folder: Path) -> Architecture:
-    outer = _object(folder / "config.json")
+    outer = read_engine(folder / "config.json")
     inner = outer.get("text_config")
     config = {**outer, **inner} if isinstance(inner, dict) else outer
 
@@ -152,7 +150,7 @@ def _from_folder(folder: Path) -> Architecture:
 
 
 def _weight_bytes(folder: Path) -> int:
-    metadata = _object(folder / "model.safetensors.index.json").get("metadata")
+    metadata = read_engine(folder / "model.safetensors.index.json").get("metadata")
     if isinstance(metadata, dict) and type(total := metadata.get("total_size")) is int:
         return min(max(total, 0), 2**50)
     # One form only, since a folder may hold the same weights in several.
@@ -160,11 +158,3 @@ def _weight_bytes(folder: Path) -> int:
         if files := [path for path in folder.glob(pattern) if path.is_file()]:
             return sum(path.stat().st_size for path in files)
     return 0
-
-
-def _object(path: Path) -> dict[str, Any]:
-    try:
-        content = read_json(path)
-    except FaultyFile:
-        return {}
-    return content if isinstance(content, dict) else {}

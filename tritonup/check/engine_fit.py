@@ -80,41 +80,41 @@ def check_engine_fit(engine: Engine, target: ServerProfile) -> None:
         _check_bfloat16(engine, shape, target.gpus.card, target.release)
 
 
-def _check_portable(engine: Engine, shape: Architecture, target: ServerProfile) -> None:
+def _check_portable(engine: Engine, shape: Architecture, profile: ServerProfile) -> None:
     for key in engine.savings:
         cause = f"This stack serves it with the portable engine, which ignores `{key}`."
         engine.add("warning", key, cause, "It takes effect in NVIDIA's vLLM image, on a GPU.")
     needed, memory = max(2 * shape.parameters, shape.weight_bytes), psutil.virtual_memory().total
-    if target.is_local and needed > memory:
+    if profile.is_local and needed > memory:
         cause = f"Its weights take about {in_gib(needed)}. This computer has {in_gib(memory)}."
         engine.add("warning", "model", cause, "Use a smaller model, or a GPU target.")
 
 
-def _check_token(engine: Engine, target: ServerProfile) -> None:
+def _check_token(engine: Engine, profile: ServerProfile) -> None:
     """A GGUF file that anyone may have often comes with the tokenizer of a gated model."""
     for key in _NAMES:
         given = engine.values.get(key, "")
         name = remote.repository if (remote := on_hub(given)) else given
         gated = is_gated(name) and not engine.carried(given) and not engine.values.get("hf_token")
-        if gated and not has_token(target):
+        if gated and not has_token(profile):
             cached = engine.headers if remote else cached_snapshot(engine, key)
             engine.add(
-                "warning" if target.is_local and cached else "error", key, *missing_token(name)
+                "warning" if profile.is_local and cached else "error", key, *missing_token(name)
             )
             return
 
 
-def _check_context(engine: Engine, shape: Architecture, target: ServerProfile) -> None:
+def _check_context(engine: Engine, shape: Architecture, profile: ServerProfile) -> None:
     asked = engine.values.get("max_model_len")
     stretched = {"hf_overrides", "rope_scaling"} & set(engine.values) or (
-        "VLLM_ALLOW_LONG_MAX_MODEL_LEN" in target.settings.env
+        "VLLM_ALLOW_LONG_MAX_MODEL_LEN" in profile.settings.env
     )
     if isinstance(asked, int) and 0 < shape.context < asked and not stretched:
         cause = f"`max_model_len` is {asked}, and `{engine.model}` reads {shape.context} tokens."
         engine.add("error", "max_model_len", cause, "Lower it.")
 
 
-def _check_parallelism(engine: Engine, shape: Architecture, target: ServerProfile) -> None:
+def _check_parallelism(engine: Engine, shape: Architecture, profile: ServerProfile) -> None:
     key = "tensor_parallel_size"
     if shape.heads % engine.values.get(key, 1):
         cause = (
@@ -123,8 +123,8 @@ def _check_parallelism(engine: Engine, shape: Architecture, target: ServerProfil
         engine.add("error", key, cause, "Use a number that divides them.")
     if engine.gpus == 1:
         return
-    if target.gpus and engine.gpus > target.gpus.count:
-        cause = f"It spreads over {engine.gpus} GPUs, and the machine has {target.gpus.count}."
+    if profile.gpus and engine.gpus > profile.gpus.count:
+        cause = f"It spreads over {engine.gpus} GPUs, and the machine has {profile.gpus.count}."
         engine.add("error", key, cause, "Lower it, or use a machine with more GPUs.")
     groups = engine.report.config.instance_group
     if not groups or any(group.kind in (group.KIND_GPU, group.KIND_AUTO) for group in groups):

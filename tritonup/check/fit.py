@@ -70,24 +70,24 @@ def _check_packages(report: ModelFindings, check: Callable[[str], object]) -> No
             report.findings.append(error(line.file, f"{cause}.", fix, line.number))
 
 
-def _check_release(report: ModelFindings, target: ServerProfile) -> None:
-    server = "the local Triton" if target.is_local else f"Triton {target.release}"
+def _check_release(report: ModelFindings, profile: ServerProfile) -> None:
+    server = "the local Triton" if profile.is_local else f"Triton {profile.release}"
     for where, since in _NEW_FIELDS.items():
-        if where in report.source.document.lines and "" < target.release < since:
+        if where in report.source.document.lines and "" < profile.release < since:
             cause = f"`{where[-1]}` is newer than {server}, which refuses the field."
-            newer = "" if target.is_local else f", or set `image` to {since} or later"
+            newer = "" if profile.is_local else f", or set `image` to {since} or later"
             report.error(where, cause, f"Remove it{newer}.")
-    if report.config.platform == "torch_aoti" and "" < target.release < _PT2_SINCE:
+    if report.config.platform == "torch_aoti" and "" < profile.release < _PT2_SINCE:
         cause = f"PT2 archives are newer than {server}."
         report.error(("platform",), cause, SERVE_PT2)
-    if target.is_local and report.config.model_repository_agents.agents:
+    if profile.is_local and report.config.model_repository_agents.agents:
         cause = "The local Triton has no repository agents."
         report.error(("model_repository_agents",), cause, "Remove them, or use another target.")
 
 
-def _check_devices(report: ModelFindings, target: ServerProfile) -> None:
-    config, gpus = report.config, target.gpus
-    if not target.has_gpu and not target.moves_gpu_instances:
+def _check_devices(report: ModelFindings, profile: ServerProfile) -> None:
+    config, gpus = report.config, profile.gpus
+    if not profile.has_gpu and not profile.moves_gpu_instances:
         for index, group in enumerate(config.instance_group):
             if group.kind == group.KIND_GPU:
                 cause, fix = "The instance type has no GPU.", "Remove `kind`, or use KIND_CPU."
@@ -112,17 +112,17 @@ def _check_devices(report: ModelFindings, target: ServerProfile) -> None:
                 report.warn((side, index, "data_type"), cause, "Use TYPE_FP16, or a newer GPU.")
 
 
-def _check_parameters(report: ModelFindings, target: ServerProfile) -> None:
+def _check_parameters(report: ModelFindings, profile: ServerProfile) -> None:
     """A Python model may download what a parameter names."""
     for key, parameter in sorted(report.config.parameters.items()):
-        if is_gated(parameter.string_value) and not has_token(target):
+        if is_gated(parameter.string_value) and not has_token(profile):
             report.warn(("parameters", key), *missing_token(parameter.string_value))
 
 
-def _check_plan(model: Checked, target: ServerProfile) -> None:
-    report, gpus = model.report, target.gpus
+def _check_plan(model: Checked, profile: ServerProfile) -> None:
+    report, gpus = model.report, profile.gpus
     by_capability, where = report.config.cc_model_filenames, ("cc_model_filenames",)
-    if not target.has_gpu:
+    if not profile.has_gpu:
         cause = "A TensorRT plan needs a GPU, and the machine has none."
         report.error(("platform",), cause, "Use a machine with one, or serve the ONNX model.")
         return

@@ -137,18 +137,18 @@ def _check_portable(engine: Engine) -> None:
     engine.add("note", "model", cause, fix)
 
 
-def _check_vllm(engine: Engine, target: ServerProfile) -> None:
-    image, other = f"NVIDIA's image {target.release}", portable_way(target)
-    if target.release >= _PLUGIN_SINCE:
+def _check_vllm(engine: Engine, profile: ServerProfile) -> None:
+    image, other = f"NVIDIA's image {profile.release}", portable_way(profile)
+    if profile.release >= _PLUGIN_SINCE:
         if not _has_plugin(engine):
             cause = f"The vLLM in {image} reads GGUF only with a plugin."
             # An image of the user's own, named for NVIDIA's, may have it already.
-            severity: Severity = "error" if target.pulls_nvidia_images else "warning"
+            severity: Severity = "error" if profile.pulls_nvidia_images else "warning"
             engine.add(severity, "model", cause, _ADD_PLUGIN + other)
         return
     remote = engine.on_hub
     later = f"Images from {_PLUGIN_SINCE} on accept this name, given the plugin `{_PLUGIN}`."
-    if remote and remote.quantization and target.release < _SHORT_NAMES_SINCE:
+    if remote and remote.quantization and profile.release < _SHORT_NAMES_SINCE:
         cause = f"The vLLM in {image} does not know names that end in `:{remote.quantization}`."
         engine.add("error", "model", cause, later + other)
     elif remote and remote.file and not {"tokenizer", "hf_config_path"} <= set(engine.values):

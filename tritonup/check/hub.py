@@ -1,6 +1,5 @@
 """Ask Hugging Face whether a token may read a file, without downloading it."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from urllib.parse import quote, urljoin
 
@@ -39,9 +38,14 @@ def ask(endpoint: str, repository: str, revision: str, file: str, token: str) ->
 
 
 def _head(url: str, token: str) -> requests.Response:
+    # As a plain header, the token would lose to an entry in ~/.netrc.
+    def sign(request: requests.PreparedRequest) -> requests.PreparedRequest:
+        request.headers["Authorization"] = f"Bearer {token}"
+        return request
+
     # The library's own words would quote the address, which may hold a password.
     try:
-        return requests.head(url, auth=_bearer(token) if token else None, timeout=SECONDS)
+        return requests.head(url, auth=sign if token else None, timeout=SECONDS)
     except requests.Timeout:
         raise NoAnswer(f"no answer in {SECONDS} s") from None
     except requests.exceptions.SSLError:
@@ -50,16 +54,6 @@ def _head(url: str, token: str) -> requests.Response:
         raise NoAnswer("HF_ENDPOINT is not a web address") from None
     except OSError:
         raise NoAnswer("no connection") from None
-
-
-def _bearer(token: str) -> Callable[[requests.PreparedRequest], requests.PreparedRequest]:
-    """As a plain header, the token would lose to an entry in ~/.netrc."""
-
-    def sign(request: requests.PreparedRequest) -> requests.PreparedRequest:
-        request.headers["Authorization"] = f"Bearer {token}"
-        return request
-
-    return sign
 
 
 def _refusal(reply: requests.Response) -> Refusal | None:

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cache, partial
 from pathlib import Path
 
 from tritonup.backends.served.vllm import gguf_files
@@ -12,10 +13,9 @@ from tritonup.check import hub
 from tritonup.check.engine_fit import is_gated, missing_token
 from tritonup.check.models import Checked
 from tritonup.check.profile import ServerProfile
-from tritonup.check.vllm import Engine
+from tritonup.check.vllm import HUB_NAME, Engine
 from tritonup.settings.stack_file import ENCRYPTED
 
-_REPOSITORY = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*")
 _NO_HUB = ("HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE", "VLLM_USE_MODELSCOPE")
 _PROXY_HERE = re.compile(r"https?://(localhost|127\.0\.0\.1|\[::1\])(:[0-9]+)?(/|$)")
 _ANY_FILE = "config.json"
@@ -38,19 +38,19 @@ class _Token:
     renewal: str = _SET_TOKEN
 
 
-def check_hub_access(models: Sequence[Checked], target: ServerProfile) -> None:
+def check_hub_access(models: Sequence[Checked], profile: ServerProfile) -> None:
     """Ask about each repository that the models name, as the server will."""
-    shell = os.environ if target.is_local else _shells_way_to_the_hub()
-    env = {**shell, **target.settings.plain_env()}
+    shell = os.environ if profile.is_local else _shells_way_to_the_hub()
+    env = {**shell, **profile.settings.plain_env()}
     if any(_is_on(env, name) for name in _NO_HUB) or env.get("HF_ENDPOINT") == ENCRYPTED:
         return
     asker = _Asker(env)
     for model in models:
         for engine in model.contents.engines:
             for key, revision_key, wanted in _wanted_by(engine):
-                if target.is_local and _is_cached(wanted, engine, env):
+                if profile.is_local and _is_cached(wanted, engine, env):
                     continue
-                token = _token(target, engine.values.get("hf_token"))
+                token = _token(profile, engine.values.get("hf_token"))
                 try:
                     refusal = asker.ask(wanted, token)
                 except hub.NoAnswer as reason:
@@ -60,7 +60,7 @@ def check_hub_access(models: Sequence[Checked], target: ServerProfile) -> None:
                     where = revision_key if refusal.code == "RevisionNotFound" else key
                     engine.add("error", where, *_explain(refusal, wanted, token, where))
     for model in models:
-        _check_parameters(model, asker, target)
+        _check_parameters(model, asker, profile)
 
 
 def _shells_way_to_the_hub() -> dict[str, str]:
@@ -74,11 +74,11 @@ def _shells_way_to_the_hub() -> dict[str, str]:
     return way | ({"HF_ENDPOINT": endpoint} if _PROXY_HERE.match(endpoint) else {})
 
 
-def _check_parameters(model: Checked, asker: "_Asker", target: ServerProfile) -> None:
+def _check_parameters(model: Checked, asker: "_Asker", profile: ServerProfile) -> None:
     """A Python model may download what a parameter names."""
     for key, parameter in sorted(model.report.config.parameters.items()):
         wanted = _Wanted(name := parameter.string_value)
-        if is_gated(name) and _REPOSITORY.fullmatch(name) and (token := _token(target)).value:
+        if is_gated(name) and HUB_NAME.fullmatch(name) and (token := _token(profile)).value:
             with suppress(hub.NoAnswer):
                 if refusal := asker.ask(wanted, token):
                     model.report.warn(("parameters", key), *_explain(refusal, wanted, token, key))
@@ -88,9 +88,8 @@ class _Asker:
     """Asks each question once."""
 
     def __init__(self, env: Mapping[str, str]) -> None:
-        self._endpoint = env.get("HF_ENDPOINT") or hub.PUBLIC_HUB
+        self._ask_hub = cache(partial(hub.ask, env.get("HF_ENDPOINT") or hub.PUBLIC_HUB))
         self._only_on_demand = _is_on(env, "HF_HUB_DISABLE_IMPLICIT_TOKEN")
-        self._answers: dict[tuple[_Wanted, str], hub.Refusal | None] = {}
 
     def ask(self, wanted: _Wanted, token: _Token) -> hub.Refusal | None:
         if token.value == ENCRYPTED:
@@ -104,13 +103,10 @@ class _Asker:
     def _ask(self, wanted: _Wanted, token: str) -> hub.Refusal | None:
         if not (token.isascii() and token.isprintable()):
             return hub.Refusal(401, "", "")  # No header can carry it.
-        if (wanted, token) not in self._answers:
-            file = wanted.file or _ANY_FILE
-            refusal = hub.ask(self._endpoint, wanted.repository, wanted.revision, file, token)
-            # Only a reader is told that a file is missing.
-            readable = refusal and refusal.code == "EntryNotFound" and not wanted.file
-            self._answers[wanted, token] = None if readable else refusal
-        return self._answers[wanted, token]
+        refusal = self._ask_hub(wanted.repository, wanted.revision, wanted.file or _ANY_FILE, token)
+        # Only a reader is told that a file is missing.
+        readable = refusal and refusal.code == "EntryNotFound" and not wanted.file
+        return None if readable else refusal
 
 
 def _is_on(env: Mapping[str, str], name: str) -> bool:
@@ -130,19 +126,19 @@ def _wanted_by(engine: Engine) -> Iterator[tuple[str, str, _Wanted]]:
             continue
         remote = gguf_files.on_hub(name) or gguf_files.OnHub(name)
         wanted = _Wanted(remote.repository, revision or "main", remote.file)
-        if _REPOSITORY.fullmatch(remote.repository) and wanted not in seen:
+        if HUB_NAME.fullmatch(remote.repository) and wanted not in seen:
             seen.add(wanted)
             yield key, revision_key, wanted
 
 
-def _token(target: ServerProfile, own: object = None) -> _Token:
+def _token(profile: ServerProfile, own: object = None) -> _Token:
     """The one that the server will send. `own` is `hf_token` in model.json."""
     if own and isinstance(own, str):
         return _Token(own.strip(), "`hf_token`", f"remove `hf_token` and {_SET_TOKEN}")
-    env = target.settings.plain_env()
+    env = profile.settings.plain_env()
     if given := env.get("HF_TOKEN") or env.get("HUGGING_FACE_HUB_TOKEN"):
         return _Token(given.strip())
-    if not target.is_local:
+    if not profile.is_local:
         return _Token("")
     from huggingface_hub import get_token  # Slow to import, and seldom needed.
 
@@ -154,8 +150,8 @@ def _is_cached(wanted: _Wanted, engine: Engine, env: Mapping[str, str]) -> bool:
     from huggingface_hub import constants
 
     in_home = env.get("HF_HOME") and f"{env['HF_HOME']}/hub"
-    cache = engine.values.get("download_dir") or env.get("HF_HUB_CACHE") or in_home
-    root = Path(cache or constants.HF_HUB_CACHE).expanduser()
+    chosen = engine.values.get("download_dir") or env.get("HF_HUB_CACHE") or in_home
+    root = Path(chosen or constants.HF_HUB_CACHE).expanduser()
     root /= f"models--{wanted.repository.replace('/', '--')}"
     try:
         branch = root / "refs" / wanted.revision

@@ -41,6 +41,7 @@ _WANTED = {
         (ModelFormat.PLAN, ModelFormat.UNKNOWN),
         "Build one with `trtexec`.",
     ),
+    "torch_aoti": ("a PT2 archive", (ModelFormat.PT2, ModelFormat.ZIP), "Package it again."),
 }
 
 
@@ -144,13 +145,8 @@ def _check_file(report: ModelFindings, path: str, contents: ModelContents) -> No
     if path not in source.listing.files:
         return
     found = sniff(report.path(path))
-    wanted, allowed, recipe = _WANTED.get(source.backend, ("", tuple(ModelFormat), ""))
-    if report.config.platform == "torch_aoti":
-        wanted, allowed, recipe = (
-            "a PT2 archive",
-            (ModelFormat.PT2, ModelFormat.ZIP),
-            "Package it again.",
-        )
+    kind = "torch_aoti" if report.config.platform == "torch_aoti" else source.backend
+    wanted, allowed, recipe = _WANTED.get(kind, ("", tuple(ModelFormat), ""))
     what, advice = found.value
     if found is ModelFormat.GGUF:
         advice = serve_gguf(path.partition("/")[2])

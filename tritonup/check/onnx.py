@@ -96,12 +96,8 @@ def _compare(report: ModelFindings, where: Where, path: str, tensor: Any, port: 
     key = "reshape" if tensor.HasField("reshape") else "dims"
     shape = [-1] * batched + list(tensor.reshape.shape if key == "reshape" else tensor.dims)
     if batched and graph_shape[0] != -1:
-        cause = (
-            f"`max_batch_size` needs a first dimension that varies, and `{tensor.name}` has the "
-            f"shape {graph_shape} in {path}."
-        )
         fix = "Export with a dynamic batch axis, or set `max_batch_size: 0` and list every dim."
-        report.error((*where, key), cause, fix)
+        report.error((*where, key), _cannot_batch(path, port), fix)
         return
     batch = ", with the batch that `max_batch_size` adds" if batched else ""
     cause = f"{label} has the shape {shape} here{batch}, and {graph_shape} in {path}."
@@ -132,10 +128,7 @@ def _completed(
     ports = [*inputs.values(), *outputs.values()]
     fixed = [port for port in ports if port.shape and port.shape[0] != -1]
     if config.max_batch_size > 0 and (stuck := [port for port in fixed if port in added]):
-        cause = (
-            f"`max_batch_size` needs a first dimension that varies, and `{stuck[0].name}` has the "
-            f"shape {list(stuck[0].shape or ())} in {path}."
-        )
+        cause = _cannot_batch(path, stuck[0])
         report.error(("max_batch_size",), cause, "Export with a dynamic batch axis, or remove it.")
     most = declared.max_batch_size
     if most is None and not (config.input or config.output) and all(p.shape for p in ports):
@@ -157,6 +150,13 @@ def _completed(
         max_batch_size=most,
         decoupled=bool(declared.decoupled),
         complete=True,
+    )
+
+
+def _cannot_batch(path: str, port: Port) -> str:
+    return (
+        f"`max_batch_size` needs a first dimension that varies, and `{port.name}` has the "
+        f"shape {list(port.shape or ())} in {path}."
     )
 
 

@@ -8,12 +8,9 @@ from contextlib import suppress
 
 from tritonup.check.report import ModelFindings
 from tritonup.repository.findings import FaultyFile
-from tritonup.repository.text import read_text, to_bytes
+from tritonup.repository.text import may_be_newer_python, read_text, to_bytes
 
 _CLASS = "TritonPythonModel"
-_IMAGES_PYTHON = (3, 12)
-# Lines that an image's Python may read although an older one cannot.
-_NEWER_SYNTAX = re.compile(r"""\b[rR]?[fF][rR]?["']|^\s*type\s|\b(def|class)\s+\w+\[""")
 _MODEL_FOLDER = "$$TRITON_MODEL_DIRECTORY/"
 
 
@@ -73,10 +70,7 @@ def _parse(report: ModelFindings, path: str, text: str) -> ast.Module | None:
             return ast.parse(to_bytes(text))
     except SyntaxError as reason:
         line = reason.lineno or 1
-        near = "\n".join(text.split("\n")[max(line - 3, 0) : line])
-        doubt = sys.version_info < _IMAGES_PYTHON and any(
-            map(_NEWER_SYNTAX.search, near.split("\n"))
-        )
+        doubt = any(map(may_be_newer_python, text.split("\n")[max(line - 3, 0) : line]))
         report.in_file(
             "warning" if doubt else "error",
             path,

@@ -59,13 +59,13 @@ def check_repository(
         )
     runs_vllm = False
     if settings and models:
-        target = profile_for(settings, {s.backend for s in sources} - {"", "ensemble"})
-        runs_vllm = target.runs_vllm
-        check_fit(models, target)
-        findings += _about_settings(target, stack_file)
+        profile = profile_for(settings, {s.backend for s in sources} - {"", "ensemble"})
+        runs_vllm = profile.runs_vllm
+        check_fit(models, profile)
+        findings += _about_settings(profile, stack_file)
         so_far = [*findings, *(each for model in models for each in model.report.findings)]
         if ask_hub and not any(finding.severity == "error" for finding in so_far):
-            check_hub_access(models, target)
+            check_hub_access(models, profile)
     for model in models:
         if not settings:
             check_name_on_any_target(model.report)
@@ -85,10 +85,10 @@ def check_script(
     findings = check_app(source, settings.env if settings else None)
     findings = [*findings, *check_app_stray_files(spec.folder, source.listing)]
     if settings:
-        target = profile_for(settings, ())
+        profile = profile_for(settings, ())
         # An app brings its own Triton, so the image's backends do not matter.
-        target.remarks = [one for one in target.remarks if one[:2] != ("note", "image")]
-        findings = [*findings, *_about_settings(target, stack_file)]
+        profile.remarks = [one for one in profile.remarks if one[:2] != ("note", "image")]
+        findings = [*findings, *_about_settings(profile, stack_file)]
     return CheckResult((), _ordered(findings), app=spec.script)
 
 
@@ -102,10 +102,10 @@ def check_deployment(settings: Settings) -> list[Finding]:
     return outcome.of("warning")
 
 
-def _about_settings(target: ServerProfile, stack_file: Path | None) -> list[Finding]:
+def _about_settings(profile: ServerProfile, stack_file: Path | None) -> list[Finding]:
     return [
         Finding(severity, stack_file or _UNNAMED_STACK, line_of_setting(stack_file, key), *text)
-        for severity, key, *text in target.remarks
+        for severity, key, *text in profile.remarks
     ]
 
 

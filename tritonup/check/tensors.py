@@ -103,12 +103,7 @@ def _runs(shape: Sequence[int]) -> list[int]:
 
 
 def _check_options(report: ModelFindings, where: Where, label: str, tensor: Any) -> None:
-    source = report.source
-    if (
-        source.backend
-        and report.config.platform != "tensorrt_plan"
-        and source.backend != "tensorrt"
-    ):
+    if report.source.backend not in ("", "tensorrt") and report.config.platform != "tensorrt_plan":
         for key in ("is_shape_tensor", "is_non_linear_format_io"):
             if getattr(tensor, key):
                 cause = f"{label} sets `{key}`, which only TensorRT has."

@@ -9,6 +9,7 @@ from pathlib import Path
 from tritonup.check.report import ModelFindings
 from tritonup.check.sequences import fed_by_triton
 from tritonup.repository.text import MOST_BYTES
+from tritonup.text import counted
 
 # The pickle's first instruction names the module's class.
 _TOP_CLASS = re.compile(rb"\x80\x02c(__torch__[\w.]*)\n(\w+)\n")
@@ -29,8 +30,7 @@ def check_torchscript(report: ModelFindings, path: str) -> None:
     if given == len(arguments):
         return
     names = ", ".join(each.arg for each in arguments)
-    cause = f"{path} has `forward({names})`, and the config feeds it {given} input"
-    cause += "." if given == 1 else "s."
+    cause = f"{path} has `forward({names})`, and the config feeds it {counted(given, 'input')}."
     if least <= given < len(arguments):
         report.warn(("input",), cause, "NVIDIA's backend wants one input for every argument.")
     else:

@@ -15,10 +15,11 @@ from tritonup.check.report import ModelFindings, type_number
 from tritonup.check.signature import FileSignature, Tensor
 from tritonup.errors import suggest
 from tritonup.repository.findings import Severity
+from tritonup.repository.pbtxt.syntax import TEMPLATE, unfilled
 from tritonup.repository.text import line_of_key, read_json, read_text
 
 KEYS = frozenset(Path(__file__).with_name("vllm_keys.txt").read_text(encoding="ascii").split())
-_HUB_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*")
+HUB_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*")
 _HUB_FILE = re.compile(r"\.co/([^/]+/[^/]+)/(?:resolve|blob)/[^/]+(/[^?]+\.gguf)")
 _DTYPES = ("auto", "half", "float16", "bfloat16", "float", "float32")
 _NEVER_NULL = ("dtype", "gpu_memory_utilization", "tensor_parallel_size", "pipeline_parallel_size")
@@ -139,9 +140,8 @@ def check_engine(report: ModelFindings, path: str) -> Engine | None:
         valid, wanted = _RULES.get(key, (None, ""))
         if key not in KEYS:
             _check_unknown_key(engine, key)
-        elif isinstance(value, str) and (template := re.search(r"\$\{[^}]{0,200}\}", value)):
-            cause = f"The template `{template[0]}` was never filled in."
-            engine.add("error", key, cause, "Replace it with its value.")
+        elif isinstance(value, str) and (template := TEMPLATE.search(value)):
+            engine.add("error", key, *unfilled(template[0]))
         elif value is not None and valid and not valid(value):
             engine.add("error", key, f"`{key}` is {json.dumps(value)[:60]}.", f"Make it {wanted}.")
         elif value is not None:
@@ -193,7 +193,7 @@ def _check_model(engine: Engine) -> None:
     elif engine.is_gguf:
         if not engine.on_hub:
             _refuse_gguf_name(engine)
-    elif not _HUB_NAME.fullmatch(model):
+    elif not HUB_NAME.fullmatch(model):
         cause = f"`{model}` is neither a name on Hugging Face nor in the version folder."
         engine.add("error", "model", cause, "Write `OWNER/NAME`, or put the weights there.")
     elif "/" not in model and (near := suggest(model, _folders_beside(engine))):
@@ -208,7 +208,7 @@ def _check_companion(engine: Engine, key: str) -> None:
     name = engine.values.get(key)
     if not name or name == engine.model or name.startswith("/") or engine.carried(name):
         return
-    if not _HUB_NAME.fullmatch(name) and not gguf_files.on_hub(name):
+    if not HUB_NAME.fullmatch(name) and not gguf_files.on_hub(name):
         cause = f"`{name}` is neither a name on Hugging Face nor in the version folder."
         fix = suggest(name, _folders_beside(engine)).strip()
         engine.add("error", key, cause, fix or "Write `OWNER/NAME`, or put the folder there.")

@@ -17,7 +17,7 @@ def find_header(name: str, revision: str | None, token: str | None) -> gguf_head
     try:
         paths = gguf_files.on_disk(name) or (remote.cached(revision) if remote else [])
         if paths:
-            return _from_file(paths[0]) if _is_gguf(paths[0]) else None
+            return _from_file(paths[0])
         return _from_hub(remote, revision, token) if remote else None
     except Exception as error:  # The Hub client's errors change with its HTTP library.
         reason = str(error).strip().partition("\n")[0]
@@ -28,14 +28,10 @@ def find_header(name: str, revision: str | None, token: str | None) -> gguf_head
         ) from None
 
 
-def _is_gguf(path: Path) -> bool:
+def _from_file(path: Path) -> gguf_header.Header | None:
     with path.open("rb") as stream:
-        return path.suffix == ".gguf" or stream.read(4) == b"GGUF"
-
-
-def _from_file(path: Path) -> gguf_header.Header:
-    with path.open("rb") as stream:
-        return gguf_header.read(stream.read)
+        is_gguf = path.suffix == ".gguf" or stream.peek().startswith(b"GGUF")
+        return gguf_header.read(stream.read) if is_gguf else None
 
 
 def _from_hub(

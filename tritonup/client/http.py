@@ -37,7 +37,7 @@ class HttpClient(Client):
 
     def ready(self, model: str | None = None) -> bool:
         """Whether the server, or one model, can answer now."""
-        path = f"{_model_path(model, '')}/ready" if model else "/v2/health/ready"
+        path = f"{model_path(model)}/ready" if model else "/v2/health/ready"
         try:
             with self._call("GET", path):
                 return True
@@ -53,7 +53,7 @@ class HttpClient(Client):
                 raise protocol.foreign(response.content) from None
 
     def signature(self, model: str, *, version: str = "") -> Signature:
-        with self._call("GET", f"{_model_path(model, version)}/config") as response:
+        with self._call("GET", f"{model_path(model, version)}/config") as response:
             try:
                 return Signature.from_config(response.json())
             except (ValueError, KeyError, AttributeError):
@@ -70,7 +70,7 @@ class HttpClient(Client):
     ) -> Tensors:
         body, json_size = protocol.encode_request(inputs, parameters, binary=binary)
         headers = {} if json_size is None else {_JSON_SIZE: str(json_size)}
-        path = f"{_model_path(model, version)}/infer"
+        path = f"{model_path(model, version)}/infer"
         with self._call("POST", path, data=body, headers=headers, stream=True) as response:
             size = response.headers.get(_JSON_SIZE)
             # In one read: `content` gathers a large tensor 10 KB at a time.
@@ -80,7 +80,7 @@ class HttpClient(Client):
     def stream(
         self, model: str, body: Mapping[str, Any], *, version: str = ""
     ) -> Iterator[dict[str, Any]]:
-        path = f"{_model_path(model, version)}/generate_stream"
+        path = f"{model_path(model, version)}/generate_stream"
         with self._call("POST", path, json=body, stream=True) as response:
             yield from protocol.server_sent_events(response.iter_content(chunk_size=None))
 
@@ -121,6 +121,6 @@ class HttpClient(Client):
         )
 
 
-def _model_path(model: str, version: str) -> str:
+def model_path(model: str, version: str = "") -> str:
     path = f"/v2/models/{quote(model, safe='')}"
     return f"{path}/versions/{quote(version, safe='')}" if version else path

@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from tritonup.paths import cache_dir
+from tritonup.repository.files import ModelFile
 from tritonup.repository.findings import FaultyFile, unreadable
 
 _WORTH_REMEMBERING = 1 << 20
@@ -31,6 +32,15 @@ def hash_files(folder: Path, files: Mapping[str, os.stat_result]) -> dict[str, s
     if keep != known:
         _remember(folder, keep)
     return hashes
+
+
+def hashed_files(folder: Path, files: Mapping[str, os.stat_result]) -> dict[str, ModelFile]:
+    """Each of `files` as a release holds it."""
+    hashes = hash_files(folder, files)
+    return {
+        path: ModelFile(path, hashes[path], stat.st_size, bool(stat.st_mode & 0o100), folder / path)
+        for path, stat in files.items()
+    }
 
 
 def _stamp(status: os.stat_result) -> str:

@@ -15,7 +15,7 @@ from tritonup.repository import config as configs
 from tritonup.repository.config import CONFIG
 from tritonup.repository.files import ModelFile
 from tritonup.repository.findings import FaultyFile
-from tritonup.repository.hashes import hash_files
+from tritonup.repository.hashes import hashed_files
 from tritonup.repository.sample import SAMPLE
 from tritonup.repository.source import REQUIREMENTS, ModelFolder
 from tritonup.repository.text import MOST_BYTES, read_json, read_text, to_bytes
@@ -64,7 +64,7 @@ class Model:
 
 
 def read_engine(source: Path | bytes) -> dict[str, Any]:
-    """The settings in a `model.json`, or none if it is broken: `check` says why."""
+    """The settings in a JSON file such as `model.json`, or none if it is broken."""
     with suppress(FaultyFile, ValueError):
         settings = json.loads(source) if isinstance(source, bytes) else read_json(source)
         return settings if isinstance(settings, dict) else {}
@@ -77,20 +77,14 @@ def cut_model(source: ModelFolder) -> Model:
     if configs.compose_names(source.config):
         changed[CONFIG] = _written(source.config)
     untouched = {path: stat for path, stat in source.listing.files.items() if path not in changed}
-    hashes = hash_files(source.folder, untouched)
+    files = changed | hashed_files(source.folder, untouched)
     return Model(
         name=source.name,
         folder=source.folder,
         config=source.config,
         backend=source.backend,
         versions=source.versions,
-        files=tuple(
-            changed.get(path)
-            or ModelFile(
-                path, hashes[path], stat.st_size, bool(stat.st_mode & 0o100), source.folder / path
-            )
-            for path, stat in source.listing.files.items()
-        ),
+        files=tuple(files[path] for path in source.listing.files),
         requirements=tuple(line.text for line in source.requirements),
     )
 

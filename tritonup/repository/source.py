@@ -150,14 +150,14 @@ def _no_backend(document: Document, listing: Listing, first: str) -> Finding:
             document.line("ensemble_scheduling"),
         )
         return error(document.path, cause, 'Add `platform: "ensemble"`.', line)
-    held = quoted(listing.names_in(first))
-    cause = f"Cannot tell which backend serves it from the files in `{first}/`: {held}."
+    held = listing.names_in(first)
+    cause = f"Cannot tell which backend serves it from the files in `{first}/`: {quoted(held)}."
     fix = f'Name one in {CONFIG}, such as `backend: "python"`, or use a name such as `model.onnx`.'
-    if quantized := [name for name in listing.names_in(first) if name.endswith(".gguf")]:
+    if quantized := [name for name in held if name.endswith(".gguf")]:
         fix = serve_gguf(quantized[0])
-    if any(name.endswith(".pt2") for name in listing.names_in(first)):
+    if any(name.endswith(".pt2") for name in held):
         fix = SERVE_PT2
-    if "model.json" in listing.names_in(first):
+    if "model.json" in held:
         fix = f'Write `backend: "vllm"` in {CONFIG}, or name another backend there.'
     if CONFIG in listing.files:
         return error(document.path, cause, fix, 1)

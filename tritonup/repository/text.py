@@ -2,6 +2,7 @@
 
 import json
 import re
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,8 @@ from tritonup.repository.findings import FaultyFile, unreadable
 from tritonup.text import STRAY_BYTE, decode
 
 MOST_BYTES = 1 << 20
+_IMAGES_PYTHON = (3, 12)
+_NEWER_SYNTAX = re.compile(r"""\b[rR]?[fF][rR]?["']|^\s*type\s|\b(def|class)\s+\w+\[""")
 
 
 def read_text(path: Path) -> str:
@@ -55,6 +58,11 @@ def read_json(path: Path, object_hook: Callable[[dict[str, Any]], Any] | None = 
         ) from None
     except (ValueError, TypeError) as reason:
         raise FaultyFile(path, f"It is not valid JSON: {reason}.", "Correct that value.") from None
+
+
+def may_be_newer_python(line: str) -> bool:
+    """Whether an image's Python may read a line of code although this one cannot."""
+    return sys.version_info < _IMAGES_PYTHON and _NEWER_SYNTAX.search(line) is not None
 
 
 def line_at(text: str, offset: int) -> int:

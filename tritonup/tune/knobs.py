@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from tritonup.repository.config import ModelConfig
+from tritonup.text import counted
 from tritonup.tune import TuneError
 
 _DELAYS_US = (0, 1000, 5000, 20_000)
@@ -32,7 +33,7 @@ class Knobs(NamedTuple):
         )
 
     def __str__(self) -> str:
-        instances = f"{self.instances} instance{'s' * (self.instances > 1)}"
+        instances = counted(self.instances, "instance")
         return f"batch {self.batch_size}, delay {self.delay_us / 1000:g} ms, {instances}"
 
 

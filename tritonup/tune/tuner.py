@@ -1,15 +1,23 @@
 """One tuning: measure what serves, search, and confirm the winner against it."""
 
 import math
-import statistics
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
+from google.protobuf import json_format
+from tritonclient.grpc import model_config_pb2
+
+from tritonup.bench.inside import Inside
 from tritonup.bench.load import Load
-from tritonup.errors import DeployError, InferenceError, UnreachableError
+from tritonup.bench.sweep import measure_level
+from tritonup.bench.workload import Workload
+from tritonup.errors import DeployError, InferenceError, UnreachableError, suggest
 from tritonup.progress import OnProgress
 from tritonup.repository.config import ModelConfig
 from tritonup.rollout.control import NoVerdictError
+from tritonup.text import counted
+from tritonup.tune import TuneError
 from tritonup.tune.capacity import Goal, capacity
 from tritonup.tune.knobs import Knobs, Space, turned
 from tritonup.tune.search import most_trials, search
@@ -36,6 +44,29 @@ class TuningResult:
     before: Trial
     after: Trial | None
     """Settings that are better beyond the noise."""
+
+
+def subject_config(outputs: Mapping[str, Any], workload: Workload, member: str = "") -> ModelConfig:
+    """The served config of the model; for an ensemble, of `member` or the busiest."""
+    with Inside.of(outputs) as inside:
+        workers = inside.workers(workload.model)
+        if member and member not in workers:
+            raise TuneError(
+                f"`{member}` is not part of `{workload.model}`. Choose from {', '.join(workers)}."
+                f"{suggest(member, workers)}"
+            )
+        if not member:
+            several = len(workers) > 1
+            member = measure_level(outputs, workload, 4, 1).busiest if several else workers[0]
+        config = json_format.ParseDict(
+            inside.served_config(member), model_config_pb2.ModelConfig(), ignore_unknown_fields=True
+        )
+    if config.backend == "vllm":
+        raise TuneError(
+            f"`{member}` is batched by its engine, and not by Triton. Change `max_num_seqs` or "
+            "`max_num_batched_tokens` in its model.json, and compare with `tritonup bench`."
+        )
+    return config
 
 
 class Tuner:
@@ -136,12 +167,11 @@ class Tuner:
         return old if old.load else before, new if sound and self._beats(new, old) else None
 
     def _median(self, trials: list[Trial]) -> Trial:
-        middle = statistics.median_low(map(self.score, trials))
-        return next(trial for trial in trials if self.score(trial) == middle)
+        return sorted(trials, key=self.score)[(len(trials) - 1) // 2]
 
 
 def describe(load: Load, goal: Goal) -> str:
     """A load in a few words."""
-    clients = f"{load.concurrency} client{'s' * (load.concurrency > 1)}"
+    clients = counted(load.concurrency, "client")
     over = "" if goal.met_by(load) else ", over the limit"
     return f"{load.rate:,.1f} requests/s at {clients}, p95 {load.latency.p95:.1f} ms{over}"

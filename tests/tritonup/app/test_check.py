@@ -1,10 +1,10 @@
 import pytest
 
 from tests.tritonup.app.support import EXAMPLE, write
-from tritonup.app.bound import bound_models
 from tritonup.app.source import AppSpec
 from tritonup.check.run import check_script
 from tritonup.errors import DeployError
+from tritonup.proof import bound_models
 from tritonup.settings import parse_settings
 
 START = "import os\nfrom pytriton.triton import Triton\n"

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from tests.tritonup.bulk.support import TEXT, Mirror, seen
 from tritonup.bulk import BulkError
 from tritonup.bulk.numbers import parse_number
-from tritonup.bulk.samples import read_requests
+from tritonup.bulk.source import read_requests
 from tritonup.errors import InferenceError
 
 TEXTS = ["Café, très bon", 'He said "no"', "third"]

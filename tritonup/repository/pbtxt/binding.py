@@ -10,6 +10,7 @@ from typing import Any
 from google.protobuf import message_factory
 
 from tritonup.repository.findings import Finding, error, quoted, warning
+from tritonup.repository.pbtxt import syntax
 from tritonup.repository.pbtxt.syntax import Block, Field, Lost, Scalar, read_fields, unfilled
 from tritonup.repository.pbtxt.values import BadValue, convert
 
@@ -17,7 +18,6 @@ Where = tuple[str | int, ...]
 """A path to a field, such as `("input", 0, "dims")` or `("parameters", "KEY")`."""
 
 MOST_FINDINGS = 100
-_TEMPLATE = re.compile(r"\$\{[^}]{0,200}\}")
 
 
 @dataclass
@@ -100,7 +100,7 @@ class _Binder:
                 getattr(message, known.name).append(converted)
             else:
                 setattr(message, known.name, converted)
-            if isinstance(converted, str) and (template := _TEMPLATE.search(converted)):
+            if isinstance(converted, str) and (template := syntax.TEMPLATE.search(converted)):
                 self._warn(value.line, *unfilled(template[0]))
 
     def _set_block(self, holder: Any, known: Any, block: Block, here: Where) -> None:

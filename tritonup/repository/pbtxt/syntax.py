@@ -22,6 +22,7 @@ TOKEN = re.compile(
     """,
     re.VERBOSE,
 )
+TEMPLATE = re.compile(r"\$\{[^}]{0,200}\}")
 _CLOSERS = {"{": "}", "<": ">"}
 
 

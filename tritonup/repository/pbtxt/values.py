@@ -7,7 +7,7 @@ from google.protobuf.descriptor import FieldDescriptor
 
 from tritonup.errors import suggest
 from tritonup.repository.findings import quoted
-from tritonup.repository.pbtxt.syntax import Scalar, unfilled
+from tritonup.repository.pbtxt.syntax import TEMPLATE, Scalar, unfilled
 from tritonup.repository.text import to_bytes
 
 _RANGES = {
@@ -49,7 +49,7 @@ def convert(scalar: Scalar, field: Any) -> Any:
             raise BadValue(f"`{field.name}` takes a string, not {shown}.", "Put it in quotes.")
         return _string(scalar)
     if scalar.kind == "string":
-        if template := re.search(r"\$\{[^}]{0,200}\}", text):
+        if template := TEMPLATE.search(text):
             raise BadValue(*unfilled(template[0]))
         raise BadValue(f"`{field.name}` takes no string, such as {shown}.", "Remove the quotes.")
     if field.cpp_type == field.CPPTYPE_ENUM:
