@@ -39,7 +39,7 @@ def add_bill(running: Running, status: DeploymentStatus) -> None:
         if guard.failing:
             spend = replace(spend, ends_at=None, seconds_left=None, cause=None)
     status.spend, status.guard = spend, guard.state if guard else None
-    status.notes += notes
+    status.notes = notes + status.notes if guard and guard.failing else status.notes + notes
 
 
 def _ask_the_cloud(running: Running, status: DeploymentStatus) -> _Bill:

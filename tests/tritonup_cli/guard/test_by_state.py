@@ -54,7 +54,9 @@ class Site:
         import_state(
             self.project,
             "do-gpu",
-            urls | {"deploymentId": self.id, "dropletId": str(self.number), "models": ["echo"]},
+            urls
+            | {"deploymentId": self.id, "dropletId": str(self.number), "models": ["echo"]}
+            | {"sshAddress": access["address"]},
             (f"{DYNAMIC}:DeploymentTag", self.id, {}),
             (f"{DYNAMIC}:GpuDroplet", self.id, {"dropletIds": [str(self.number)]}),
             (f"{DYNAMIC}:DropletGuard", self.number, guard),
