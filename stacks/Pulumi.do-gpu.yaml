@@ -1,6 +1,7 @@
 # A DigitalOcean GPU droplet.
 # `tritonup docs digitalocean` is the guide, and `tritonup docs settings` lists every key.
 # It also needs two secrets: `guardToken`, and `env.HF_TOKEN` for Llama.
+# If there is a `models` list below, the stack serves only those models, so add your own to it.
 config:
   tritonup:target: digitalocean
   tritonup:size: gpu-4000adax1-20gb

@@ -2,6 +2,7 @@
 # `tritonup docs kubernetes` is the guide, and `tritonup docs settings` lists every key.
 # Name the storage first: `bucket`, `storageKeyId`, the secret `storageSecret`, and
 # `storageUrl` unless it is AWS.
+# If there is a `models` list below, the stack serves only those models, so add your own to it.
 config:
   tritonup:target: kubernetes
   tritonup:replicas: 2

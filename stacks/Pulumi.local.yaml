@@ -1,4 +1,5 @@
 # Triton as a process on this computer. `tritonup docs settings` lists every key.
+# If there is a `models` list below, the stack serves only those models, so add your own to it.
 config:
   tritonup:target: local
   tritonup:models:

@@ -1,5 +1,6 @@
 # A SageMaker endpoint with one T4 GPU.
 # `tritonup docs sagemaker` is the guide, and `tritonup docs settings` lists every key.
+# If there is a `models` list below, the stack serves only those models, so add your own to it.
 config:
   tritonup:target: sagemaker
   tritonup:region: us-east-1

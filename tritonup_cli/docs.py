@@ -11,6 +11,7 @@ _HERE = Path(__file__).parent
 # A wheel carries the manual inside this package; a checkout has it at its top.
 _TOP = _HERE / "manual" if (_HERE / "manual").is_dir() else _HERE.parent
 _SECTIONS = ("start", "targets", "guides", "reference", "concepts", "developing")
+_READ_IN_ORDER = ("first-deployment", "your-own-model", "first-gpu")
 
 
 def docs(
@@ -29,8 +30,9 @@ def docs(
 
 
 def _pages() -> dict[str, Path]:
-    """By name, in reading order. The files that the pages link to come last."""
-    paths = [path for one in _SECTIONS for path in sorted((_TOP / "docs" / one).glob("*.md"))]
+    """Each page by its name, section by section."""
+    paths = [_TOP / "docs/start" / f"{name}.md" for name in _READ_IN_ORDER]
+    paths += [path for one in _SECTIONS for path in sorted((_TOP / "docs" / one).glob("*.md"))]
     paths += [*_TOP.glob("CHANGELOG.md"), *sorted((_TOP / "docs").glob("*.json"))]
     return {path.stem.lower(): path for path in paths}
 

@@ -9,19 +9,21 @@ from functools import cache
 from tests.support.environment import CHECKOUT
 
 PAGES = [CHECKOUT / "README.md", *sorted((CHECKOUT / "docs").rglob("*.md"))]
+PAGES += [CHECKOUT / "CHANGELOG.md"]
 RUN = ("sh", "python")
 SHOWN = ("console", "json", "text", "yaml")
 
 _PART = re.compile(
     r"^#+ (?P<heading>[^\n]+)$"
-    r"|^(?: *<!-- not run: (?P<why>[^\n]+) -->\n)? *```(?P<language>[^\n]*)\n(?P<text>.*?)^ *```$",
+    r"|(?:Save\s+this\s+as\s+`(?P<file>[^`]+)`:\n\n)?"
+    r"^(?: *<!-- not run: (?P<why>[^\n]+) -->\n)? *```(?P<language>[^\n]*)\n(?P<text>.*?)^ *```$",
     re.MULTILINE | re.DOTALL,
 )
 
 
 @dataclass(frozen=True)
 class Step:
-    """A shell command or a Python block."""
+    """A shell command, a Python block, or a block to save as a file."""
 
     page: str
     section: str
@@ -30,6 +32,8 @@ class Step:
     text: str
     not_run: str = ""
     """The reason, if there is one."""
+    file: str = ""
+    """Where the page says to save it."""
 
     def __str__(self):
         return f"{self.page}:{self.line}: {self.text.splitlines()[0]}"
@@ -43,14 +47,15 @@ def blocks(page, markdown):
         else:
             line = markdown.count("\n", 0, part.start("text")) + 1
             text = textwrap.dedent(part["text"])
-            yield Step(page, section, line, part["language"], text, part["why"] or "")
+            why, file = part["why"] or "", part["file"] or ""
+            yield Step(page, section, line, part["language"], text, why, file)
 
 
 def steps(page, markdown):
     """A reason that opens with a command in backticks leaves only that command out."""
     found = []
     for block in blocks(page, markdown):
-        if block.language == "python":
+        if block.file or block.language == "python":
             found.append(block)
         elif block.language == "console":
             for offset, line in enumerate(block.text.splitlines()):

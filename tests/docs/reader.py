@@ -1,5 +1,6 @@
 """Follow a tour as its reader would: type each command, and answer what it asks."""
 
+import base64
 import re
 import time
 from pathlib import Path
@@ -15,7 +16,13 @@ _SERVERS = {
     r"prometheus\b": "Server is ready",
     r"ssh .*-N\b": "Entering interactive session",
 }
-REVIEWS = "id,review\n7,A joy to use.\n8,It broke.\n"
+# Files that the pages expect their reader to have. The photo is one red pixel.
+_OWN_FILES = {
+    "reviews.csv": b"id,review\n7,A joy to use.\n8,It broke.\n",
+    "photo.png": base64.b64decode(
+        "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAIAAACQd1PeAAAADElEQVR4nGP4z8AAAAMBAQDJ/pLvAAAAAElFTkSuQmCC"
+    ),
+}
 
 
 class Reader:
@@ -46,7 +53,8 @@ class Reader:
                 text += self._ahead.pop(0).text
             began = time.monotonic()
             try:
-                self._printed.append((text, self._run(step.language, text)))
+                printed = self._save(step) if step.file else self._run(step.language, text)
+                self._printed.append((text, printed))
             except AssertionError as error:
                 raise AssertionError(f"{step}\n{error}") from None
             print(f"{time.monotonic() - began:5.1f} s  {step}")
@@ -61,13 +69,18 @@ class Reader:
         assert outputs, f"No step has `{part}` in it."
         return outputs[0]
 
+    def _save(self, step):
+        Path(self._terminal.env["PWD"], step.file).write_text(step.text)
+        return ""
+
     def _run(self, language, text):
         for pattern, replacement in self._edits.items():
             text = re.sub(pattern, replacement, text)
+        for name, content in _OWN_FILES.items():
+            if name in text:
+                Path(self._terminal.env["PWD"], name).write_bytes(content)
         if language == "python":
             return self._terminal.run("python -", input=text)
-        if "reviews.csv" in text:
-            Path(self._terminal.env["PWD"], "reviews.csv").write_text(REVIEWS)
         text = re.sub(r"(\w+)=…", lambda blank: f"{blank[1]}={self._answer(blank[1])}", text)
         command = re.sub(r"\s+&\s*(#.*)?$", "", text)
         for pattern, ready in _SERVERS.items():
@@ -82,4 +95,5 @@ class Reader:
 
 
 def _is_sequel(step, first):
-    return (step.page, step.language) == (first.page, "python") == (first.page, first.language)
+    both_run = not (step.file or first.file)
+    return both_run and step.page == first.page and step.language == first.language == "python"

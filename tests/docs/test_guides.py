@@ -1,5 +1,5 @@
 """The guides that make a deployment, and the pages that use their deployments, typed in as they
-stand. tests/test_installation.py does the same for the README and the local target."""
+stand. test_start.py has the start pages, and tests/test_installation.py the README."""
 
 import json
 import os
@@ -17,7 +17,7 @@ from tests.support.environment import CHECKOUT
 from tests.support.project import Project
 from tests.support.triton import free_ports, wait_for
 
-pytestmark = pytest.mark.integration
+pytestmark = [pytest.mark.integration, pytest.mark.exhaustive]
 
 
 def tensor(printed):
@@ -33,13 +33,8 @@ def test_the_digitalocean_guide_and_the_pages_on_running_a_deployment(rig):
     api, port = rig.digitalocean, free_ports()
     api.flavour = "preinstalled"
     project = projects.new_project(rig.new_workdir(), api)
-    home = project.workdir / "home"
-    home.mkdir()
-    for name in ("PULUMI_BACKEND_URL", "PULUMI_CONFIG_PASSPHRASE", "DIGITALOCEAN_TOKEN"):
-        del project.env[name]  # The guide sets these.
     project.env["PATH"] += f"{os.pathsep}{prometheus.programs()}"
     edits = {
-        r"^pulumi login --local": f"pulumi login file://{home}",
         r"^tritonup tunnel": f"tritonup tunnel --port {port}",
         r"localhost:8000": f"localhost:{port}",
         r"^tritonup alerts": f"tritonup alerts --listen 127.0.0.1:{(other := free_ports())}",
@@ -49,15 +44,11 @@ def test_the_digitalocean_guide_and_the_pages_on_running_a_deployment(rig):
         r"^tritonup bench": "tritonup bench --concurrency 1,8",
         r"^tritonup tune": "tritonup tune --batch-sizes 32 --delays 0 --instances 1",
     }
-    answers = {
-        "DIGITALOCEAN_TOKEN": api.token,
-        "guardToken": api.guard_token,
-    }
+    answers = {"guardToken": api.guard_token}
     with terminal_in(project) as terminal:
         reader = Reader("digitalocean", terminal, edits=edits, answers=answers)
         reader.read()
-    assert tensor(reader.printed("tritonup infer sentiment"))[0][1] > 0.9
-    assert '"name":"probs"' in reader.printed("curl --cacert")
+    assert "primary colors" in reader.printed("tritonup infer llama-3.2")
     assert reader.printed("tritonclient.grpc").split() == ["True", "True"]
     assert "budget $19.00, ttl 10h" in reader.printed("tritonup extend")
     assert "$/M" in reader.printed("tritonup bench")
@@ -95,7 +86,6 @@ def test_the_sagemaker_guide(tmp_path):
             reader = Reader("sagemaker", terminal)
             reader.read()
         assert tensor(reader.printed("tritonup infer")) == [[7]]
-        assert "'output': array([[" in reader.printed("client.infer")
         assert cloud.leftovers() == []
 
 

@@ -27,7 +27,7 @@ def test_every_command_and_flag_exists_whether_it_is_run_or_not(page):
     for step in steps(page.name, markdown):
         if step.language == "python":
             compile(step.text, str(step), "exec")
-        else:
+        elif not step.file:
             wrong += [f"{step}: {fault}" for fault in faults(step.text)]
     for span in re.findall(r"`([^`]+)`", re.sub(r"(?s)```.*?```", "", markdown)):
         if re.match(r"(tritonup|pulumi|make)\s", span):
@@ -66,6 +66,11 @@ def test_a_block_is_run_unless_it_says_why_not():
         *((3, "one |\n  two", False), (8, "three", True), (12, "four", False)),
         *((13, "five x", True), (16, "six", True)),
     ]
+
+
+def test_a_block_that_the_page_says_to_save_is_a_step():
+    markdown = "Save this\nas `a/b.txt`:\n\n```text\nsaved\n```\n\n```text\nshown\n```"
+    assert [(one.file, one.text) for one in steps("a.md", markdown)] == [("a/b.txt", "saved\n")]
 
 
 def test_every_step_without_a_reason_is_in_one_tour():

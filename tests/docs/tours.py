@@ -7,8 +7,9 @@ from tests.docs.blocks import all_steps
 # A tour is a guide, which deploys, and then the pages that use its deployment. A name may be
 # `PAGE#SECTION`. What is named nowhere joins the first tour.
 TOURS = {
-    "clone": ["README.md", "local.md"],
-    "installed": ["local.md#Your own project"],
+    "clone": ["README.md"],
+    "installed": ["first-deployment.md#Create a project"],
+    "start": ["first-deployment.md", "your-own-model.md", "first-gpu.md"],
     "digitalocean": [
         *("digitalocean.md", "security.md", "commands.md", "monitoring.md", "tuning.md"),
         *("spending-limits.md", "reap.md", "alerts.md"),
