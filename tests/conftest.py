@@ -4,7 +4,11 @@ import signal
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tritonup.garbage import collect_rarely
+
 pytest_plugins = ["tests.support.fixtures", "tests.rig.fixtures"]
+
+collect_rarely()
 
 settings.register_profile(
     "seeded",
@@ -27,16 +31,24 @@ _FIRST = (
 )
 # Files that take minutes. One that started last would leave the other workers waiting.
 _LONGEST = (
-    "test_guides.py",
-    "test_lifecycle.py",
-    "test_on_a_droplet.py",
-    "test_on_hosts.py",
-    "test_ssh.py",
+    *("test_bench_and_tune.py", "test_droplet.py", "test_droplets.py", "test_example_models.py"),
+    *("test_guides.py", "test_lifecycle.py", "test_on_a_droplet.py", "test_on_hosts.py"),
+    *("test_secrets_in_messages.py", "test_ssh.py", "test_updates.py", "test_upgrade.py"),
 )
 
 
-def pytest_collection_modifyitems(items):
-    """The longest files early, then the other slow ones. A file's own order stays."""
+def pytest_addoption(parser):
+    parser.addoption(
+        "--reverse",
+        action="store_true",
+        help="run each file's tests last to first, to show that none needs the one before it",
+    )
+
+
+def pytest_collection_modifyitems(config, items):
+    """The longest files early, then the other slow ones."""
+    if config.getoption("reverse"):
+        items.reverse()
     slow = {item.path for item in items if item.get_closest_marker("integration")}
 
     def rank(item):

@@ -32,7 +32,7 @@ def env(tmp_path):
         "PULUMI_HOME": str(tmp_path / "pulumi-home"),
         "XDG_STATE_HOME": str(tmp_path / "state"),
     }
-    of_the_suite = ("MAKEFLAGS", "MAKELEVEL", "OMP_NUM_THREADS", "PYTHONDONTWRITEBYTECODE")
+    of_the_suite = ("MAKEFLAGS", "MAKELEVEL", "PYTHONDONTWRITEBYTECODE")
     for inherited in ("VIRTUAL_ENV", *of_the_suite):
         env.pop(inherited, None)
     return env
@@ -114,7 +114,8 @@ def test_the_readme_and_the_pages_for_the_local_stack_work_in_a_fresh_clone(
     assert login.read_text() == own
 
 
-@pytest.mark.parametrize("source", ["wheel", pytest.param("git", marks=pytest.mark.exhaustive)])
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("source", ["wheel", "git"])
 def test_an_installed_tritonup_serves_from_a_new_project(tmp_path, env, shell, clone, source):
     package = f"git+file://{clone}"
     if source == "wheel":

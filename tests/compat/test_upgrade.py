@@ -22,16 +22,13 @@ needs_conda = pytest.mark.skipif(not conda.client(), reason="the cluster needs m
 needs_linux = pytest.mark.skipif(sys.platform != "linux", reason="NVIDIA's wheel needs Linux.")
 exhaustive = pytest.mark.exhaustive
 each_release = pytest.mark.parametrize("release", RELEASES)
-each_target = pytest.mark.parametrize(
-    "target",
-    [
-        pytest.param("local", marks=needs_linux),
-        pytest.param("digitalocean", marks=needs_hosts),
-        pytest.param("ssh", marks=[needs_hosts, exhaustive]),
-        pytest.param("sagemaker", marks=[needs_instances, exhaustive]),
-        pytest.param("kubernetes", marks=[needs_hosts, needs_conda, exhaustive]),
-    ],
-)
+NEEDS = {
+    "local": [needs_linux],
+    "digitalocean": [needs_hosts],
+    "ssh": [needs_hosts],
+    "sagemaker": [needs_instances],
+    "kubernetes": [needs_hosts, needs_conda],
+}
 
 RENTED = ("digitalocean", "sagemaker")
 CONFIG_MAP = "kubernetes:core/v1:ConfigMap"
@@ -44,6 +41,14 @@ RUNS_TRITON = ("kubernetes:apps/v1:Deployment", "aws:sagemaker/endpoint:Endpoint
 HARMLESS_STEPS = ("same", "create", "update", "read", "refresh")
 
 
+def each_target(*in_ci):
+    cases = [
+        pytest.param(target, marks=needs if target in in_ci else [*needs, exhaustive])
+        for target, needs in NEEDS.items()
+    ]
+    return pytest.mark.parametrize("target", cases)
+
+
 @pytest.fixture
 def stack(release, target, tmp_path):
     with TARGETS[target](code_of(release), tmp_path) as made:
@@ -52,7 +57,7 @@ def stack(release, target, tmp_path):
 
 
 @each_release
-@each_target
+@each_target("local", "digitalocean")
 def test_up_keeps_all_that_the_release_deployed(stack, release, target):
     resources, running = stack.resources(), stack.running()
     outputs, recorded = stack.project.outputs(stack.name), record_of(release)["outputs"][target]
@@ -88,7 +93,7 @@ def test_up_keeps_all_that_the_release_deployed(stack, release, target):
 
 
 @each_release
-@each_target
+@each_target("local")
 def test_destroy_works_straight_from_the_releases_state(stack):
     assert stack.leftovers() != []
 

@@ -69,6 +69,7 @@ def run(deployment, cell: Cell) -> Outcome:
             _it_serves_again(deployment, cell, before[0], outcome)
         if cell.scenario not in GIVING_UP:
             _the_next_up_converges(deployment, cell, outcome)
+    assert "Updating (" in deployment.project.log
     for unwanted in ("Traceback", deployment.api.token, deployment.api.guard_token, "PRIVATE KEY"):
         assert unwanted not in deployment.project.log, f"the output has {unwanted}"
     return outcome

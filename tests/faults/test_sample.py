@@ -12,9 +12,14 @@ pytestmark = pytest.mark.integration
 SEED = int(os.environ.get("TRITONUP_FAULT_SEED", 1))
 SAMPLE = matrix.sample(SEED, reap=1, first=1, update=3)
 UPDATES = [one for one in SAMPLE if one.scenario == "update"]
+FIRST_DEPLOYMENTS = [
+    pytest.param(one, marks=() if one.scenario == "reap" else pytest.mark.exhaustive)
+    for one in SAMPLE
+    if one.scenario != "update"
+]
 
 
-@pytest.mark.parametrize("cell", [one for one in SAMPLE if one.scenario != "update"], ids=str)
+@pytest.mark.parametrize("cell", FIRST_DEPLOYMENTS, ids=str)
 def test_a_fault_in_a_first_deployment_is_recovered_from_and_leaks_nothing(rig, cell):
     one_cell.run_new(rig, cell)
 

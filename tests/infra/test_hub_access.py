@@ -17,5 +17,6 @@ def test_nothing_is_rented_until_the_stacks_token_may_read_llama(tmp_path, digit
     assert digitalocean.requests == []
 
     project.set_secret("do-gpu", "env.HF_TOKEN", APPROVED_TOKEN)
-    assert "Hugging Face" not in project.pulumi("preview").output
+    preview = project.pulumi("preview").output
+    assert "to create" in preview and "Hugging Face" not in preview
     assert "hf_rig" not in project.log and "Traceback" not in project.log

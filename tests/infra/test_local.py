@@ -110,14 +110,17 @@ def test_a_server_lives_from_up_to_destroy(project):
 
     assert SECRET not in project.export("local") + project.log
     stored = [path for path in project.workdir.rglob("*") if path.is_file()]
+    assert Path(outputs["logFile"]) in stored
     assert [path for path in stored if SECRET.encode() in path.read_bytes()] == []
 
     assert "sleep" in {p.name() for p in family(project)}
+    regions = f"*{Path(outputs['logFile']).parent.name}*"
+    assert list(Path("/dev/shm").glob(regions))
     project.models.rename(project.workdir / "moved away")
     project.destroy("local")
     assert not family(project)
     assert not list((project.workdir / "state/tritonup/local").iterdir())
-    assert not list(Path("/dev/shm").glob(f"*{Path(outputs['logFile']).parent.name}*"))
+    assert not list(Path("/dev/shm").glob(regions))
 
 
 @pytest.mark.exhaustive

@@ -231,6 +231,7 @@ def test_nothing_answers_without_tls(served):
 
 
 def test_triton_itself_is_out_of_reach_from_outside_and_from_other_containers(served):
+    assert served.host.accepts(8000)
     assert not any(served.host.accepts(port) for port in layout.TRITON_PORTS)
     container = served.container()
     address = container["NetworkSettings"]["Networks"]["tritonup"]["IPAddress"]
@@ -242,8 +243,12 @@ def test_triton_itself_is_out_of_reach_from_outside_and_from_other_containers(se
     served.sh(NEIGHBOUR)
     from_neighbour = f"ip netns exec neighbour {knock}"
     assert "timed out" in served.host.run(from_neighbour, check=False).stderr
-    # Docker alone would let it through. The rule comes back when Triton next starts.
-    served.sh(f"iptables -D DOCKER-USER 1; {from_neighbour}")
+    # Docker alone would let it through.
+    rules = served.sh("iptables-save")
+    try:
+        served.sh(f"iptables -D DOCKER-USER 1; {from_neighbour}")
+    finally:
+        served.host.run("iptables-restore", input=f"{rules}\n")
 
 
 def test_the_hosts_other_users_cannot_call_triton_but_can_read_its_metrics(served):

@@ -28,6 +28,7 @@ def access_to(host):
 class ServedHost:
     def __init__(self, host, models):
         self.host, self.models, self.access = host, models, access_to(host)
+        self.deployed = None  # The release and the settings that last passed.
         authority = credentials.new_authority()
         self.wanted = HostSpec(
             image=STANDARD.name,
@@ -48,9 +49,19 @@ class ServedHost:
         )
 
     def deploy(self, wanted=None, report=silent):
+        release, wanted = build_release(self.models), wanted or self.wanted
         with connect(self.access) as remote:
             host_claim.claim(remote, CLAIM)
-            deploy(remote, build_release(self.models), wanted or self.wanted, report)
+            deploy(remote, release, wanted, report)
+        self.deployed = release.id, wanted
+
+    def ensure_deployed(self):
+        """Deploy, unless the host already serves these models soundly."""
+        if self.deployed == (build_release(self.models).id, self.wanted):
+            found = self.status()
+            if not (found.fault or found.blemishes):
+                return
+        self.deploy()
 
     def status(self):
         with connect(self.access) as remote:

@@ -66,6 +66,7 @@ def test_a_first_deployment_stops_at_the_hubs_refusal_before_triton_starts(site)
     lines = []
     with pytest.raises(DeployError, match=r"(?s)refuses meta-llama/gated.*HF_TOKEN.*still bills"):
         site.deploy(report=lines.append)
+    assert "Examining the host" in lines
     assert "Starting Triton" not in "".join(lines)
 
 

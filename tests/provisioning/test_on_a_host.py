@@ -25,6 +25,7 @@ from provisioning.prepare import prepare
 from provisioning.progress import StepReporter
 from provisioning.record import status
 from provisioning.sync import sync
+from tests.provisioning.served_host import CLAIM
 from tests.rig.apt import DRIVER
 from tests.support.triton import wait_for, write_scale_model
 from tritonup.errors import DeployError
@@ -36,6 +37,7 @@ pytestmark = pytest.mark.integration
 
 TOOLKIT = "https://nvidia.github.io/libnvidia-container"
 NEEDS = Needs(STANDARD.name, True, True, 8000, TOOLKIT, {})
+needs_packages = pytest.mark.usefixtures("prepared")
 
 
 @pytest.fixture(scope="module")
@@ -50,7 +52,7 @@ def host(rig, keys):
 
 
 @pytest.fixture(scope="module")
-def access(host, keys):
+def first_login(host, keys):
     unsettled = Access(host.address, private_key=keys.login.private)
 
     def end_first_boot(line):
@@ -59,14 +61,44 @@ def access(host, keys):
             host.set_gate(False)
 
     once = keys.once.public
-    return hostkey.settle(unsettled, one_use=once, lasting=keys.lasting, report=end_first_boot)
+    access = hostkey.settle(unsettled, one_use=once, lasting=keys.lasting, report=end_first_boot)
+    return SimpleNamespace(access=access, journal=journal(host))
+
+
+@pytest.fixture(scope="module")
+def access(first_login):
+    return first_login.access
 
 
 @pytest.fixture
 def remote(access):
     with connect(access) as connected:
-        host_claim.claim(connected, host_claim.Claim("owner", "token", "project/stack"))
+        host_claim.claim(connected, CLAIM)
         yield connected
+
+
+@pytest.fixture(scope="module")
+def first_preparation(host, access):
+    """Of the host while it is bare, and while another program holds apt's lock."""
+    host.run('mkdir -p /etc/docker; echo \'{"labels": ["mine=1"]}\' > /etc/docker/daemon.json')
+    lines = []
+    with connect(access) as remote, ExitStack() as lock:
+        host_claim.claim(remote, CLAIM)
+        lock.enter_context(host.apt_lock("lists"))
+
+        def report(line):
+            lines.append(line)
+            if "apt's lock" in line:
+                lock.close()
+
+        facts = prepare(remote, NEEDS, StepReporter(remote, report))
+    return SimpleNamespace(lines=lines, facts=facts, journal=journal(host, "-u nginx -u docker"))
+
+
+@pytest.fixture
+def prepared(remote, first_preparation):
+    """The host has Docker, rsync and all else that a deployment needs."""
+    prepare(remote, NEEDS, StepReporter(remote, silent))
 
 
 @pytest.fixture
@@ -92,6 +124,10 @@ def user(host, access, tmp_path):
     return make
 
 
+def journal(host, units=""):
+    return host.run(f"journalctl --sync; journalctl --output cat --all {units}").stdout
+
+
 def log_in(access):
     with connect(access) as remote:
         return remote.run("id -un", doing="ask").stdout.strip()
@@ -108,11 +144,13 @@ def serve(host, folder):
     host.run(f"mkdir -p {layout.MODELS}/live; ln -sfn {folder} {layout.MODELS}/live/scale")
 
 
-def test_after_the_first_login_only_the_lasting_host_key_is_accepted(host, access, keys):
+def test_after_the_first_login_only_the_lasting_host_key_is_accepted(host, first_login, keys):
+    access = first_login.access
     assert access.host_keys == (keys.lasting.public,) == (host.host_key,)
     with pytest.raises(HostKeyError, match="has changed"):
         log_in(replace(access, host_keys=(keys.once.public,)))
-    assert keys.lasting.private.splitlines()[3] not in host.run("journalctl -o cat --all").stdout
+    assert "Accepted publickey for root" in first_login.journal
+    assert keys.lasting.private.splitlines()[3] not in first_login.journal
 
 
 @pytest.mark.parametrize("shown", ["once", "lasting"])
@@ -125,6 +163,7 @@ def test_an_interrupted_swap_is_finished(host, access, keys, shown):
     assert host.host_key == keys.lasting.public
 
 
+@pytest.mark.exhaustive
 def test_a_gate_that_stays_shut_is_neither_an_attack_nor_a_command_that_worked(host, access, keys):
     def settle(lasting):
         hostkey.settle(access, one_use=keys.once.public, lasting=lasting, wait=0.1)
@@ -198,29 +237,22 @@ def test_a_broken_link_ends_a_command_and_a_wait_outlasts_it(host, access, remot
             assert again.run("echo back", doing="ask").stdout == "back\n"
 
 
-def test_a_bare_host_gets_what_it_lacks_though_apt_is_locked(rig, host, remote):
-    host.run('mkdir -p /etc/docker; echo \'{"labels": ["mine=1"]}\' > /etc/docker/daemon.json')
-    lines = []
-    with ExitStack() as lock:
-        lock.enter_context(host.apt_lock("lists"))
-
-        def report(line):
-            lines.append(line)
-            if "apt's lock" in line:
-                lock.close()
-
-        facts = prepare(remote, NEEDS, StepReporter(remote, report))
-    assert "Waiting for another program to release apt's lock" in lines
-    assert "nvidia" in facts.runtimes
+@needs_packages
+def test_a_bare_host_gets_what_it_lacks_though_apt_is_locked(host, remote, first_preparation):
+    first = first_preparation
+    assert "Waiting for another program to release apt's lock" in first.lines
+    assert "nvidia" in first.facts.runtimes
     assert "mine=1" in host.run("docker info --format '{{.Labels}}'").stdout
     assert host.run("systemctl is-enabled nginx", check=False).stdout == "disabled\n"
-    assert not host.accepts(80) and "Started" not in host.run("journalctl -u nginx").stdout
+    assert "Started docker.service" in first.journal
+    assert not host.accepts(80) and "Started nginx" not in first.journal
 
-    lines.clear()
+    lines = []
     prepare(remote, NEEDS, StepReporter(remote, lines.append))
     assert lines == ["Examining the host"]
 
 
+@needs_packages
 def test_a_journal_that_the_first_boot_left_unreadable_is_mended(host, remote):
     read = "echo mended | systemd-cat; journalctl --sync; journalctl --quiet --output cat"
     host.change_machine_id()
@@ -229,11 +261,13 @@ def test_a_journal_that_the_first_boot_left_unreadable_is_mended(host, remote):
     wait_for(lambda: "mended" in host.run(read).stdout)
 
 
+@needs_packages
 def test_no_upgrade_replaces_a_rented_hosts_driver(host, remote):
     assert "kept back:\n  nvidia-driver-580" in host.run("apt-get upgrade -y").stdout
     assert DRIVER in host.run("nvidia-smi").stdout
 
 
+@needs_packages
 def test_an_install_that_would_touch_a_protected_package_is_refused(host, remote):
     # `gpg` stands for the driver: installing `gnupg` would bring a new version of it.
     with pytest.raises(DeployError, match="would upgrade the loaded NVIDIA driver"):
@@ -241,6 +275,8 @@ def test_an_install_that_would_touch_a_protected_package_is_refused(host, remote
     assert host.run("command -v gpg", check=False).returncode
 
 
+@needs_packages
+@pytest.mark.exhaustive
 def test_a_registry_that_fails_is_tried_again_and_a_wrong_tag_is_not(rig, remote):
     lines = []
     with pytest.raises(DeployError, match=r"(?s)docker pull.*Check the `image` setting"):
@@ -257,6 +293,7 @@ def test_a_registry_that_fails_is_tried_again_and_a_wrong_tag_is_not(rig, remote
     assert (contents.backends, contents.limits_input) == ({"python"}, False)
 
 
+@needs_packages
 def test_a_sync_sends_only_what_changed_and_leaves_no_key_here(host, remote, tmp_path, monkeypatch):
     (tmp_path / "tmp").mkdir()
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "tmp"))
@@ -278,6 +315,7 @@ def test_a_sync_sends_only_what_changed_and_leaves_no_key_here(host, remote, tmp
     assert not list((tmp_path / "tmp").iterdir())
 
 
+@needs_packages
 def test_files_keep_awkward_names_their_content_and_their_mode(host, remote, tmp_path):
     folder = write_scale_model(tmp_path)
     names = ("a b", "back\\slash", "line\nbreak", "-dash", "#x", "*", "ü", os.fsdecode(b"\xff"))
@@ -294,6 +332,7 @@ def test_files_keep_awkward_names_their_content_and_their_mode(host, remote, tmp
 
 
 @pytest.mark.parametrize("name", ["weights", ".weights.a1B2c3"])
+@needs_packages
 def test_a_transfer_resumes_though_the_model_has_changed_since(host, remote, tmp_path, name):
     content = os.urandom(4_000_000)
     weights = write_scale_model(tmp_path) / "1/weights"
@@ -308,6 +347,7 @@ def test_a_transfer_resumes_though_the_model_has_changed_since(host, remote, tmp
     assert not host.path(f"{folder}/7").exists()
 
 
+@needs_packages
 def test_a_file_that_arrives_wrong_twice_is_not_stored(remote, tmp_path):
     factor = write_scale_model(tmp_path, factor=77) / "1/factor.txt"
     intact, lines = status(remote).intact, []
@@ -321,6 +361,7 @@ def test_a_file_that_arrives_wrong_twice_is_not_stored(remote, tmp_path):
     assert "sent again" in lines[1] and status(remote).intact == intact
 
 
+@needs_packages
 def test_rsync_trusts_only_the_key_that_the_connection_verified(remote, keys, tmp_path):
     write_scale_model(tmp_path, factor=8)
     remote.host_key = keys.once.public
@@ -329,12 +370,14 @@ def test_rsync_trusts_only_the_key_that_the_connection_verified(remote, keys, tm
 
 
 @pytest.mark.parametrize("kind", ["rsa", "ecdsa"])
+@needs_packages
 def test_a_user_with_sudo_logs_in_by_a_key_file_and_hashed_known_hosts(user, kind, tmp_path):
     write_scale_model(tmp_path / "models", factor=kind)
     with connect(user(kind)) as remote:
         assert sync_folder(remote, tmp_path / "models")[0]
 
 
+@needs_packages
 def test_a_key_with_a_passphrase_works_through_the_agent(user, tmp_path, monkeypatch):
     access = user(passphrase="a long passphrase")
     with pytest.raises(LoginError, match="ssh-add"):
@@ -355,6 +398,7 @@ def test_a_key_with_a_passphrase_works_through_the_agent(user, tmp_path, monkeyp
 
 
 @pytest.mark.parametrize("through", ["", "ProxyCommand ssh -W %h:%p jump", "ProxyJump jump"])
+@needs_packages
 def test_an_alias_from_ssh_config_works(host, user, through, tmp_path, monkeypatch):
     own = user()
     (tmp_path / "config").write_text(
@@ -390,7 +434,9 @@ def test_a_user_without_passwordless_sudo_is_told_so(host, user):
         log_in(access)
 
 
-def test_an_older_claim_on_the_same_machine_removes_nothing(host, remote):
+@needs_packages
+def test_an_older_claim_on_the_same_machine_removes_nothing(host, remote, tmp_path):
+    sync_folder(remote, write_scale_model(tmp_path).parent)
     host_claim.claim(remote, host_claim.Claim("owner", "newer", "project/stack"))
     host_claim.vacate(remote, "token")
     assert host.path(layout.MODELS).exists()

@@ -1,8 +1,7 @@
-"""Updates of a host that serves, below Pulumi. The tests share one host, and run in order."""
+"""Updates of a host that serves, below Pulumi. The tests share one host."""
 
 import json
 import re
-import shutil
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
@@ -33,13 +32,30 @@ CACHE = "/root/.cache"
 
 
 @pytest.fixture(scope="module")
-def site(rig, tmp_path_factory):
-    site = ServedHost(rig.host(flavour="preinstalled", user="ubuntu"), tmp_path_factory.mktemp("m"))
-    write_pipeline(site.models, *FACTORS[0])
+def shared(rig, tmp_path_factory):
+    return ServedHost(rig.host(flavour="preinstalled", user="ubuntu"), tmp_path_factory.mktemp("m"))
+
+
+@pytest.fixture
+def empty(shared, tmp_path):
+    """With no models in its folder. The host may serve anything, or nothing yet."""
+    shared.models = tmp_path / "models"
+    return shared
+
+
+@pytest.fixture
+def site(empty):
+    """It serves `scale`, which doubles."""
+    write_scale_model(empty.models)
+    empty.ensure_deployed()
+    return empty
+
+
+def deploy_pipeline(site, first, second):
+    write_pipeline(site.models, first, second)
     (site.models / "first/1/weights.bin").write_bytes(np.random.default_rng(0).bytes(2 << 20))
     write_scale_model(site.models, "bystander")
     site.deploy()
-    return site
 
 
 class Gate:
@@ -67,10 +83,9 @@ class Gate:
 
 
 @pytest.mark.parametrize("updates", [4, pytest.param(20, marks=pytest.mark.exhaustive)])
-def test_updates_under_load_fail_no_request_and_never_mix_an_ensemble(site, updates):
-    factors = FACTORS[-updates - 1 :]
-    write_pipeline(site.models, *factors[0])
-    site.deploy()
+def test_updates_under_load_fail_no_request_and_never_mix_an_ensemble(empty, updates):
+    site, factors = empty, FACTORS[-updates - 1 :]
+    deploy_pipeline(site, *factors[0])
     container = site.container()
     with steady_load(site.client, "pipeline", clients=2) as traffic:
         for before, after in pairwise(factors):
@@ -92,10 +107,12 @@ def test_updates_under_load_fail_no_request_and_never_mix_an_ensemble(site, upda
     assert len(set(site.sh(f"stat -c %i {layout.MODELS}/store/*/1/weights.bin").split())) == 1
 
 
-def test_a_changed_ensemble_reloads_no_member_and_what_is_removed_goes(site):
-    # This prunes a release that has a link to the weights of `first`.
-    write_scale_model(site.models, "second", factor=11)
-    site.deploy()
+@pytest.mark.exhaustive
+def test_a_changed_ensemble_reloads_no_member_and_what_is_removed_goes(empty):
+    site = empty
+    # The third of these prunes a release that has a link to the weights of `first`.
+    for factors in ((17, 7), (5, 7), (5, 11)):
+        deploy_pipeline(site, *factors)
     site.edit_config("pipeline")
     assert site.loaded_by(site.deploy) == []
     (site.models / "bystander").rename(site.models / "scale")
@@ -104,6 +121,7 @@ def test_a_changed_ensemble_reloads_no_member_and_what_is_removed_goes(site):
         assert (client.ready("bystander"), client.ready("scale")) == (False, True)
 
 
+@pytest.mark.exhaustive
 def test_requests_are_answered_while_a_model_is_stuck_loading(site):
     gate = Gate(site, write_scale_model(site.models, factor=3), "self.factor =", "slow")
     with ThreadPoolExecutor(17) as pool:
@@ -117,9 +135,9 @@ def test_requests_are_answered_while_a_model_is_stuck_loading(site):
 
 
 @pytest.mark.exhaustive
-def test_a_failed_load_or_proof_puts_the_previous_release_back_unnoticed(site):
-    write_pipeline(site.models, 2, 3)
-    site.deploy()
+def test_a_failed_load_or_proof_puts_the_previous_release_back_unnoticed(empty):
+    site = empty
+    deploy_pipeline(site, 2, 3)
     container, sample = site.container(), site.models / "pipeline/sample_request.json"
     with steady_load(site.client, "pipeline", clients=2) as traffic:
         write_pipeline(site.models, 5, "oops")
@@ -130,8 +148,6 @@ def test_a_failed_load_or_proof_puts_the_previous_release_back_unnoticed(site):
         sample.write_text(json.dumps({"inputs": {"x": 2}, "outputs": {"y": 29}}))
         with pytest.raises(DeployError, match=r'answered {"y": \[28.0\]}.*expects 29'):
             site.deploy()
-    sample.unlink()
-    write_pipeline(site.models, 2, 3)
     assert traffic.failures == []
     assert (site.ask("pipeline"), site.container()) == (6, container)
     assert (site.status().fault, site.status().blemishes) == ("", [])
@@ -148,10 +164,11 @@ def test_the_host_undoes_an_update_whose_computer_has_gone(site):
 
     with suppress(KeyboardInterrupt):
         site.deploy(rotated, report=vanish)
-    wait_for(lambda: site.answer("scale") == 3)
+    wait_for(lambda: site.answer("scale") == 2)
     assert (site.status().fault, site.status().blemishes) == ("", [])
 
 
+@pytest.mark.exhaustive
 def test_of_two_updates_at_once_the_later_wins(site):
     def overtake(line):
         if line.startswith("Listing"):
@@ -164,9 +181,8 @@ def test_of_two_updates_at_once_the_later_wins(site):
     assert (site.ask("scale"), site.status().fault) == (5, "")
 
 
+@pytest.mark.exhaustive
 def test_a_model_that_cannot_load_twice_restarts_after_requests_in_flight_have_finished(site):
-    for name in ("pipeline", "first", "second"):
-        shutil.rmtree(site.models / name)
     write_scale_model(site.models, "idle")
     gate = Gate(site, write_scale_model(site.models, factor=6), "values =", "busy")
     site.deploy()
@@ -183,8 +199,6 @@ def test_a_model_that_cannot_load_twice_restarts_after_requests_in_flight_have_f
     assert "Signal (15)" in site.log()[seen:] and site.ask("scale") == 7
     # The clients that go on asking did not keep Triton busy until it cut them off.
     assert "Timeout 1:" not in site.log()[seen:]
-    shutil.rmtree(site.models / "idle")
-    site.deploy()
 
 
 def test_a_restart_that_crashes_goes_back_and_leaves_none_of_its_secrets(site):
@@ -195,11 +209,13 @@ def test_a_restart_that_crashes_goes_back_and_leaves_none_of_its_secrets(site):
         DeployError, match=r"(?s)(process crashed|did not start).*previous release serves again"
     ):
         site.deploy(wanted)
-    write_scale_model(site.models, factor=7)
-    assert site.ask("scale") == 7
-    assert not site.sh(f"grep -rl never-proven {layout.ROOT} {layout.RUN} || true")
+    assert site.ask("scale") == 2
+    holders = f"grep -rlF -e {{}} {layout.ROOT} {layout.RUN} || true"
+    assert site.sh(holders.format(site.wanted.gateway.api_key))
+    assert not site.sh(holders.format("never-proven"))
 
 
+@pytest.mark.exhaustive
 def test_a_triton_that_fell_back_to_the_cpu_fails_the_proof(site):
     def break_cuda(line):
         """Until the way back. `nvidia-smi` goes on working."""
@@ -211,9 +227,10 @@ def test_a_triton_that_fell_back_to_the_cpu_fails_the_proof(site):
     words = r"(?s)fell back to the CPU: CUDA driver version is insuff.*previous release serves"
     with pytest.raises(DeployError, match=words):
         site.deploy(replace(site.wanted, env={"RESTART": "1"}), report=break_cuda)
-    assert site.ask("scale") == 7
+    assert site.ask("scale") == 2
 
 
+@pytest.mark.exhaustive
 def test_a_swap_that_only_refers_to_vllms_log_shows_the_engines_cause(site):
     folder = write_scale_model(site.models, "engine")
     said = ["Traceback (most recent call last):", '  File "core.py"', "ValueError: No room."]
@@ -223,14 +240,12 @@ def test_a_swap_that_only_refers_to_vllms_log_shows_the_engines_cause(site):
     fail = f"print({log!r}, flush=True); {blame}; self.factor ="
     code.write_text(code.read_text().replace("self.factor =", fail))
     container = site.container()
-    try:
-        with pytest.raises(DeployError, match=r"engine failed with:\n  ValueError: No room"):
-            site.deploy()
-    finally:
-        shutil.rmtree(folder)
+    with pytest.raises(DeployError, match=r"engine failed with:\n  ValueError: No room"):
+        site.deploy()
     assert site.container() == container
 
 
+@pytest.mark.exhaustive
 def test_only_the_end_of_a_models_own_process_counts_as_a_crash(site):
     code = write_scale_model(site.models, factor=7) / "1/model.py"
     forks = "if not os.fork():\n    os.fork()\n    os._exit(0)\nos.wait()\n"
@@ -252,8 +267,9 @@ def test_only_the_end_of_a_models_own_process_counts_as_a_crash(site):
         ("mkdir {1}/2", "rmdir {1}/2", "files of scale were"),
         ("echo >> {2}/triton/*/env", "sed -i '$d' {2}/triton/*/env", "files of its service"),
         ("touch {3}", "rm {3}", "was interrupted"),
-    ][::-1],
+    ],
 )
+@pytest.mark.exhaustive
 def test_drift_that_needs_a_restart_is_noticed(site, damage, repair, words):
     folder = f"{layout.MODELS}/live/scale"
     names = (f"{folder}/1/factor.txt", folder, layout.ROOT, layout.UNSETTLED)
@@ -264,7 +280,7 @@ def test_drift_that_needs_a_restart_is_noticed(site, damage, repair, words):
         site.sh(repair.format(*names))
     else:
         site.deploy()
-        assert (site.sh(f"cat {names[0]}"), site.ask("scale"), site.status().fault) == ("7", 7, "")
+        assert (site.sh(f"cat {names[0]}"), site.ask("scale"), site.status().fault) == ("2", 2, "")
 
 
 def test_other_drift_is_mended_while_triton_runs_on(site):
@@ -273,15 +289,16 @@ def test_other_drift_is_mended_while_triton_runs_on(site):
     site.sh(f"echo '# edited' >> {layout.RUN}/gateway/nginx.conf")
     assert len(site.status().blemishes) == 3
     site.deploy()
-    assert (site.status().blemishes, site.container(), site.ask("scale")) == ([], container, 7)
+    assert (site.status().blemishes, site.container(), site.ask("scale")) == ([], container, 2)
 
 
+@pytest.mark.exhaustive
 def test_the_host_restarts_for_a_dead_model_but_not_under_a_deployment_nor_as_use(site):
     container, seen = site.container(), len(site.log())
     with connect(site.access) as remote, site.client() as client:
         remote.take_over()
         site.sh(KILL_MODELS)
-        wait_for(lambda: "scale has died. Triton restarts when the update" in site.log())
+        wait_for(lambda: "scale has died. Triton restarts when the update" in site.log()[seen:])
         assert (client.ready("scale"), site.container()) == (False, container)
         assert site.answer("scale") is None
         assert site.status().fault == "a model's process has died"
@@ -291,10 +308,11 @@ def test_the_host_restarts_for_a_dead_model_but_not_under_a_deployment_nor_as_us
     counters = site.sh(f"curl -s {layout.METRICS_URL} | grep ^nv_inference_request_[sf]")
     assert {line.split()[-1] for line in counters.splitlines()} == {"0"}
     assert site.host.path(layout.ACTIVITY_FILE).stat().st_mtime == touched
-    assert (site.ask("scale"), site.status().fault) == (7, "")
+    assert (site.ask("scale"), site.status().fault) == (2, "")
     assert "Exit timeout expired" not in site.log()[seen:]
 
 
+@pytest.mark.exhaustive
 def test_another_limit_on_requests_leaves_triton_running(site):
     container, large = site.container(), {"x": np.float32([1] * 1000)}
     door = replace(site.wanted.gateway, max_request_bytes=1024)
@@ -305,12 +323,13 @@ def test_another_limit_on_requests_leaves_triton_running(site):
     assert site.container() == container
 
 
+@pytest.mark.exhaustive
 def test_hub_weights_download_ahead_of_a_restart_and_a_refusal_prevents_it(site, tmp_path):
     def fetch(name):
-        folder = write_scale_model(tmp_path)
+        folder = write_scale_model(tmp_path / "other")
         (folder / "config.pbtxt").write_text('backend: "vllm"')
         (folder / "1/model.json").write_text(json.dumps({"model": name}))
-        models = build_release(tmp_path).models
+        models = build_release(folder.parent).models
         fetch_weights(remote, models, image=layer, env={}, seconds=600, progress=progress)
 
     with connect(site.access) as remote:
@@ -331,6 +350,7 @@ def test_a_rented_hosts_ufw_lets_clients_in(site):
     assert site.sh("cat /tmp/ufw") == "status\nallow 9000:9002/tcp"
 
 
+@pytest.mark.exhaustive
 def test_images_that_no_kept_release_uses_are_pruned_and_the_users_own_are_not(site):
     site.sh(f"docker tag {STANDARD.name} mine:1")
     site.deploy(replace(site.wanted, image="mine:1"))
@@ -339,9 +359,9 @@ def test_images_that_no_kept_release_uses_are_pruned_and_the_users_own_are_not(s
     write_scale_model(site.models, factor=8)
     site.deploy(replace(site.wanted, image="mine:1"))
     assert site.sh(tags) == "mine:1"
-    site.wanted = replace(site.wanted, image="mine:1")
 
 
+@pytest.mark.exhaustive
 def test_a_power_cut_during_an_update_brings_back_the_proven_release_and_key(site):
     write_scale_model(site.models, factor=9)
     rotated = replace(site.wanted, gateway=replace(site.wanted.gateway, api_key="new" * 20))
@@ -352,7 +372,7 @@ def test_a_power_cut_during_an_update_brings_back_the_proven_release_and_key(sit
 
     with pytest.raises(DeployError, match="was lost"):
         site.deploy(rotated, report=cut)
-    assert wait_for(lambda: site.answer("scale")) == 8
+    assert wait_for(lambda: site.answer("scale")) == 2
     # What may not have reached the disk is verified again.
     lines = []
     site.deploy(report=lines.append)

@@ -26,6 +26,7 @@ CONFIG = {
         "CUDA_VERSION=13.0.2.006",
         f"NVIDIA_TRITON_SERVER_VERSION={RELEASE}",
         "NVIDIA_VISIBLE_DEVICES=all",
+        "OMP_NUM_THREADS=1",  # The tests fill the cores, so more would only wait for each other.
         "PIP_BREAK_SYSTEM_PACKAGES=1",
         f"SSL_CERT_FILE={TRUST}",
         f"REQUESTS_CA_BUNDLE={TRUST}",

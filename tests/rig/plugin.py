@@ -78,7 +78,7 @@ class Provider:
 def install(bin_dir: Path, name: str, module: str) -> Path:
     """Write `pulumi-resource-<name>`, which serves the `PROVIDER` of an importable module."""
     code = (
-        f"import sys; sys.path.insert(0, {str(CHECKOUT)!r}); "
+        f"import gc, sys; gc.disable(); sys.path.insert(0, {str(CHECKOUT)!r}); "
         f"from tests.rig.plugin import serve; from {module} import PROVIDER; serve(PROVIDER)"
     )
     bin_dir.mkdir(parents=True, exist_ok=True)

@@ -44,7 +44,8 @@ def test_gpu_droplets_are_listed_only_when_asked_for(api):
 def test_gpu_sizes_are_not_on_the_first_page(api):
     first = call(api, "GET", "sizes").json()
     second = call(api, "GET", first["links"]["pages"]["next"]).json()
-    assert not any("gpu_info" in size for size in first["sizes"])
+    assert {"gpu_info" in size for size in first["sizes"]} == {False}
+    assert any("gpu_info" in size for size in second["sizes"])
     assert len(first["sizes"]) + len(second["sizes"]) == first["meta"]["total"]
     assert "next" not in second["links"]["pages"]
 

@@ -27,6 +27,7 @@ def eventually(condition):
         time.sleep(0.1)
 
 
+@pytest.mark.exhaustive
 def test_a_droplet_boots_behind_its_firewall_and_ends_when_deleted(rig):
     api = rig.digitalocean
     call(api, "POST", "tags", {"name": "web"})
@@ -96,6 +97,7 @@ def test_a_held_lock_stops_apt(host):
     host.run("apt-get update")
 
 
+@pytest.mark.exhaustive
 def test_a_container_gets_the_gpu_on_request_and_loses_it_on_daemon_reload(rig, host):
     rig.services.fail("nvcr.io", status=503)
     assert "503" in host.run(f"docker pull {IMAGE}", check=False).stderr
@@ -107,6 +109,7 @@ def test_a_container_gets_the_gpu_on_request_and_loses_it_on_daemon_reload(rig, 
     assert "Failed to initialize NVML" in lost.stdout
 
 
+@pytest.mark.exhaustive
 def test_an_upgraded_driver_works_only_after_a_reboot(host):
     host.run("apt-get update && apt-get install -y nvidia-driver-580")
     assert "version mismatch" in host.run("nvidia-smi", check=False).stdout
@@ -114,6 +117,7 @@ def test_an_upgraded_driver_works_only_after_a_reboot(host):
     assert "580.105.08" in host.run("nvidia-smi").stdout
 
 
+@pytest.mark.exhaustive
 def test_nothing_outlives_a_killed_run(rig):
     pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "text": True}
     command = [CHECKOUT / "tests/rig/run", "setsid", "sh", "-c", "pwd -P; exec sleep 600"]

@@ -63,6 +63,21 @@ def write_scale_model(repository, name="scale", *, factor=2, version=1, config="
     return folder
 
 
+def write_onnx_model(folder, *, config=""):
+    """`y` = -`x`, with the tensors of `write_scale_model`."""
+    import onnx  # Slow to load, and few tests need it.
+
+    x, y = (onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, [1]) for name in "xy")
+    graph = onnx.helper.make_graph([onnx.helper.make_node("Neg", ["x"], ["y"])], "g", [x], [y])
+    opsets = [onnx.helper.make_opsetid("", 17)]
+    (folder / "1").mkdir(parents=True)
+    onnx.save(
+        onnx.helper.make_model(graph, ir_version=8, opset_imports=opsets), folder / "1/model.onnx"
+    )
+    tensors = (_SCALE / "config.pbtxt").read_text().replace("python", "onnxruntime")
+    (folder / "config.pbtxt").write_text(tensors + config)
+
+
 def wait_for(condition, seconds=120):
     deadline = time.monotonic() + seconds
     while not (value := condition()):

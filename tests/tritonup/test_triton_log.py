@@ -96,7 +96,7 @@ def test_the_first_of_chained_tracebacks_survives_the_cut(read):
 
 
 @given(
-    st.lists(st.sampled_from([*trace("", NO_ROOM)[:4], *LINKS, ENGINE, LOGGER, BLAME, "\n", "x"]))
+    st.lists(st.sampled_from([*trace("", NO_ROOM)[:4], *LINKS, ENGINE, LOGGER, BLAME, *"\nx\x1b"]))
 )
 def test_any_log_gives_a_reason_that_is_safe_to_print(pieces):
     assert "\x1b" not in failure_reason("".join(pieces * 9))

@@ -22,7 +22,7 @@ from tests.tritonup.app.support import KEY
 from tests.tritonup_cli.ops.support import as_json, running
 from tritonup.client import connect
 
-pytestmark = pytest.mark.integration
+pytestmark = [pytest.mark.integration, pytest.mark.exhaustive]
 
 PUBLIC = (
     'Triton(config=TritonConfig(http_address="0.0.0.0", http_port=8015, grpc_address="0.0.0.0", '
@@ -107,7 +107,6 @@ def test_an_app_on_a_droplet_is_behind_the_gateway_and_under_the_guard(rig, tmp_
     assert rig.digitalocean.leftovers() == []
 
 
-@pytest.mark.exhaustive
 def test_an_app_on_an_own_host_is_private_goes_back_outlives_a_reboot_and_gives_way_to_models(rig):
     host = rig.host(flavour="preinstalled", user="ubuntu")
     site = Site(rig, host, app="app/server_v1.py")

@@ -21,6 +21,8 @@ def api(rig):
     yield api
     api.empty()
     api.heal()
+    api.requests.clear()
+    rig.services.requests.clear()
     api.out_of_stock.clear()
     api.flavour, api.gpu_limit, api.delete_delay, api.observer = "bare", 64, 1, None
 

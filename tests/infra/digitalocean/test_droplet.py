@@ -107,6 +107,9 @@ def test_one_up_serves_the_shipped_stack_and_destroy_leaves_nothing(rig, api, tm
     on_host = host.run(
         "journalctl --no-pager; ps axww; docker history --no-trunc $(docker images -q | head -1)"
     ).stdout
+    assert outputs["deploymentId"] in visible and "#cloud-config" in api.user_data[droplet["id"]]
+    for shown in ("Accepted publickey", "tritonserver --", "CREATED BY"):
+        assert shown in on_host
     for secret in (HF_TOKEN, outputs["apiKey"], *tokens):
         assert secret not in visible + on_host + api.user_data[droplet["id"]]
     assert "PRIVATE KEY" not in visible + on_host
@@ -122,16 +125,16 @@ def test_one_up_serves_the_shipped_stack_and_destroy_leaves_nothing(rig, api, tm
     assert api.leftovers(tags=True) == []
 
 
+@pytest.mark.exhaustive
 def test_only_a_new_size_or_region_replaces_the_droplet_and_the_spend_carries_over(rig, api):
     api.flavour = "preinstalled"
     project = rig.project("do-gpu", config={"models": ["scale"]})
     write_scale_model(project.models, factor=2)
     # The create goes through and its answer is lost, which must not rent a second droplet.
     api.fail(500, times=1, method="POST", path="/v2/droplets", after=True)
-    earlier = len(api.requests)
     project.up("do-gpu")
     first, before = dict(only_droplet(api)), project.outputs("do-gpu")
-    assert sum(r.method == "POST" and r.path == "/v2/droplets" for r in api.requests[earlier:]) == 1
+    assert sum(r.method == "POST" and r.path == "/v2/droplets" for r in api.requests) == 1
 
     write_scale_model(project.models, factor=3)
     project.configure("do-gpu", port=9100, budgetUsd=20, env={"A": "b"}, apiKeyVersion=2)

@@ -46,6 +46,7 @@ def test_a_preview_shows_the_price_and_the_limits_and_creates_nothing(project, d
     assert digitalocean.leftovers(tags=True) == []
 
 
+@pytest.mark.exhaustive
 def test_wrong_settings_and_tokens_are_refused_before_anything_is_made(project, digitalocean):
     bad = refusal(project, env={"DIGITALOCEAN_TOKEN": "dop_v1_revoked"})
     assert "does not accept the token" in bad
@@ -70,6 +71,7 @@ def test_wrong_settings_and_tokens_are_refused_before_anything_is_made(project, 
     ],
     ids=["region", "month"],
 )
+@pytest.mark.exhaustive
 def test_the_preview_refuses(project, digitalocean, settings, said):
     digitalocean.month_to_date_usage = "900.00"
     project.configure("do-gpu", **settings)
@@ -77,6 +79,7 @@ def test_the_preview_refuses(project, digitalocean, settings, said):
     assert (shown.code != 0, said in shown.output) == (True, True), shown.output
 
 
+@pytest.mark.exhaustive
 def test_quota_and_stock_each_have_their_message_and_destroy_finds_strays(project, digitalocean):
     # The token is in the stack's configuration here, where the other tests have it in the shell.
     project.set_secret("do-gpu", "digitalocean:token", project.env.pop("DIGITALOCEAN_TOKEN"))
@@ -96,7 +99,8 @@ def test_quota_and_stock_each_have_their_message_and_destroy_finds_strays(projec
     [tag] = [tag for tag in digitalocean.tags if tag.count(":") == 1]
     digitalocean.add_droplet(name="left-by-a-killed-up", tags=[tag])
     stranger = digitalocean.add_droplet(name="stranger", tags=["tritonup:0123456789abcdef"])
-    assert digitalocean.token not in project.export("do-gpu")
+    state = project.export("do-gpu")
+    assert tag in state and digitalocean.token not in state
     project.destroy("do-gpu")
     assert list(digitalocean.droplets) == [stranger["id"]]
     assert set(digitalocean.tags) == {"tritonup:0123456789abcdef"}
@@ -162,6 +166,7 @@ def test_a_droplet_without_a_guard_does_not_wait_for_its_successor(
     assert digitalocean.droplets == {}
 
 
+@pytest.mark.exhaustive
 def test_another_teams_token_is_refused_and_there_is_a_way_out(project, digitalocean):
     digitalocean.gpu_limit = 0
     refusal(project)
@@ -174,5 +179,6 @@ def test_another_teams_token_is_refused_and_there_is_a_way_out(project, digitalo
     digitalocean.empty()
     way_out = re.search(r"(TRITONUP_\w+)=(\w+)", project.destroy("do-gpu", check=False).output)
     assert tag.endswith(way_out[2])
+    assert "triton-tag" in project.export("do-gpu")
     project.destroy("do-gpu", env={way_out[1]: way_out[2]})
     assert "triton-tag" not in project.export("do-gpu")

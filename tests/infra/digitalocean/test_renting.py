@@ -154,7 +154,7 @@ def test_a_create_that_never_gets_a_verdict_says_that_a_droplet_may_bill(move):
     move.api.fail(503, times=None, method="POST", path="/v2/droplets")
     with pytest.raises(DeployError, match="may have been made all the same"):
         move.rent()
-    assert "DELETE" not in move.calls()
+    assert set(move.calls()) == {"POST"}
 
 
 def test_a_replacement_that_cannot_be_guarded_goes_and_stops_being_metered(move):

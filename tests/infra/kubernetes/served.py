@@ -8,7 +8,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from unittest.mock import patch
 
-from tests.support.triton import write_scale_model
+from tests.support.starting_files import StartingFiles
+from tests.support.triton import wait_for, write_scale_model
 from tritonup.repository import build_release
 from tritonup.targets.kubernetes import pods
 from tritonup.targets.kubernetes.api import Cluster
@@ -17,6 +18,7 @@ from tritonup.targets.kubernetes.site import OWNER, ClusterDeployment
 
 STACK, NAME = "kubernetes", "moody"
 TOKEN = "hf_only_for_this_test"
+NOT_OURS = "tritonup/not-ours"  # A key in the bucket, which must outlast the stack.
 HERE = Path(__file__).parent
 
 
@@ -28,6 +30,20 @@ class Served:
         config["env"] = {"OFFSET": "0", "EMPTY": ""}
         self.project = rig.project(STACK, config=config | {"models": ["scale"], "name": NAME})
         self.project.set_secret(STACK, "env.HF_TOKEN", TOKEN)
+        self.write(2)
+        self._start = StartingFiles(self.project, STACK)
+
+    def vacate(self):
+        """Back to the files of the start, with nothing deployed."""
+        self._start.restore()
+        if self.cluster.leftovers() != [NOT_OURS]:
+            self.project.destroy(STACK)
+
+    def ensure_serving(self):
+        """Back to the files of the start, which two pods serve."""
+        if self._start.restore() or len(self.ready()) != 2:
+            self.up()
+            wait_for(lambda: len(self.cluster.get("pods")) == len(self.ready()) == 2)
 
     def write(self, factor):
         folder = write_scale_model(self.project.models, factor=factor)
@@ -82,6 +98,10 @@ class Served:
             site = ClusterDeployment(Cluster(), NAME, labels[OWNER])
         rollout = Rollout(site, build_release(self.project.models), 2, 60, print)
         rollout.rehearse(template, spare_pod=spare_pod)
+
+    def replace_pod(self, name):
+        self.cluster.kubectl("delete", "pod", name, "--wait=false")
+        wait_for(lambda: len(self.ready() - {name}) == 2)
 
     def kill_a_models_process(self):
         """Returns the name of its pod."""

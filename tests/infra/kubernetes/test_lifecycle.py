@@ -1,4 +1,4 @@
-"""One deployment's life on a real cluster. The tests run in order, each from the last one's end."""
+"""A deployment on a real cluster, which the tests share."""
 
 import json
 import re
@@ -12,12 +12,11 @@ import yaml
 from tritonclient.utils import InferenceServerException
 
 from tests.compat.releases import record_of
-from tests.infra.kubernetes.served import HERE, NAME, STACK, TOKEN, Served
-from tests.infra.test_ssh import write_onnx_model
+from tests.infra.kubernetes.served import HERE, NAME, NOT_OURS, STACK, TOKEN, Served
 from tests.rig.cache import RigError
 from tests.rig.kubernetes.cluster import BUCKET, GPUS
 from tests.support.environment import CHECKOUT
-from tests.support.triton import free_ports, wait_for
+from tests.support.triton import free_ports, wait_for, write_onnx_model
 from tests.tritonup_cli.ops.support import as_json, refusal, running
 from tritonup import conda
 from tritonup.errors import DeployError
@@ -26,16 +25,38 @@ pytestmark = pytest.mark.integration
 
 
 @pytest.fixture(scope="module")
-def served(rig):
+def shared(rig):
     if not conda.client():
         pytest.skip("the cluster comes from conda-forge: install micromamba")
     rig.cluster.start()
     rig.cluster.kubectl("apply", "--filename", HERE / "label_policy.yaml")
-    rig.cluster.storage().put_object(Bucket=BUCKET, Key="tritonup/not-ours", Body=b"")
+    rig.cluster.storage().put_object(Bucket=BUCKET, Key=NOT_OURS, Body=b"")
     return Served(rig)
 
 
-def test_a_first_up_that_fails_says_why_and_can_be_looked_into(served):
+@pytest.fixture
+def vacant(shared):
+    shared.vacate()
+    return shared
+
+
+@pytest.fixture
+def served(shared):
+    shared.ensure_serving()
+    return shared
+
+
+@pytest.fixture
+def deployed(shared):
+    """Pods serve, whichever release."""
+    if not shared.ready():
+        shared.ensure_serving()
+    return shared
+
+
+@pytest.mark.exhaustive
+def test_a_first_up_that_fails_says_why_and_is_mended_though_its_pods_held_every_gpu(vacant):
+    served = vacant
     served.write("unloadable")
     served.configure(gpus=GPUS // 2)
     said = served.failed_up()
@@ -47,18 +68,21 @@ def test_a_first_up_that_fails_says_why_and_can_be_looked_into(served):
     )
     assert "the registry refuses [hidden]" in served.project.tritonup("logs", "-n", "999").stdout
 
-
-def test_a_mended_release_serves_though_the_failed_pods_held_every_gpu(served):
     served.write(2)
     served.configure(gpus=None)
     served.up()
+    assert served.infer() == {"y": [2.0]}
+
+
+def test_the_outputs_lead_to_the_service_and_name_the_release_that_answers(served):
     assert served.infer() == {"y": [2.0]}
     outputs = served.project.outputs(STACK)
     assert record_of("ee3d050")["outputs"]["kubernetes"].keys() <= outputs.keys()
     assert outputs["httpUrl"] == f"http://{NAME}.serving.svc:8000"
     assert outputs["grpcUrl"] == f"{NAME}.serving.svc:8001"
     assert outputs["metricsUrl"] == f"http://{NAME}.serving.svc:8002/metrics"
-    assert "[secret]" not in served.project.pulumi("stack", "output").stdout
+    plain = served.project.pulumi("stack", "output").stdout
+    assert outputs["httpUrl"] in plain and "[secret]" not in plain
     assert (outputs["models"], list(outputs["engines"])) == (["scale"], ["scale"])
     releases = [
         pod["metadata"]["annotations"]["tritonup/release"] for pod in served.pods().values()
@@ -78,7 +102,9 @@ def test_the_stored_objects_are_those_of_a_gpu_service(served):
         [("http", 8000), ("grpc", 8001), ("metrics", 8002)],
     )
     wait_for(lambda: served.cluster.get("pdb", NAME)["status"]["disruptionsAllowed"] == 1)
-    for pod in served.pods().values():
+    pods = served.pods().values()
+    assert len(pods) == 2
+    for pod in pods:
         notes, address = pod["metadata"]["annotations"], pod["status"]["podIP"]
         url = f"{address}:{notes['prometheus.io/port']}{notes['prometheus.io/path']}"
         assert "nv_inference_count" in served.cluster.host.run(f"curl -s {url}").stdout
@@ -92,6 +118,7 @@ def test_no_secret_is_in_a_spec_a_process_the_state_or_the_output(served):
     assert "--model-repository" in processes
     seen = "\n".join([public, processes, served.project.export(STACK), served.project.log])
     encoded = [v for secret in served.cluster.get("secrets") for v in secret["data"].values()]
+    assert "tritonup/release" in public and any(len(value) > 20 for value in encoded)
     for secret in (TOKEN, served.cluster.keys["writer"][1], *(v for v in encoded if len(v) > 20)):
         assert secret not in seen
     # The model has its token, and not the storage's key.
@@ -152,13 +179,14 @@ def test_the_other_commands_work_or_say_why_not(served):
     assert len(served.cluster.get("pods", "--selector", selector)) == 2
 
 
+@pytest.mark.exhaustive
 def test_up_makes_only_what_was_lost_even_once_kubectl_selects_another_context(served, tmp_path):
     elsewhere = {"name": "other", "context": {"cluster": "other", "user": "rig"}}
     first = tmp_path / "first.yaml"
     first.write_text(yaml.safe_dump({"current-context": "other", "contexts": [elsewhere]}))
     both = {"KUBECONFIG": f"{first}:{served.cluster.kubeconfig}"}
     before = served.cluster.leftovers()
-    [key] = set(served.cluster.stored()) - {"tritonup/not-ours"}
+    [key] = set(served.cluster.stored()) - {NOT_OURS}
     served.cluster.storage().delete_object(Bucket=BUCKET, Key=key)
     served.cluster.kubectl("delete", "pdb", NAME)
     output = served.project.up(STACK, env=both).output
@@ -173,6 +201,7 @@ def test_the_preview_of_a_new_release_replaces_nothing(served):
     assert re.search(r"~ .*:Deployment .* update", preview) and "replace" not in preview, preview
 
 
+@pytest.mark.exhaustive
 def test_a_release_that_loads_but_cannot_answer_never_gets_a_request(served):
     old, generation = served.ready(), served.deployment()["metadata"]["generation"]
     outputs = served.project.outputs(STACK)
@@ -211,6 +240,7 @@ def test_a_pod_that_has_no_room_or_is_refused_stops_an_update_before_an_old_one_
     served.cluster.kubectl("delete", "quota", "full")
 
 
+@pytest.mark.exhaustive
 def test_a_pod_whose_triton_fell_back_to_the_cpu_fails_its_trial(served):
     template = served.deployment()["spec"]["template"]
     template["metadata"]["annotations"]["tritonup/revision"] = "next"
@@ -231,41 +261,52 @@ def test_a_pod_whose_model_has_died_is_restarted(served):
     assert set(answers) == {"2.0"}
 
 
+@pytest.mark.exhaustive
 def test_the_liveness_probe_fails_only_in_a_pod_whose_model_has_died(served):
     [main] = served.deployment()["spec"]["template"]["spec"]["containers"]
     probe = ("--", *main["livenessProbe"]["exec"]["command"])
     name = served.kill_a_models_process()
-    served.cluster.kubectl("exec", max(served.ready()), *probe)
-    with pytest.raises(RigError, match="these models has died: scale"):
-        served.cluster.kubectl("exec", name, *probe)
+    try:
+        served.cluster.kubectl("exec", max(served.ready()), *probe)
+        with pytest.raises(RigError, match="these models has died: scale"):
+            served.cluster.kubectl("exec", name, *probe)
+    finally:
+        served.replace_pod(name)
 
 
+@pytest.mark.exhaustive
 def test_a_pod_of_the_old_release_can_still_be_replaced_after_another_failed_update(served):
     requirements = served.write(3) / "requirements.txt"
     requirements.write_text("numpy>=2\n")
     assert "The image's own numpy==1." in served.failed_up()
-    requirements.unlink()
-    lost = min(served.ready())
-    served.cluster.kubectl("delete", "pod", lost, "--wait=false")
-    wait_for(lambda: len(served.ready() - {lost}) == 2)
+    served.replace_pod(min(served.ready()))
 
 
 def test_an_update_loses_no_request_and_hands_the_replicas_to_the_autoscaler(served):
     served.write(3)
     served.configure(maxReplicas=3)
     served.set_offset(100)
+    rescales = ("events", "--field-selector", "reason=SuccessfulRescale")
+    served.cluster.kubectl("delete", *rescales)
     with served.under_load() as answers:
         served.up()
         wait_for(lambda: len(served.cluster.get("pods")) == 2)
     assert (answers[0], answers[-1], set(answers)) == ("2.0", "103.0", {"2.0", "103.0"})
-    events = served.cluster.get("events", "--field-selector", "reason=SuccessfulRescale")
+    events = served.cluster.get(*rescales)
     assert events == []  # The number never fell, so the autoscaler had nothing to raise.
     scaler = served.cluster.get("hpa", NAME)["spec"]
     assert (scaler["minReplicas"], scaler["maxReplicas"]) == (2, 3)
     assert (len(served.cluster.stored()), len(served.cluster.get("secrets"))) == (2, 2)
 
 
+@pytest.fixture
+def autoscaled(served):
+    served.configure(maxReplicas=3)
+    served.up()
+
+
 @pytest.mark.exhaustive
+@pytest.mark.usefixtures("autoscaled")
 def test_a_rollout_that_fails_midway_is_undone_and_keeps_the_autoscalers_number(served):
     served.cluster.kubectl("scale", "deployment", NAME, "--replicas=3")
     wait_for(lambda: len(served.ready()) == 3)
@@ -275,10 +316,12 @@ def test_a_rollout_that_fails_midway_is_undone_and_keeps_the_autoscalers_number(
     with served.under_load() as answers:
         said = served.failed_up()
     assert "the registry refuses [hidden]" in said and "serves again" in said
-    assert set(answers) == {"103.0"}
+    assert set(answers) == {"2.0"}
     assert (served.deployment()["spec"]["template"], len(served.ready())) == (template, 3)
 
 
+@pytest.mark.usefixtures("autoscaled")
+@pytest.mark.exhaustive
 def test_what_was_deleted_comes_back_here_on_a_cpu_with_a_portable_backend(served):
     served.cluster.kubectl("delete", "deployment", NAME)
     assert as_json(served.project, "status", code=1)["health"] == "gone"
@@ -295,6 +338,7 @@ def test_what_was_deleted_comes_back_here_on_a_cpu_with_a_portable_backend(serve
     served.cluster.kubectl("exec", min(served.ready()), "--", "/work/python/bin/python3", "-msix")
 
 
+@pytest.mark.exhaustive
 def test_an_app_takes_the_place_of_models_that_were_scaled_to_nothing_by_hand(served):
     served.cluster.kubectl("scale", "deployment", NAME, "--replicas=0")
     shutil.copytree(CHECKOUT / "examples/pytriton", served.project.path / "app")
@@ -306,22 +350,28 @@ def test_an_app_takes_the_place_of_models_that_were_scaled_to_nothing_by_hand(se
     call = f"curl -s -o /dev/null -w '%{{http_code}}' -d '{{}}' {served.address}:8000"
     assert served.cluster.host.run(f"{call}/v2/repository/index").stdout == "403"
 
+    shutil.rmtree(served.project.path / "app")
+    served.project.destroy(STACK)
+    assert served.cluster.leftovers() == [NOT_OURS]
+
 
 @pytest.mark.exhaustive
 def test_destroy_spares_a_deployment_that_has_only_the_name(served):
     own = served.deployment()["metadata"]["labels"]["tritonup/deployment"]
     label = ("label", "--overwrite", "deployment", NAME)
     served.cluster.kubectl(*label, "tritonup/deployment=theirs")
-    result = served.project.destroy(STACK, check=False)
-    assert result.code and "is not this stack's" in result.output, result.output
-    assert served.ready()
-    served.cluster.kubectl(*label, f"tritonup/deployment={own}")
+    try:
+        result = served.project.destroy(STACK, check=False)
+        assert result.code and "is not this stack's" in result.output, result.output
+        assert served.ready()
+    finally:
+        served.cluster.kubectl(*label, f"tritonup/deployment={own}")
 
 
-def test_destroy_needs_no_models_and_leaves_only_what_was_not_ours(served):
-    [own] = set(served.cluster.stored()) - {"tritonup/not-ours"}
+def test_destroy_needs_no_models_and_leaves_only_what_was_not_ours(deployed):
+    served = deployed
+    [own] = set(served.cluster.stored()) - {NOT_OURS}
     served.cluster.storage().create_multipart_upload(Bucket=BUCKET, Key=f"{own}.interrupted")
-    for folder in (served.project.models, served.project.path / "app"):
-        shutil.rmtree(folder)
+    shutil.rmtree(served.project.models)
     served.project.destroy(STACK)
-    assert served.cluster.leftovers() == ["tritonup/not-ours"]
+    assert served.cluster.leftovers() == [NOT_OURS]

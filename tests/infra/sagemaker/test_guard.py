@@ -1,4 +1,4 @@
-"""The deployed Lambda package at work. Each test starts where the last one ended."""
+"""The deployed Lambda package at work."""
 
 import re
 from concurrent.futures import ThreadPoolExecutor
@@ -15,20 +15,24 @@ STACK = "sagemaker"
 WEBHOOK = "http://127.0.0.1:9/secret-webhook"  # It refuses at once.
 
 
-@pytest.fixture(scope="module")
-def project(cloud, tmp_path_factory):
+@pytest.fixture
+def project(cloud, tmp_path):
     settings = {"models": ["scale"], "monthlyLimitUsd": 1200, "maxReplicas": 2, "ttl": "8h"}
-    project = sagemaker_project(cloud, tmp_path_factory.mktemp("project"), **settings)
+    project = sagemaker_project(cloud, tmp_path, **settings)
     sample = '{"inputs": {"x": [0]}, "outputs": {"y": [0]}}'
     (write_scale_model(project.models) / "sample_request.json").write_text(sample)
     project.set_secret(STACK, "notifyUrl", WEBHOOK)
-    return project
+    yield project
+    project.destroy(STACK)
+    assert cloud.leftovers() == []
+    assert beyond_the_documented_policy(cloud) == []
 
 
 def states(results):
     return [result.get("state", result) for result in results]
 
 
+@pytest.mark.exhaustive
 def test_a_budgets_alert_ends_an_endpoint_that_is_still_creating(cloud, project):
     with ThreadPoolExecutor() as pool:
         with cloud.sagemaker.held():
@@ -44,28 +48,35 @@ def test_a_budgets_alert_ends_an_endpoint_that_is_still_creating(cloud, project)
     assert states(cloud.functions.tick()) == ["gone"]
     assert cloud.sagemaker.endpoints == {}
 
+    assert "starts a new budget" in project.up(STACK).output
+    assert states(cloud.functions.tick()) == ["within limits"]
 
-def test_the_next_up_says_that_it_starts_a_new_budget(cloud, project):
+
+def test_the_function_can_delete_only_its_endpoint_and_does_so_at_the_budget(cloud, project):
     result = project.up(STACK)
 
-    assert "starts a new budget" in result.output
     assert "Budget shows no spend so far" in result.output
     assert "up to $1.472 an hour when scaled out" in result.output
     assert re.search(r"Teardown: about .* because of its ttl", result.output)
     assert states(cloud.functions.tick()) == ["within limits"]
     assert "secret-webhook" not in project.log + project.export(STACK)
 
-
-def test_the_functions_role_can_delete_only_this_endpoint(cloud):
     role, own = f"{endpoint(cloud).name}-guard", endpoint(cloud).arn
-
     assert cloud.roles.may(role, "sagemaker:DeleteEndpoint", own)
     assert not cloud.roles.may(role, "sagemaker:DeleteEndpoint", arn("sagemaker", "endpoint/other"))
     assert not cloud.roles.may(role, "sagemaker:DeleteEndpoint", f"{own}2")
     assert not cloud.roles.may(role, "sagemaker:CreateEndpoint", own)
 
+    spend(cloud, ledger(cloud).limits.budget_usd - 0.1)
+    assert cloud.functions.tick() == [{"state": "gone", "reason": "budget"}]
+    assert cloud.sagemaker.endpoints == {}
 
-def test_an_update_that_the_budget_cannot_cover_is_refused_in_the_preview(cloud, project):
+
+@pytest.mark.exhaustive
+def test_an_update_that_the_budget_cannot_cover_passes_after_extend_and_keeps_the_spend(
+    cloud, project
+):
+    project.up(STACK)
     spend(cloud, 13)
     write_scale_model(project.models, factor=3)
 
@@ -77,8 +88,6 @@ def test_an_update_that_the_budget_cannot_cover_is_refused_in_the_preview(cloud,
     assert "Updating (" not in result.output
     assert "Traceback" not in result.output
 
-
-def test_an_update_keeps_the_spend_and_what_extend_did(cloud, project):
     before = ledger(cloud)
     project.tritonup("extend", "--stack", STACK, "--add-usd", "6", "--by", "1h")
     extended = ledger(cloud).limits
@@ -91,14 +100,3 @@ def test_an_update_keeps_the_spend_and_what_extend_did(cloud, project):
     assert after.limits.budget_usd > before.limits.budget_usd
     assert (after.started, after.limits.idle_timeout) == (before.started, 7200)
     assert after.meter.accrued_usd >= 13
-
-
-def test_the_schedule_ends_an_autoscaled_endpoint_at_its_budget(cloud, project):
-    spend(cloud, ledger(cloud).limits.budget_usd - 0.1)
-
-    assert cloud.functions.tick() == [{"state": "gone", "reason": "budget"}]
-
-    assert cloud.sagemaker.endpoints == {}
-    project.destroy(STACK)
-    assert cloud.leftovers() == []
-    assert beyond_the_documented_policy(cloud) == []

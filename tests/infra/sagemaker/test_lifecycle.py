@@ -1,8 +1,9 @@
-"""One stack's life through the real Pulumi CLI. Each test starts where the last one ended."""
+"""A stack through the real Pulumi CLI. The tests share it."""
 
 import json
 import os
 import re
+import shutil
 import signal
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
@@ -15,6 +16,7 @@ from tests.compat.releases import record_of
 from tests.rig.aws.fixtures import beyond_the_documented_policy, needs_instances, sagemaker_project
 from tests.rig.aws.iam import arn
 from tests.rig.aws.provider_sagemaker import ROLE_IS_LATE
+from tests.support.starting_files import StartingFiles
 from tests.support.triton import wait_for, write_scale_model
 from tritonup.client import connect
 
@@ -31,7 +33,36 @@ class TritonPythonModel:
 
 @pytest.fixture(scope="module")
 def project(cloud, tmp_path_factory):
-    return sagemaker_project(cloud, tmp_path_factory.mktemp("project"))
+    project = sagemaker_project(cloud, tmp_path_factory.mktemp("project"))
+    project.start = StartingFiles(project, STACK)
+    return project
+
+
+@pytest.fixture
+def vacant(cloud, project):
+    """The shipped stack, of which nothing exists."""
+    project.start.restore()
+    if cloud.leftovers():
+        project.destroy(STACK)
+
+
+@pytest.fixture
+def serving(cloud, project):
+    """The shipped stack, deployed."""
+    if project.start.restore() or not cloud.sagemaker.endpoints:
+        project.up(STACK)
+
+
+@pytest.fixture
+def deployed(cloud, request):
+    """An endpoint exists, with whichever release."""
+    if not cloud.sagemaker.endpoints:
+        request.getfixturevalue("serving")
+
+
+from_nothing = pytest.mark.usefixtures("vacant")
+while_serving = pytest.mark.usefixtures("serving")
+while_deployed = pytest.mark.usefixtures("deployed")
 
 
 def endpoint(cloud):
@@ -61,12 +92,13 @@ def scaling(cloud):
     return target, policy["TargetTrackingScalingPolicyConfiguration"]
 
 
+@from_nothing
+@pytest.mark.exhaustive
 def test_a_vllm_model_and_a_zero_quota_are_refused_before_anything_is_created(cloud, project):
     project.configure(STACK, models=["smollm"])
     vllm = project.up(STACK, check=False)
     project.configure(STACK, models=["linear_regression_model"], instanceType="ml.g5.xlarge")
     quota = project.up(STACK, check=False)
-    project.configure(STACK, instanceType=None)
 
     assert vllm.code != 0 and "your own ECR repository" in vllm.output
     assert quota.code != 0 and '"ml.g5.xlarge for endpoint usage"' in quota.output
@@ -74,6 +106,8 @@ def test_a_vllm_model_and_a_zero_quota_are_refused_before_anything_is_created(cl
     assert cloud.leftovers() == []
 
 
+@from_nothing
+@pytest.mark.exhaustive
 def test_a_failed_create_shows_the_reason_and_the_log_and_leaves_nothing_billing(cloud, project):
     (write_scale_model(project.models) / "1/model.py").write_text(BROKEN)
     project.configure(STACK, models=["scale"])
@@ -88,9 +122,14 @@ def test_a_failed_create_shows_the_reason_and_the_log_and_leaves_nothing_billing
     assert cloud.sagemaker.endpoints == {}
     assert "initErrors" in project.export(STACK)  # The next `up` has to get past that record.
 
+    write_scale_model(project.models)
+    project.up(STACK)
+    assert scaled(project.outputs(STACK)) == 2
+    assert kinds(cloud, "EndpointConfigs", "Models") == ["EndpointConfigs", "Models"]
 
+
+@from_nothing
 def test_the_shipped_stack_serves_the_linear_model_though_its_role_is_late(cloud, project):
-    project.configure(STACK, models=["linear_regression_model"])
     cloud.sagemaker.fail_next = ROLE_IS_LATE
 
     result = project.pulumi("up", "--yes", "--stack", STACK)
@@ -110,6 +149,7 @@ def test_the_shipped_stack_serves_the_linear_model_though_its_role_is_late(cloud
     assert kinds(cloud, "EndpointConfigs", "Models") == ["EndpointConfigs", "Models"]
 
 
+@while_serving
 def test_the_bucket_is_private_and_everything_is_tagged(cloud):
     live, s3, sagemaker = endpoint(cloud), cloud.client("s3"), cloud.client("sagemaker")
     bucket, group = {"Bucket": live.name}, f"/aws/sagemaker/Endpoints/{live.name}"
@@ -132,6 +172,7 @@ def test_the_bucket_is_private_and_everything_is_tagged(cloud):
     assert all(live.tags["tritonup:deployment"] in str(tags) for tags in tag_sets)
 
 
+@while_serving
 def test_the_models_role_can_do_no_more_than_serve(cloud):
     name = endpoint(cloud).name
 
@@ -146,15 +187,18 @@ def test_the_models_role_can_do_no_more_than_serve(cloud):
 
 
 @pytest.mark.exhaustive
+@while_serving
 def test_an_unchanged_release_is_neither_rebuilt_nor_uploaded(cloud, project):
     os.utime(project.models / "linear_regression_model/1/model.pt")
     cloud.calls.clear()
 
     project.up(STACK, "--expect-no-changes")
 
+    assert {call.action for call in cloud.calls} & {"s3:GET", "s3:HEAD"}
     assert not [call for call in cloud.calls if call.action in ("s3:PUT", "s3:POST")]
 
 
+@while_serving
 def test_an_update_keeps_the_name_and_brings_scaling_and_secrets(cloud, project):
     name, before = endpoint(cloud).name, archives(cloud)
     write_scale_model(project.models, factor=2)
@@ -172,10 +216,17 @@ def test_an_update_keeps_the_name_and_brings_scaling_and_secrets(cloud, project)
     target, tracking = scaling(cloud)
     assert (target["MinCapacity"], target["MaxCapacity"], tracking["TargetValue"]) == (2, 3, 600)
     assert TOKEN not in str(live.fleet.container)
+    assert TOKEN not in project.log + project.export(STACK)
     assert beyond_the_documented_policy(cloud) == []
 
 
-def test_a_rollback_fails_the_update_and_the_old_release_goes_on_serving(cloud, project):
+@while_serving
+@pytest.mark.exhaustive
+def test_a_rollback_fails_the_update_and_the_next_works_also_onto_another_type(cloud, project):
+    write_scale_model(project.models, factor=2)
+    project.configure(STACK, models=["scale"], replicas=2, maxReplicas=3)
+    project.set_secret(STACK, "env.HF_TOKEN", TOKEN)
+    project.up(STACK)
     before = project.outputs(STACK)
     (write_scale_model(project.models, "broken") / "1/model.py").write_text(BROKEN)
     project.configure(STACK, models=["broken"])
@@ -189,8 +240,6 @@ def test_a_rollback_fails_the_update_and_the_old_release_goes_on_serving(cloud, 
     assert project.outputs(STACK) == before
     assert scaled(before) == 2
 
-
-def test_the_next_up_works_also_onto_another_type_and_several_models(cloud, project):
     write_scale_model(project.models, "tenfold", factor=10)
     project.configure(STACK, models=["scale", "tenfold"], instanceType="ml.g4dn.2xlarge")
 
@@ -205,6 +254,8 @@ def test_the_next_up_works_also_onto_another_type_and_several_models(cloud, proj
     assert TOKEN not in project.log + project.export(STACK)
 
 
+@while_deployed
+@pytest.mark.exhaustive
 def test_a_destroy_in_another_account_forgets_nothing(project, monkeypatch):
     monkeypatch.setenv("MOTO_ACCOUNT_ID", "9" * 12)
 
@@ -214,12 +265,12 @@ def test_a_destroy_in_another_account_forgets_nothing(project, monkeypatch):
     assert result.code != 0 and re.search("(not allowed:|credentials are for) 9{12}", result.output)
 
 
+@while_deployed
 def test_destroy_removes_everything_and_needs_no_models(cloud, project):
-    project.models.rename(project.path / "away")
+    shutil.rmtree(project.models)
 
     project.destroy(STACK)
 
-    (project.path / "away").rename(project.models)
     assert cloud.leftovers() == []
     assert beyond_the_documented_policy(cloud) == []
 
@@ -232,13 +283,15 @@ def kill_up_while_creating(cloud, project):
         process.send_signal(signal.SIGKILL)
     up.wait()
     project.pulumi("cancel", "--yes", "--stack", STACK)  # Removes the lock.
-    assert "sagemaker/endpoint:Endpoint" not in str(
-        json.loads(project.export(STACK))["deployment"]["resources"]
-    )
+    recorded = str(json.loads(project.export(STACK))["deployment"]["resources"])
+    assert "sagemaker/model:Model" in recorded and "sagemaker/endpoint:Endpoint" not in recorded
 
 
+@from_nothing
+@pytest.mark.exhaustive
 def test_destroy_waits_out_an_endpoint_that_a_killed_up_left_creating(cloud, project):
-    project.configure(STACK, models=["scale"], env=None)
+    write_scale_model(project.models)
+    project.configure(STACK, models=["scale"])
     with ThreadPoolExecutor() as pool:
         with cloud.sagemaker.held():
             kill_up_while_creating(cloud, project)

@@ -51,7 +51,13 @@ class Instance:
         with tarfile.open(fileobj=stream, mode="r|gz") as archive:
             for member in archive:
                 if member.isfile():  # Neither links nor empty folders are sure to survive.
-                    archive.extract(member, destination, filter="data")
+                    # By hand, since the `tarfile` of Debian 12's Python has no safe filter.
+                    path = destination / member.name
+                    assert path.resolve().is_relative_to(destination.resolve()), member.name
+                    path.parent.mkdir(parents=True, exist_ok=True)
+                    with path.open("wb") as file:
+                        shutil.copyfileobj(archive.extractfile(member), file)
+                    path.chmod(member.mode & 0o755 | 0o600)
         if not _runs_activate(self.image):
             for script in destination.glob("*/*/bin/activate"):
                 shutil.copyfile(Path(__file__).with_name("instance_activate.sh"), script)

@@ -41,7 +41,8 @@ def test_secrets_environments_and_state_stay_behind(tmp_path):
     (tmp_path / "py/broken").symlink_to("nowhere")
     assert own_files(tmp_path / "s.py") == shipped
     release(tmp_path / "s.py").stage(tmp_path / ".staged")
-    staged = filter(os.path.isfile, (tmp_path / ".staged").rglob("*"))
+    staged = list(filter(os.path.isfile, (tmp_path / ".staged").rglob("*")))
+    assert len(staged) >= len(shipped)
     assert not any(b"hunter2" in path.read_bytes() for path in staged)
 
 

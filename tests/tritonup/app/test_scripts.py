@@ -114,6 +114,7 @@ def test_a_script_that_asks_to_be_public_is_private_and_ready_only_when_whole(si
         assert in_flight.result() == 201
 
 
+@pytest.mark.exhaustive
 def test_a_script_that_ends_after_run_goes_on_serving_until_its_models_process_dies(site):
     write(site.folder, {"sample_request.json": '{"inputs": {"x": [2]}, "outputs": {"y": [6]}}'})
     assert site.deploy("notebook.py") == ["scale"]
@@ -140,6 +141,7 @@ def test_a_child_process_keeps_to_the_ports_and_a_public_listener_is_refused(sit
     assert f"HTTPService at 127.0.0.1:{site.port}" in log
 
 
+@pytest.mark.exhaustive
 def test_a_script_that_does_not_get_to_serve_says_why(site):
     scripts = {
         "raises.py": "import os\nraise ValueError('bad key ' + os.environ['WANDB_API_KEY'])",
@@ -154,7 +156,8 @@ def test_a_script_that_does_not_get_to_serve_says_why(site):
     assert 'raises.py", line 2, in <module>' in refusal
     assert "ValueError: bad key [hidden]" in refusal
     assert "inside/script.py" not in refusal
-    assert KEY not in (site.server.folder / "failed.log").read_text()
+    log = (site.server.folder / "failed.log").read_text()
+    assert "bad key" in log and KEY not in log
     assert "No weights here\n  tritonup: exits.py exited with status 1" in site.refusal("exits.py")
     assert "status 0 before it served. It must call `triton.bind" in site.refusal("ends.py")
     assert "raise `loadTimeout`.\n  Downloading" in site.refusal("hangs.py", seconds=3)
@@ -164,6 +167,7 @@ def test_a_script_that_does_not_get_to_serve_says_why(site):
 
 
 @pytest.mark.parametrize("moment", ["last-load", "deaf"])
+@pytest.mark.exhaustive
 def test_a_script_that_fails_while_the_gate_opens_is_never_ready_and_ends_at_once(site, moment):
     refusal = site.refusal("late.py", moment)
     assert "ValueError: The warm-up failed" in refusal

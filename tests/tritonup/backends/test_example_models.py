@@ -110,6 +110,7 @@ def test_the_example_clients_print_real_answers(served, script, url, streams):
     assert ("streamed: Paris" in printed) == streams
 
 
+@pytest.mark.exhaustive
 def test_the_training_script_fits_the_line_and_saves_no_local_path(served, tmp_path):
     script = CHECKOUT / "examples/train_linear_regression.py"
     printed = run(served.python, script, tmp_path / "model.pt")
@@ -359,6 +360,7 @@ def test_a_request_whose_client_leaves_while_it_waits_makes_no_token(served):
     assert generated(served, "gpt2") - before == ahead * 250 + 2
 
 
+@pytest.mark.exhaustive
 def test_a_reload_under_load_loses_no_request(served):
     answers, enough = [], threading.Event()
 

@@ -18,7 +18,7 @@ from tests.tritonup.check.support.build import write
 from tritonup.repository import build_release
 from tritonup.targets.local.runtime import requirements
 
-pytestmark = pytest.mark.integration
+pytestmark = [pytest.mark.integration, pytest.mark.exhaustive]
 
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 # The `local` stack's models, whose environment other tests need anyway.

@@ -161,6 +161,7 @@ def test_one_request_works_from_asyncio(client):
     assert asyncio.run(run()) == (b"A", ["one ", "two"])
 
 
+@pytest.mark.exhaustive
 def test_a_server_that_stays_down_stops_the_run_without_marking_a_row(project, tmp_path):
     rows, arguments = stalling_rows(tmp_path, 400, stall=201)
     with started(

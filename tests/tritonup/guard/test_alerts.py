@@ -159,7 +159,7 @@ def test_forged_replayed_resolved_and_foreign_alerts_delete_nothing(receiver):
     answers = {name: receiver.post(make()) for name, (_, make) in REFUSED.items()}
     assert answers == {name: status for name, (status, _) in REFUSED.items()}
     assert receiver.settled() == []
-    assert SECRET not in "".join(receiver.log)
+    assert receiver.log and SECRET not in "".join(receiver.log)
 
 
 def test_an_oversized_alert_is_refused_unread(receiver):

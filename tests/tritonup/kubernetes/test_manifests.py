@@ -137,7 +137,9 @@ def test_an_archives_address_holds_no_credential_and_no_expiry(monkeypatch):
 def test_an_indexs_password_stays_out_of_the_pods_spec(tmp_path):
     line = "--extra-index-url https://me:hunter22@index.test/simple\nsix\n"
     (write_scale_model(tmp_path) / "requirements.txt").write_text(line)
-    assert "hunter22" not in json.dumps(pod(build_release(tmp_path)))
+    release = build_release(tmp_path)
+    assert "hunter22" in str(release.requirements)
+    assert "hunter22" not in json.dumps(pod(release))
 
 
 @given(st.text(min_size=1, max_size=80), st.text(min_size=1, max_size=80))

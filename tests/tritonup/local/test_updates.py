@@ -92,6 +92,7 @@ def test_updates_under_load_fail_no_request_and_never_mix_an_ensemble(site, upda
     )  # This release and the last.
 
 
+@pytest.mark.exhaustive
 def test_requests_are_answered_while_a_model_is_stuck_loading(site, tmp_path):
     write_scale_model(site.models, factor=2)
     site.deploy()
@@ -140,6 +141,7 @@ def test_a_failed_load_or_proof_puts_the_previous_release_back_unnoticed(site):
     assert site.ask("pipeline") == 35
 
 
+@pytest.mark.exhaustive
 def test_only_what_changed_is_loaded_or_copied_and_what_is_removed_goes(site):
     write_pipeline(site.models, 2, 3)
     (site.models / "first/1/weights.bin").write_bytes(bytes(2 << 20))

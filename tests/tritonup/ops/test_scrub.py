@@ -92,7 +92,8 @@ def test_no_quoting_of_a_secret_passes_even_when_quoted_again(secret, first, lat
 def test_a_secret_that_was_cut_short_is_hidden_too(secret, quoting, data):
     text = QUOTINGS[quoting](secret)
     cut = data.draw(st.integers(len("'OPENSESAME"), len(text)))
-    assert "OPENSESAME" not in hidden(f"{text[:cut]}…", [secret])
+    shown = hidden(f"{text[:cut]}…", [secret])
+    assert "[hidden]" in shown and "OPENSESAME" not in shown
 
 
 def test_secrets_that_overlap_leave_nothing_of_each_other():

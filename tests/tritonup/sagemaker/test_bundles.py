@@ -63,7 +63,8 @@ def test_wheels_and_markers_are_those_of_the_image_whose_numpy_stays(tmp_path):
     assert names(folder) == ["backport-1.0", "fast-1.0"]
     assert (folder / "fast/__init__.py").read_text() == f"cp310-cp310-{LINUX}"
     assert not (folder / "bin").exists()  # Its scripts would name this computer's Python.
-    assert "bin/" not in (folder / "fast-1.0.dist-info/RECORD").read_text()
+    record = (folder / "fast-1.0.dist-info/RECORD").read_text()
+    assert "fast/__init__.py" in record and "bin/" not in record
     assert bundled("fast", image="24.09", report=said.append) == folder
     assert said == ["Bundling the requirements for Python 3.10 and CUDA 12, once"]
 

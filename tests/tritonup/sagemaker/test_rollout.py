@@ -309,7 +309,7 @@ def test_an_instance_without_a_gpu_need_not_find_one(cloud, deployer):
 
     deployer.confirm(client(deployer))
 
-    assert not any("GPU" in line for line in deployer.said)
+    assert deployer.said and not any("GPU" in line for line in deployer.said)
 
 
 def test_a_dearer_type_brings_the_teardown_forward_at_once(serving):

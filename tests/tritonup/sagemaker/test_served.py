@@ -125,11 +125,14 @@ def newer(cloud, tmp_path_factory):
     deployer.endpoint.delete(silent)
 
 
+@pytest.mark.exhaustive
 def test_a_member_without_requirements_gets_its_secrets_on_a_newer_image(newer):
     assert newer.client().infer("outer", X)["y"][0] == 6
 
 
-@pytest.mark.parametrize("deployment", ["several", "newer"])
+@pytest.mark.parametrize(
+    "deployment", ["several", pytest.param("newer", marks=pytest.mark.exhaustive)]
+)
 def test_a_model_gets_its_secrets_and_packages_and_keeps_the_images_numpy(request, deployment):
     deployer = request.getfixturevalue(deployment)
 
@@ -141,7 +144,9 @@ def test_a_model_gets_its_secrets_and_packages_and_keeps_the_images_numpy(reques
     assert "/_tritonup/" not in found["numpy"]
     assert found["child"] == [found["six"], "True"]  # vLLM starts its engine so.
     fleet = deployer.live.fleet
-    assert "secret`" not in f"{fleet.container} {fleet.instance.log.read_text()}"
+    log = fleet.instance.log.read_text()
+    assert "reporter" in log
+    assert "secret`" not in f"{fleet.container} {log}"
 
 
 def test_tritons_own_reason_for_a_refusal_reaches_the_caller(several):
@@ -172,6 +177,7 @@ def test_the_boto3_example_calls_a_model_with_json_and_with_bytes(several):
 
 
 @pytest.mark.parametrize("image", ["25.04", "25.09"])
+@pytest.mark.exhaustive
 def test_a_bundle_for_another_python_fails_the_create_with_the_setting_to_change(
     cloud, tmp_path, image
 ):

@@ -39,8 +39,8 @@ ensemble_scheduling {
 def api(rig):
     rig.digitalocean.flavour = "preinstalled"
     yield rig.digitalocean
-    for droplet_id in list(rig.digitalocean.droplets):
-        rig.digitalocean.remove_droplet(droplet_id)
+    rig.digitalocean.empty()
+    rig.digitalocean.heal()
 
 
 @pytest.fixture
@@ -141,6 +141,7 @@ def test_a_new_droplet_that_cannot_be_armed_is_deleted(rig, api, webhook):
     project.destroy("do-gpu")
 
 
+@pytest.mark.exhaustive
 def test_a_serving_droplet_is_metered_extended_and_reaped_past_a_stale_lock(rig, api, webhook):
     project = new_project(rig, webhook, models=["chain", "gated"], ttl="2h")
     shutil.copytree(CHECKOUT / "tests/infra/gated_model", project.models / "gated")
@@ -151,6 +152,7 @@ def test_a_serving_droplet_is_metered_extended_and_reaped_past_a_stale_lock(rig,
     host = api.host(droplet_id)
     inside = "docker inspect tritonup-triton; docker exec tritonup-triton ls /opt /var/lib"
     assert api.guard_token not in (seen := host.run(inside).stdout)
+    assert '"Mounts"' in seen and "/var/lib:" in seen
     assert "tritonup-guard" not in seen
 
     counted = as_json(project, "cost", *STACK)["inferences"]

@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 from tests.support.project import Project
+from tests.support.starting_files import StartingFiles
 from tests.support.triton import free_ports, wait_for
 from tritonup.bench.inside import Inside
 
@@ -32,7 +33,7 @@ TUNE = ("tune", "chain", *QUICK, "--p95", "30s", "--max-concurrency", "16", "--d
 
 
 @pytest.fixture(scope="module")
-def project(tmp_path_factory):
+def shared(tmp_path_factory):
     project = Project(tmp_path_factory.mktemp("measuring"))
     (project.models / "paced/1").mkdir(parents=True)
     shutil.copy(PACED / "model.py", project.models / "paced/1")
@@ -42,18 +43,27 @@ def project(tmp_path_factory):
     project.init_stack("local", port=free_ports(), models=["chain"])
     try:
         project.up("local")
+        project.start = StartingFiles(project, "local")
         yield project
     finally:
         project.destroy("local")
 
 
 @pytest.fixture(scope="module")
-def outputs(project):
-    return project.outputs("local")
+def outputs(shared):
+    return shared.outputs("local")
 
 
 @pytest.fixture
-def inside(outputs):
+def project(shared):
+    """It serves `paced` as it was before any tuning."""
+    if shared.start.restore():
+        shared.up("local")
+    return shared
+
+
+@pytest.fixture
+def inside(project, outputs):
     with Inside.of(outputs) as client:
         yield client
 

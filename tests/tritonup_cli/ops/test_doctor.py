@@ -100,12 +100,12 @@ def test_a_computer_without_rsync_is_told_what_to_install(doctor, api, monkeypat
     assert "apt-get install rsync`" in doctor(**droplet(api))["failed rsync"]
 
 
-def test_aws_quota_passes_fails_or_is_unknown(doctor, cloud):
+def test_aws_quota_passes_fails_or_is_unknown(doctor, cloud, monkeypatch):
     endpoint = {"target": "sagemaker", "budgetUsd": 14}
     assert doctor(**endpoint) == {}
     found = doctor(**endpoint, instanceType="ml.g5.xlarge")
     assert "may run 0 of ml.g5.xlarge" in found["failed Quota"]
-    cloud.denied.add("servicequotas:ListServiceQuotas")
+    monkeypatch.setattr(cloud, "denied", {"servicequotas:ListServiceQuotas"})
     assert "Could not read the quotas" in doctor(**endpoint)["warning Quota"]
     assert cloud.leftovers() == []
 

@@ -1,5 +1,6 @@
-"""The commands on one local stack, whose server the last test kills."""
+"""The commands on one local stack."""
 
+import gc
 import json
 import os
 import pty
@@ -13,14 +14,16 @@ import psutil
 import pytest
 
 from tests.support.project import Project
+from tests.support.starting_files import StartingFiles
 from tests.support.triton import free_ports, wait_for, write_scale_model
 from tests.tritonup_cli.ops.support import TOKEN, add_models, as_json, echo, refusal, running
+from tritonup.client import connect
 
 pytestmark = pytest.mark.integration
 
 
 @pytest.fixture(scope="module")
-def project(tmp_path_factory):
+def shared(tmp_path_factory):
     made = Project(tmp_path_factory.mktemp("local"))
     add_models(made)
     write_scale_model(made.models, version=1)
@@ -29,10 +32,22 @@ def project(tmp_path_factory):
     made.set_secret("local", "env.HF_TOKEN", TOKEN)
     try:
         made.up("local")
-        made.served = made.outputs("local")
+        made.served, made.start = made.outputs("local"), StartingFiles(made, "local")
         yield made
     finally:
         made.destroy("local")
+
+
+@pytest.fixture
+def project(shared):
+    """Both models serve, with the first token."""
+    shared.start.restore()
+    with connect(shared.served) as client:
+        serving = client.ready("echo")
+    gc.collect()  # Only this closes the connection, and a Triton that ends would wait for it.
+    if not serving:
+        shared.up("local")
+    return shared
 
 
 def triton(project):
@@ -73,6 +88,7 @@ def test_on_a_terminal_watch_redraws_one_table_and_ctrl_c_ends_it(project):
     assert re.search(rb"scale +1, 3 ", shown), shown
 
 
+@pytest.mark.exhaustive
 def test_status_shows_a_model_whose_process_has_died_and_up_mends_it(project):
     next(one for one in triton(project).children() if "/echo/" in one.cmdline()[1]).kill()
     report = as_json(project, "status", "--interval", 0.1, code=1)

@@ -1,4 +1,4 @@
-"""The day-to-day commands on one droplet. The last tests take it apart, step by step."""
+"""The day-to-day commands on one droplet."""
 
 import json
 import re
@@ -21,6 +21,7 @@ from tests.tritonup.bulk.support import records
 from tests.tritonup_cli.ops import clients
 from tests.tritonup_cli.ops.support import TOKEN, add_models, as_json, busy, echo, running
 from tritonup.bench.inside import Inside
+from tritonup.client import connect
 from tritonup.errors import TritonupError
 from tritonup.guard import metrics
 from tritonup.ops.tunnel import require_free
@@ -32,7 +33,7 @@ STOP_TRITON = "docker kill tritonup-triton || true; systemctl stop tritonup-trit
 
 
 @pytest.fixture(scope="module")
-def site(rig):
+def droplet(rig):
     api = rig.digitalocean
     api.flavour = "preinstalled"
     config = {"models": ["echo", "drip"], "budgetUsd": 14, "ttl": "8h", "idleTimeout": "4h"}
@@ -49,12 +50,26 @@ def site(rig):
     return SimpleNamespace(api=api, project=project, outputs=outputs, host=host, number=number)
 
 
+@pytest.fixture
+def site(droplet):
+    """Triton serves, even if another test has stopped it."""
+    droplet.host.run(f"systemctl start {layout.TRITON_UNIT}")
+    with connect(droplet.outputs) as client:
+        wait_for(client.ready)
+    return droplet
+
+
 @pytest.fixture(scope="module")
-def tunnel(site):
+def open_tunnel(droplet):
     port = free_ports()
-    with running(site.project, "tunnel", "--port", port) as command:
+    with running(droplet.project, "tunnel", "--port", port) as command:
         command.shows(f"http://localhost:{port + 2}/metrics")
         yield SimpleNamespace(port=port, command=command)
+
+
+@pytest.fixture
+def tunnel(site, open_tunnel):
+    return open_tunnel
 
 
 @contextmanager
@@ -100,6 +115,8 @@ def test_a_second_tunnel_names_the_port_that_is_taken(tunnel):
 
 def test_status_measures_the_traffic_and_has_the_spend_without_a_token(site):
     with busy(site.outputs, rows=3):
+        echo(site.outputs, "hello", rows=3)
+        site.host.run("systemctl restart tritonup-guard.service")  # The idle time starts now.
         report = as_json(site.project, "status", "--interval", 1.5, env=NO_TOKEN)
     assert (report["health"], report["release"]) == ("ready", site.outputs["release"])
     drip, model = report["models"]
@@ -129,6 +146,7 @@ def test_cost_agrees_with_status_and_notices_a_stopped_timer_at_once(site):
     assert (shown["endsAt"], "timer was stopped" in shown["problems"][0]) == (None, True)
 
 
+@pytest.mark.exhaustive
 def test_a_file_goes_through_the_gateway_while_it_restarts(site):
     project, rows = site.project, [f"row {number}" for number in range(400)]
     rows[200], rows[300] = "fail", "é" * 2_000_000
@@ -206,7 +224,8 @@ def test_with_its_ports_closed_the_gateway_is_reached_through_ssh(site):
 
 def test_prometheus_scrapes_through_tls_and_answers_every_shipped_query(site, tmp_path):
     folder = tmp_path / "my files"
-    assert site.outputs["apiKey"] not in site.project.tritonup("monitor", folder).output
+    said = site.project.tritonup("monitor", folder).output
+    assert "prometheus.yml" in said and site.outputs["apiKey"] not in said
     sh(prometheus.programs() / "promtool", "check", "config", folder / "prometheus.yml")
     url = site.outputs["metricsUrl"].replace("/metrics", metrics.URL_PATH)
     assert requests.get(url, verify=folder / "ca.pem", timeout=30).status_code == 401
@@ -239,7 +258,7 @@ def test_prometheus_scrapes_through_tls_and_answers_every_shipped_query(site, tm
             wait_for(lambda: server.alerts() == {"TritonErrors"})
         assert server.query(metrics.SPENT)[0][1] == pytest.approx(2 * 0.76, abs=0.15)
         ((_, left),) = server.query(f"{metrics.DEADLINE} - time()")
-        assert left == pytest.approx(8 * 3600, abs=1800)
+        assert left == pytest.approx((8 - 2) * 3600, abs=1800)  # The droplet is two hours old.
 
         site.host.run(STOP_TRITON)
         wait_for(lambda: "TritonDown" in server.alerts())
@@ -269,12 +288,23 @@ def test_status_tells_a_stopped_triton_from_a_deleted_droplet(site):
     assert (gone["health"], gone["spend"]) == ("gone", None)
 
 
-def test_a_droplet_that_a_failed_up_left_in_no_output_shows_its_bill_and_its_log(site):
-    state = json.loads(site.project.export("do-gpu"))
+@pytest.fixture
+def without_outputs(site):
+    """The state that a failed first `up` leaves."""
+    whole = site.project.export("do-gpu")
+    state = json.loads(whole)
     for resource in state["deployment"]["resources"]:
         if resource["type"] == "pulumi:pulumi:Stack":
             del resource["outputs"]
     site.project.pulumi("stack", "import", input=json.dumps(state))
+    yield
+    site.project.pulumi("stack", "import", input=whole)
+
+
+@pytest.mark.usefixtures("without_outputs")
+@pytest.mark.exhaustive
+def test_a_droplet_that_a_failed_up_left_in_no_output_shows_its_bill_and_its_log(site):
+    site.host.run(STOP_TRITON)
     report = as_json(site.project, "status", code=1)
     assert (report["health"], report["spend"]["hourlyUsd"]) == ("not deployed", 0.76)
     assert f"droplet {site.number} bills" in report["notes"][0]

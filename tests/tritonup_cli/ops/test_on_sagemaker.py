@@ -1,4 +1,4 @@
-"""The commands on an endpoint of the stand-in AWS. The last test deletes it."""
+"""The commands on an endpoint of the stand-in AWS, which keep to the documented policy."""
 
 import json
 import time
@@ -20,13 +20,18 @@ pytestmark = pytest.mark.integration
 
 
 @pytest.fixture(scope="module")
-def site(cloud, tmp_path_factory):
-    """Made without Pulumi, which is slow here, and so given its outputs by an import."""
-    cloud.sagemaker.boots = False
+def project(cloud, tmp_path_factory):
     project = sagemaker_project(cloud, tmp_path_factory.mktemp("ops"), models=["scale"])
     project.configure("sagemaker", env={"HF_TOKEN": TOKEN})
     for version in (1, 2):
         write_scale_model(project.models, version=version)
+    return project
+
+
+@pytest.fixture
+def site(cloud, project):
+    """Made without Pulumi, which is slow here, and so given its outputs by an import."""
+    cloud.sagemaker.boots = False
     deployer = Deployer(cloud, project.models, models=["scale"], ttl="3h")
     deployer.configure()
     deployer.admit()
@@ -47,7 +52,10 @@ def site(cloud, tmp_path_factory):
     state = {"version": 3, "deployment": {"resources": [root]}}
     project.pulumi("stack", "import", input=json.dumps(state))
     cloud.calls.clear()
-    return SimpleNamespace(project=project, deployer=deployer, group=outputs["logGroup"])
+    yield SimpleNamespace(project=project, deployer=deployer, group=outputs["logGroup"])
+    refused = beyond_the_documented_policy(cloud)
+    deployer.endpoint.delete(print)
+    assert refused == []
 
 
 def test_status_has_cloudwatchs_figures_and_the_tags_spend(cloud, site):
@@ -99,8 +107,7 @@ def test_what_needs_a_port_names_the_way_that_works(site, command):
     assert "A SageMaker endpoint has no port" in refusal(site.project, command)
 
 
-def test_a_deleted_endpoint_is_gone_and_the_documented_policy_was_enough(cloud, site):
-    assert beyond_the_documented_policy(cloud) == []
+def test_a_deleted_endpoint_is_gone(site):
     site.deployer.endpoint.delete(print)
     report = as_json(site.project, "status", code=1)
     assert (report["health"], report["spend"]) == ("gone", None)
