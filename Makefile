@@ -5,6 +5,7 @@ INSTALLED := .venv/.installed
 QUICKSTART := $(BIN)/python -m tritonup_cli.quickstart
 # Compiling every module takes longer than installing it. Python keeps those that it imports, if it may.
 LAZY := $(if $(PYTHONDONTWRITEBYTECODE),,--no-compile)
+INSTALL ?= $(BIN)/python -m pip install --quiet $(LAZY)
 IS_NEW = $(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "error: tritonup needs Python 3.11 or newer. Name one: make up PYTHON=python3.12")'
 
 .PHONY: up down setup test test-all unit lint docs lock triton-runs-here
@@ -49,5 +50,5 @@ $(INSTALLED): pyproject.toml requirements.lock
 	@$(IS_NEW)
 	@echo "Installing tritonup into .venv; the first time takes a minute or two"
 	@test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	@$(BIN)/python -m pip install --quiet $(LAZY) --requirement requirements.lock --editable .
+	@$(INSTALL) --requirement requirements.lock --editable .
 	@touch $@
