@@ -91,7 +91,7 @@ class HostRunning(Running):
         except TritonupError:
             return GuardHealth(NOT_CHECKED, "The server answers neither by SSH nor at its gateway.")
         if not armed:
-            stopped = "Its timer was stopped or removed. `pulumi up` arms it again."
+            stopped = "Its timer was stopped or removed. `pulumi up` restores it."
             return GuardHealth(NOT_WORKING, stopped)
         if not (beat := heartbeat.Heartbeat.parse(metrics)):
             return GuardHealth(

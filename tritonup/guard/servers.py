@@ -74,7 +74,7 @@ class RentedServer(ABC):
         with suppress(TritonupError):
             if stack and stack.holds(self.identity):
                 return Running.of(stack.stack).watchdog_health(self.now)
-        return GuardHealth(NOT_CHECKED, "That takes the state of its stack.")
+        return GuardHealth(NOT_CHECKED, "Run this in the project whose stack deployed it.")
 
     def requests_answered(self, stack: "GuardedStack") -> int | None:
         """With a watchdog, this is Triton's own count since it last started."""
