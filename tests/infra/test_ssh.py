@@ -176,7 +176,7 @@ def test_no_secret_is_in_the_state_the_logs_or_what_others_on_the_host_can_see(s
         f"find {ROOT} -type f | xargs runuser -u ubuntu -- cat 2>&1 || true": "Permission denied",
     }
     places = [(served.sh(script), sign) for script, sign in on_host.items()]
-    places += [(served.project.export(STACK), "HostServer"), (served.project.log, "Proving")]
+    places += [(text, "HostServer") for text in (served.project.export(STACK), served.project.log)]
     for text, sign in places:
         assert sign in text
         for secret in (TOKEN, served.outputs["apiKey"], "PRIVATE KEY"):
