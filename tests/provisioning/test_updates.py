@@ -82,7 +82,8 @@ class Gate:
         wait_for(self._reached.exists)
 
 
-@pytest.mark.parametrize("updates", [4, pytest.param(20, marks=pytest.mark.exhaustive)])
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("updates", [4, 20])
 def test_updates_under_load_fail_no_request_and_never_mix_an_ensemble(empty, updates):
     site, factors = empty, FACTORS[-updates - 1 :]
     deploy_pipeline(site, *factors[0])

@@ -14,6 +14,7 @@ from tritonup.progress import silent
 pytestmark = [pytest.mark.integration, needs_instances]
 
 
+@pytest.mark.exhaustive
 def test_an_endpoint_is_measured_through_the_sdk(cloud, tmp_path):  # noqa: F811
     write_scale_model(tmp_path)
     deployer = Deployer(cloud, tmp_path)

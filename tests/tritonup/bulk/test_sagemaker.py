@@ -14,6 +14,7 @@ from tritonup.progress import silent
 pytestmark = [pytest.mark.integration, needs_instances]
 
 
+@pytest.mark.exhaustive
 def test_rows_keep_within_the_payload_limit_and_outlast_a_429(cloud, tmp_path):  # noqa: F811
     shutil.copytree(MODELS / "shout", tmp_path / "models/shout")
     write_scale_model(tmp_path / "models")  # With two models, a call can be told to come back.

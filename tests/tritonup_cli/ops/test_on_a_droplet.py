@@ -195,6 +195,7 @@ def test_logs_hide_secrets_and_escapes_and_lose_nothing_with_the_link(site):
         assert "\x1b" not in logs.output
 
 
+@pytest.mark.exhaustive
 def test_an_ssh_stack_is_examined_and_read_with_the_users_own_key(site):
     project, outputs = site.project, site.outputs
     (project.path / "key").touch(0o600)
@@ -264,6 +265,7 @@ def test_prometheus_scrapes_through_tls_and_answers_every_shipped_query(site, tm
         wait_for(lambda: "TritonDown" in server.alerts())
 
 
+@pytest.mark.exhaustive
 def test_a_guard_that_fails_says_why_in_a_log_without_its_routine_runs(site):
     site.api.fail(401, times=1, method="GET", path=f"/v2/droplets/{site.number}")
     for _ in range(2):
