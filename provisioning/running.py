@@ -88,12 +88,13 @@ class HostRunning(Running):
                 armed, metrics = watchdog_pulse(access)
             except TritonupError:
                 armed, metrics = True, self._heartbeat_at_the_gateway(access.address)
+            beat = heartbeat.Heartbeat.parse(metrics)
         except TritonupError:
             return GuardHealth(NOT_CHECKED, "The server answers neither by SSH nor at its gateway.")
         if not armed:
             stopped = "Its timer was stopped or removed. `pulumi up` restores it."
             return GuardHealth(NOT_WORKING, stopped)
-        if not (beat := heartbeat.Heartbeat.parse(metrics)):
+        if beat is None:
             return GuardHealth(
                 NOT_WORKING,
                 "It has not read its limits since the server booted. "

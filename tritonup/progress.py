@@ -6,4 +6,4 @@ OnProgress = Callable[[str], None]
 
 
 def silent(message: str) -> None:
-    """A `OnProgress` that shows nothing."""
+    """An `OnProgress` that shows nothing."""

@@ -48,11 +48,11 @@ def test_a_target_has_what_it_does_not_say_it_lacks(target):
 
 
 @pytest.mark.parametrize("release", RELEASES)
-def test_exactly_one_target_recognises_each_released_stack(release):
+def test_each_released_stack_is_recognised(release):
     recorded = record_of(release)["outputs"]
     assert recorded
     for name, outputs in recorded.items():
-        assert [one.name for one in TARGETS.values() if one.recognises(outputs)] == [name]
+        assert target_of(outputs).name == name
 
 
 def test_of_two_targets_outputs_the_one_that_bills_counts():

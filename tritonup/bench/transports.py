@@ -72,7 +72,7 @@ async def _http(
                     return _PLAIN
                 tally = _Tally(workload)
                 async for event in protocol.event_source(got.content.iter_any()):
-                    tally.add([protocol.streamed_response(event)])
+                    tally.add(protocol.responses_in(event))
                 return tally.reply
         except (aiohttp.ClientError, TimeoutError) as error:
             reason = str(error) or f"no answer in {_TIMEOUT.total:.0f} s"

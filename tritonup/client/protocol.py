@@ -74,13 +74,14 @@ def server_sent_events(chunks: Iterable[bytes]) -> Iterator[dict[str, Any]]:
 
     def watched() -> Iterator[bytes]:
         nonlocal last
-        for chunk in filter(None, chunks):
-            yield (last := chunk)
+        for chunk in chunks:
+            last = chunk.rstrip(b" \t\r") or last
+            yield chunk
         if not last.endswith(b"\n"):
             raise UnreachableError("The answer broke off in the middle. Send the request again.")
-        yield b"\n"
+        yield b"\n\n"
 
-    return (streamed_response(event) for event in event_source(watched()) if event.data)
+    return (response for event in event_source(watched()) for response in responses_in(event))
 
 
 def event_source(chunks: Iterable[bytes] | AsyncIterable[bytes]) -> "httpx2.EventSource":
@@ -93,10 +94,13 @@ def event_source(chunks: Iterable[bytes] | AsyncIterable[bytes]) -> "httpx2.Even
     return httpx2.EventSource(response, max_event_size=None)
 
 
-def streamed_response(sent: "httpx2.ServerSentEvent") -> dict[str, Any]:
+def responses_in(event: "httpx2.ServerSentEvent") -> Iterator[dict[str, Any]]:
+    return map(_response, event.data.encode("latin-1").splitlines())
+
+
+def _response(data: bytes) -> dict[str, Any]:
     try:
-        text = sent.data.encode("latin-1").decode(errors="backslashreplace")
-        event: dict[str, Any] = json.loads(text)
+        event: dict[str, Any] = json.loads(data.decode(errors="backslashreplace"))
     except ValueError:
         raise InferenceError(
             "The model streamed a value that JSON cannot carry. Call it over gRPC."

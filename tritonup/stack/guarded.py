@@ -74,8 +74,10 @@ class GuardedStack:
     @cached_property
     def state(self) -> str | None:
         """With its secrets encrypted, or `None` if it cannot be read."""
-        with suppress(TritonupError):
-            return self.stack.pulumi("stack", "export", doing="read the state", timeout=30)
+        with suppress(TritonupError, ValueError):
+            text = self.stack.pulumi("stack", "export", doing="read the state", timeout=30)
+            StackState(text)
+            return text
         return None
 
     @cached_property

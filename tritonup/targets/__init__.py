@@ -93,7 +93,7 @@ CLOUDS = {target.cloud.name: target.cloud for target in TARGETS.values() if targ
 
 
 def target_of(outputs: Outputs) -> Target | None:
-    """A failed change of target can leave the outputs of two. Then the one that bills counts."""
+    """Of two that recognise them, as a rented host and a plain one do, the one that bills."""
     found = (target for target in TARGETS.values() if target.recognises(outputs))
     return min(found, key=lambda target: target.cloud is None, default=None)
 

@@ -42,7 +42,10 @@ class Edit:
             raw = target.read_bytes() if target.exists() else b""
             end = re.search(r"\r\n|\r|\n", decode(raw))
             text = self.new.replace("\n", end[0] if end else "\n")
-            pending.write_bytes(text.encode(marked_encoding(raw) or "utf-8", "surrogateescape"))
+            encoding = marked_encoding(raw) or "utf-8"
+            if raw.lstrip(b"\0").startswith(b"\xfe\xff"):  # Python would write little-endian.
+                text, encoding = f"\ufeff{text}", f"{encoding}-be"
+            pending.write_bytes(text.encode(encoding, "surrogateescape"))
             if target.exists():
                 shutil.copymode(target, pending)
             pending.replace(target)

@@ -48,18 +48,19 @@ def _ask_the_cloud(running: Running, status: DeploymentStatus) -> _Bill:
         stack.require_target()
         return _of_leftover(stack, [] if status.notes else [_NOTHING], _UNFINISHED)
     cloud = TARGETS[running.target].cloud if running.target in TARGETS else None
-    return _of_rented(running, stack, cloud) if cloud else _of_leftover(stack, [], _FORMER)
+    if cloud and running.outputs.get(cloud.server_output):
+        return _of_rented(running, stack, cloud)
+    return _of_leftover(stack, [], _FORMER)
 
 
 def _of_rented(running: Running, stack: GuardedStack, cloud: Cloud) -> _Bill:
-    server_id, observed = running.outputs.get(cloud.server_output), running.observed_servers()
+    server_id, observed = running.outputs[cloud.server_output], running.observed_servers()
     try:
         current = _outlook(stack) if observed is None else outlook.of(observed, stack)
     except TritonupError as error:
         guard = resolve_name(cloud.account).check_guard(stack, server_id)
-        return _Bill(
-            [f"The spend is unknown. {error}", *(guard.notes if guard else ())], None, guard
-        )
+        notes = [f"The spend is unknown. {error}", *(guard.notes if guard else ())]
+        return _Bill(notes, guard=guard)
     if current or observed is not None:
         return _foreseen(current) if current else _Bill()
     gone = f"{cloud.title} has no {cloud.noun} {server_id}."

@@ -73,6 +73,15 @@ def test_a_stream_reads_the_same_however_it_is_cut(texts, size):
     assert list(server_sent_events(raw[i : i + size] for i in range(0, len(raw), size))) == events
 
 
+def test_a_stream_needs_no_blank_lines():
+    assert list(server_sent_events([b'data: {"n": 1}\ndata: {"n": 2}\n '])) == [{"n": 1}, {"n": 2}]
+
+
+def test_streamed_bytes_that_are_not_utf_8_are_not_replaced_in_silence():
+    with pytest.raises(InferenceError, match="over gRPC"):
+        list(server_sent_events([b'data: {"y": "\xff"}\n\n']))
+
+
 def test_an_error_inside_a_stream_is_raised():
     with pytest.raises(InferenceError, match="too long"):
         list(server_sent_events([b'data: {"error": "too long"}\n\n']))

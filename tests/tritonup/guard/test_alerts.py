@@ -162,6 +162,16 @@ def test_forged_replayed_resolved_and_foreign_alerts_delete_nothing(receiver):
     assert receiver.log and SECRET not in "".join(receiver.log)
 
 
+def test_a_malformed_request_is_refused_and_not_quoted(receiver, caplog, capfd):
+    with socket.create_connection(receiver.address) as sender:
+        head = (
+            f"POST /alertmanager HTTP/1.1\r\nHost: a\r\nAuthorization: Bearer {SECRET}\x01\r\n\r\n"
+        )
+        sender.sendall(head.encode())
+        assert b" 400 " in sender.makefile("rb").readline()
+    assert SECRET not in caplog.text + capfd.readouterr().err + "".join(receiver.log)
+
+
 def test_an_oversized_alert_is_refused_unread(receiver):
     with socket.create_connection(receiver.address) as sender:
         sender.sendall(

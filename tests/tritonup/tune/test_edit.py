@@ -89,6 +89,13 @@ def test_writing_keeps_comments_encoding_line_ends_mode_and_links(tmp_path, enco
     assert len(list(tmp_path.iterdir())) == 2
 
 
+@pytest.mark.parametrize("encoding", ["utf-16-be", "utf-32-be", "utf-32-le"])
+def test_writing_keeps_the_byte_order(tmp_path, encoding):
+    (path := tmp_path / "config.pbtxt").write_bytes(f"\ufeff{BEFORE}".encode(encoding))
+    Edit.of(path, SERVED, Knobs(4, 5000, 2)).write()
+    assert path.read_bytes() == f"\ufeff{AFTER}".encode(encoding)
+
+
 def test_a_model_without_a_config_gets_one(tmp_path):
     Edit.of(tmp_path / "config.pbtxt", SERVED, Knobs(8, 0, 2)).write()
     written = (tmp_path / "config.pbtxt").read_text()

@@ -1,6 +1,7 @@
 """Answer senders at once, and tear down afterwards, one alert at a time."""
 
 import asyncio
+import logging
 import socket
 import socketserver
 import threading
@@ -20,6 +21,8 @@ from tritonup.progress import OnProgress
 MOST_BYTES = 1 << 20
 _LONGEST_PAUSE_SECONDS = 120
 _SECONDS = 10
+# aiohttp would log the line of a request that it cannot parse, and that may hold the secret.
+_QUIET = logging.Logger(__name__, logging.CRITICAL)
 
 AlertSource = Callable[[Mapping[str, str], bytes, float], list[Alert]]
 """Takes the headers in lower case, the body and the time. Raises `RejectedAlertError`."""
@@ -58,7 +61,11 @@ class Receiver(socketserver.ThreadingTCPServer):
 
     def serve_forever(self, poll_interval: float = 0.5) -> None:
         async def serve() -> None:
-            options: Any = {"keepalive_timeout": _SECONDS, "auto_decompress": False}
+            options: Any = {
+                "keepalive_timeout": _SECONDS,
+                "auto_decompress": False,
+                "logger": _QUIET,
+            }
             runner = web.ServerRunner(web.Server(self._answer, access_log=None, **options))
             await runner.setup()
             await web.SockSite(runner, listener).start()

@@ -4,7 +4,7 @@ from tritonup.targets import Feature, Target
 
 TARGET = Target(
     name="ssh",
-    recognises=lambda outputs: bool(outputs.get("apiKey")) and not outputs.get("deploymentId"),
+    recognises=lambda outputs: bool(outputs.get("apiKey")),
     lacks={
         Feature.GUARD: "The `ssh` target has no guard. If your host bills by the hour, you must "
         "stop it yourself.",
