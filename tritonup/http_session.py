@@ -20,7 +20,9 @@ class Session(requests.Session):
         self.proxies = proxies_for(url)
         self.verify = os.environ.get("REQUESTS_CA_BUNDLE") or True
         for scheme in ("http://", "https://"):
-            self.mount(scheme, HTTPAdapter(pool_maxsize=_KEPT_CONNECTIONS))
+            self.mount(scheme, adapter := HTTPAdapter(pool_maxsize=_KEPT_CONNECTIONS))
+            # Else a response that an error still holds keeps its connection open after `close`.
+            adapter.poolmanager.pools.dispose_func = lambda pool: pool.close()
         if api_key:
             self.headers["Authorization"] = f"Bearer {api_key}"
         if ca_cert:  # The file goes with the session.

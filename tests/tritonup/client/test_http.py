@@ -3,6 +3,7 @@
 import os
 import socket
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import numpy as np
@@ -79,3 +80,21 @@ def test_an_odd_answer_is_told_from_a_refusal(reply, kind, message):
 def test_a_stall_is_told_from_an_outage(reply):
     with answering(reply, stall=True) as (server, _), pytest.raises(TooSlowError):
         list(HttpClient(f"http://{server}", timeout=0.1).stream("m", {}))
+
+
+def test_closing_hangs_up_though_the_caller_still_holds_an_error():
+    """Triton waits up to 30 seconds for an open connection before it stops."""
+    with socket.create_server(("127.0.0.1", 0)) as listener, ThreadPoolExecutor(1) as pool:
+
+        def refuse():
+            with listener.accept()[0] as connection:
+                connection.settimeout(20)
+                connection.recv(65536)
+                connection.sendall(b"HTTP/1.1 400 No\r\nContent-Length: 0\r\n\r\n")
+                return connection.recv(1)
+
+        after_the_answer = pool.submit(refuse)
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        with pytest.raises(RefusedError) as held, HttpClient(url) as client:
+            client.signature("m")
+        assert (after_the_answer.result(), held.value.status) == (b"", 400)
