@@ -13,7 +13,7 @@ from tests.compat.surface import PACKAGES
 from tests.rig import projects
 from tests.support.environment import BIN, CHECKOUT
 from tests.support.triton import wait_for, write_scale_model
-from tests.targets.acme_cloud import GUARD_TOKEN, TOKEN, AcmeCloud
+from tests.tritonup.targets.acme_cloud import GUARD_TOKEN, TOKEN, AcmeCloud
 
 NEW_FILES = Path(__file__).with_name("sixth")
 LACK = "Acme shares its GPUs"
