@@ -10,13 +10,14 @@ from tritonup.errors import DeployError
 from tritonup.paths import cache_dir
 
 _LOCK_SECONDS = 3600
+_COMPLETE = ".complete"
 
 
 def cached_folder(name: str, build: Callable[[Path], None]) -> Path:
     """Return the cache's folder `name`, after `build(folder)` if it was never completed."""
     folder = cache_dir() / name
     # Built in place and marked afterwards, since environments cannot be renamed.
-    complete = folder / ".complete"
+    complete = folder / _COMPLETE
     if complete.exists():
         return folder
     folder.parent.mkdir(parents=True, exist_ok=True)
@@ -35,3 +36,8 @@ def cached_folder(name: str, build: Callable[[Path], None]) -> Path:
             f"Another process has been building {folder} for an hour. End it and try again."
         ) from None
     return folder
+
+
+def completed_beside(folder: Path) -> list[Path]:
+    """The finished folders of the same kind as `folder`."""
+    return sorted(mark.parent for mark in folder.parent.glob(f"*/{_COMPLETE}"))

@@ -17,6 +17,7 @@ from packaging.utils import canonicalize_name
 from tritonup.cache import cached_folder
 from tritonup.commands import run
 from tritonup.errors import DeployError
+from tritonup.installed_packages import Inventory, Resolved, read_report, recorded_files
 from tritonup.progress import OnProgress
 from tritonup.targets.sagemaker.images import EndpointImage
 
@@ -27,8 +28,6 @@ _LAST_FOR_CUDA_12 = "torch<2.11"
 _NEVER_REPLACED = ("torch", "vllm")
 # What pip leaves that names this computer's paths.
 _LOCAL_RECORD = re.compile(r"^(\.\./|bin/|.*\.dist-info/direct_url\.json,).*\n", re.MULTILINE)
-
-Resolved = Mapping[str, Mapping[str, Any]]
 
 
 def bundle(requirements: Iterable[str], image: EndpointImage, report: OnProgress) -> Path:
@@ -42,13 +41,14 @@ def bundle(requirements: Iterable[str], image: EndpointImage, report: OnProgress
         report(f"Bundling the requirements for Python {image.python}{gpu}, once")
         (folder / "packages").mkdir(parents=True)
         with tempfile.TemporaryDirectory(dir=folder) as scratch:
-            _install(folder / "packages", Path(scratch), lines, image)
+            resolved = _resolve_for_cuda(Path(scratch), lines, image)
+            _install(folder, Path(scratch), lines, resolved, image)
 
     name = hashlib.sha256(json.dumps(recipe).encode()).hexdigest()[:16]
     return cached_folder(f"bundles/{name}", build) / "packages"
 
 
-def _install(target: Path, scratch: Path, lines: list[str], image: EndpointImage) -> None:
+def _resolve_for_cuda(scratch: Path, lines: list[str], image: EndpointImage) -> Resolved:
     resolved = _resolve(scratch, lines, image)
     if image.cuda == 12 and "torch" in resolved and _needs_cuda_13(resolved):
         try:
@@ -62,11 +62,31 @@ def _install(target: Path, scratch: Path, lines: list[str], image: EndpointImage
             f"The models require {' and '.join(doubled)}, which must not replace the image's own. "
             "List the image's versions in `imagePackages`, such as numpy==2.2.6, torch==2.8.0."
         )
-    if not resolved:
-        return
-    options = [line for line in lines if line.startswith("-")]
-    pins = [_pin(name, item) for name, item in resolved.items()]
-    _pip(scratch, [*options, *pins], image, "--no-deps", "--no-compile", "--target", target)
+    return resolved
+
+
+def _install(
+    folder: Path, scratch: Path, lines: list[str], resolved: Resolved, image: EndpointImage
+) -> None:
+    """pip installs only what no earlier bundle has."""
+    inventory, target = Inventory(folder, image.python), folder / "packages"
+    found = inventory.find(resolved)
+    if pins := [_pin(name, item) for name, item in resolved.items() if name not in found]:
+        options = [line for line in lines if line.startswith("-")]
+        _pip(scratch, [*options, *pins], image, "--no-deps", "--no-compile", "--target", target)
+    recorded = recorded_files(target)
+    _forget_this_computer(target)
+    for name in recorded.keys() & resolved.keys():
+        # pip moves a wheel's data files in among the packages, after it has recorded them.
+        paths = {f"packages/{p.removeprefix('../../')}": h for p, h in recorded[name].items()}
+        inventory.add(resolved[name], paths)
+    # Afterwards, since pip adds nothing to a folder that exists, such as the shared `nvidia`.
+    for name, (other, files) in found.items():
+        inventory.take(resolved[name], other, files)
+    inventory.save()
+
+
+def _forget_this_computer(target: Path) -> None:
     shutil.rmtree(target / "bin", ignore_errors=True)
     for record in target.glob("*.dist-info/RECORD"):
         record.write_text(_LOCAL_RECORD.sub("", record.read_text("utf-8")), "utf-8")
@@ -79,8 +99,7 @@ def _resolve(scratch: Path, lines: list[str], image: EndpointImage) -> Resolved:
     plan = scratch / "plan.json"
     options = ("--dry-run", "--report", plan, "--target", scratch / "unused")
     _pip(scratch, [*lines, *own.values()], image, *options)
-    items = json.loads(plan.read_bytes())["install"]
-    named = {str(canonicalize_name(item["metadata"]["name"])): item for item in items}
+    named = read_report(plan.read_bytes())
     return {name: item for name, item in named.items() if name not in own}
 
 

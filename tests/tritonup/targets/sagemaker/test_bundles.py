@@ -1,9 +1,10 @@
 """Real pip, on an index of tiny wheels that are named and tagged like the real ones."""
 
-import zipfile
+import shutil
 
 import pytest
 
+from tests.support.wheels import use_only, write_wheel
 from tritonup.errors import DeployError
 from tritonup.progress import silent
 from tritonup.settings import parse_settings
@@ -30,20 +31,9 @@ WHEELS = [
 @pytest.fixture(autouse=True)
 def _index(tmp_path, monkeypatch):
     for name, version, tag, requires in WHEELS:
-        info = f"{name}-{version}.dist-info"
-        lines = ["Metadata-Version: 2.1", f"Name: {name}", f"Version: {version}"]
-        with zipfile.ZipFile(tmp_path / f"{name}-{version}-{tag}.whl", "w") as wheel:
-            wheel.writestr(f"{name}/__init__.py", tag)
-            needs = [f"Requires-Dist: {line}" for line in requires]
-            wheel.writestr(f"{info}/METADATA", "\n".join([*lines, *needs, ""]))
-            wheel.writestr(f"{info}/WHEEL", f"Wheel-Version: 1.0\nTag: {tag}\n")
-            wheel.writestr(f"{info}/entry_points.txt", f"[console_scripts]\n{name} = {name}:main\n")
-            wheel.writestr(f"{info}/RECORD", "")
-    monkeypatch.setenv("PIP_CONFIG_FILE", "/dev/null")
-    monkeypatch.setenv("PIP_NO_INDEX", "1")
-    monkeypatch.setenv("PIP_FIND_LINKS", str(tmp_path))
-    monkeypatch.delenv("PIP_CONSTRAINT", raising=False)
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+        files = {f"{name}/__init__.py": tag, f"nvidia/{name}.so": version}
+        write_wheel(tmp_path, name, version, requires=requires, files=files, tag=tag)
+    use_only(tmp_path, monkeypatch)
 
 
 def bundled(*requirements, report=silent, **settings):
@@ -72,6 +62,24 @@ def test_wheels_and_markers_are_those_of_the_image_whose_numpy_stays(tmp_path):
 def test_torch_is_the_latest_that_was_built_for_the_images_cuda():
     assert names(bundled("torch")) == ["nvidia_cudnn_cu12-9.0", "torch-2.10.0"]
     assert names(bundled("torch", image="25.09")) == ["nvidia_cudnn_cu13-9.0", "torch-2.13.0"]
+
+
+def test_a_changed_requirement_shares_torch_and_equals_a_fresh_bundle(tmp_path):
+    def contents(folder):
+        files = filter(lambda path: path.is_file(), folder.rglob("*"))
+        return {p.relative_to(folder): (p.read_bytes(), p.stat().st_mode) for p in files}
+
+    first = bundled("torch", "backport", image="25.09")
+    before = contents(first)
+
+    second = bundled("adapters", image="25.09")
+
+    assert names(second) == ["adapters-1.0", "nvidia_cudnn_cu13-9.0", "torch-2.13.0"]
+    assert (second / "torch/__init__.py").samefile(first / "torch/__init__.py")
+    assert contents(first) == before
+    shared = contents(second)
+    shutil.rmtree(tmp_path / "cache")
+    assert contents(bundled("adapters", image="25.09")) == shared
 
 
 def test_an_images_own_torch_is_not_bundled_nor_what_it_needs():
