@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from types import MappingProxyType
 
-__all__ = ["PORTABLE", "PortableBackend", "digest", "install"]
+__all__ = ["PORTABLE", "PortableBackend", "digest", "files", "install"]
 
 _SOURCE = Path(__file__).parent / "served"
 
@@ -24,6 +24,8 @@ class PortableBackend:
     """What serves the model, in words for the user."""
     requirements: tuple[str, ...]
     """Lower bounds only, because images bring their own torch and NumPy."""
+    package: str = ""
+    """Its folder in `served/`, if that is not its name."""
 
     @property
     def gpu_requirements(self) -> tuple[str, ...]:
@@ -44,6 +46,8 @@ PORTABLE: Mapping[str, PortableBackend] = MappingProxyType(
                 "Transformers with continuous batching (portable)",
                 ("gguf>=0.17", "huggingface-hub", "numpy", "torch>=2.5", "transformers>=5"),
             ),
+            # Each of its tasks needs other packages, which the model's requirements.txt lists.
+            PortableBackend("tritonup", "tritonup's engine", ("numpy",), package="engine"),
         )
     }
 )
@@ -51,7 +55,7 @@ PORTABLE: Mapping[str, PortableBackend] = MappingProxyType(
 
 def install(name: str, backends_dir: Path) -> None:
     """Write the backend to `backends_dir/name`, leaving any other file there alone."""
-    for relative, content in _files(name).items():
+    for relative, content in files(name).items():
         target = backends_dir / name / relative
         target.parent.mkdir(parents=True, exist_ok=True)
         target.write_bytes(content)
@@ -61,21 +65,22 @@ def digest(names: Iterable[str]) -> str:
     """Hash what `install` writes for these backends, in whatever order they are named."""
     total = hashlib.sha256()
     for name in sorted(set(names)):
-        for relative, content in _files(name).items():
+        for relative, content in files(name).items():
             total.update(f"{name}/{relative}\0{len(content)}\0".encode() + content)
     return total.hexdigest()
 
 
-def _files(name: str) -> dict[str, bytes]:
+def files(name: str) -> dict[str, bytes]:
     """The backend's files: `model.py`, and a package of its own code and the shared code."""
     if name not in PORTABLE:
         raise ValueError(f"There is no portable backend {name!r}. Choose from {list(PORTABLE)}.")
-    sources = [*_SOURCE.glob("*.py"), *(_SOURCE / name).glob("*.py")]
+    package = PORTABLE[name].package or name
+    sources = [*_SOURCE.glob("*.py"), *(_SOURCE / package).glob("*.py")]
     # As text, since line ends differ between checkouts.
     texts = {
         f"tritonup_served/{path.relative_to(_SOURCE).as_posix()}": path.read_text(encoding="utf-8")
         for path in sorted(sources)
     }
     entry = (Path(__file__).parent / "model.py.in").read_text(encoding="utf-8")
-    texts["model.py"] = entry.replace("@NAME@", name)
+    texts["model.py"] = entry.replace("@NAME@", package)
     return {relative: text.encode() for relative, text in texts.items()}

@@ -11,8 +11,10 @@ from typing import Any
 
 from google.protobuf import text_format
 
+from tritonup.backends.served.engine import settings as engine
 from tritonup.repository import config as configs
 from tritonup.repository.config import CONFIG
+from tritonup.repository.engine import for_device
 from tritonup.repository.files import ModelFile
 from tritonup.repository.findings import FaultyFile
 from tritonup.repository.hashes import hashed_files
@@ -20,7 +22,7 @@ from tritonup.repository.sample import SAMPLE
 from tritonup.repository.source import REQUIREMENTS, ModelFolder
 from tritonup.repository.text import MOST_BYTES, read_json, read_text, to_bytes
 
-_ENGINE_SETTINGS = re.compile(r"[0-9]+/(model|multi_lora)\.json")
+_ENGINE_SETTINGS = re.compile(r"[0-9]+/(model|multi_lora|size)\.json")
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,8 @@ class Model:
     """Its version folders, some of which may hold no file."""
     files: tuple[ModelFile, ...]
     requirements: tuple[str, ...]
+    cpu_config: configs.ModelConfig = None
+    """What replaces `config` without a GPU, if tritonup chooses the model's instances."""
 
     @property
     def members(self) -> tuple[str, ...]:
@@ -56,9 +60,9 @@ class Model:
 
     def on_cpu(self) -> "Model":
         """This model with its GPU instances moved to the CPU."""
-        if not configs.needs_gpu(self.config):
+        if self.cpu_config is None and not configs.needs_gpu(self.config):
             return self
-        config = configs.on_cpu(self.config)
+        config = configs.on_cpu(self.config) if self.cpu_config is None else self.cpu_config
         files = tuple(_written(config) if file.path == CONFIG else file for file in self.files)
         return replace(self, config=config, files=files)
 
@@ -74,19 +78,32 @@ def read_engine(source: Path | bytes) -> dict[str, Any]:
 def cut_model(source: ModelFolder) -> Model:
     """Normalise and hash the files of a model that has no error."""
     changed = {path: file for path in source.listing.files if (file := _normalised(source, path))}
-    if configs.compose_names(source.config):
-        changed[CONFIG] = _written(source.config)
+    config, cpu_config = source.config, None
+    if configs.compose_names(config):
+        changed[CONFIG] = _written(config)
+    if settings := _engine_without_instances(source):
+        config, cpu_config = (for_device(config, settings, gpu=gpu) for gpu in (True, False))
+        changed[CONFIG] = _written(config)
     untouched = {path: stat for path, stat in source.listing.files.items() if path not in changed}
     files = changed | hashed_files(source.folder, untouched)
     return Model(
         name=source.name,
         folder=source.folder,
-        config=source.config,
+        config=config,
         backend=source.backend,
         versions=source.versions,
         files=tuple(files[path] for path in source.listing.files),
         requirements=tuple(line.text for line in source.requirements),
+        cpu_config=cpu_config,
     )
+
+
+def _engine_without_instances(source: ModelFolder) -> engine.Settings | None:
+    """The settings of a model of the shared engine, unless its config chooses its instances."""
+    if source.backend == engine.BACKEND and source.versions and not source.config.instance_group:
+        with suppress(engine.BadSetting):  # `check` reports it, and so does the load.
+            return engine.parse(read_engine(source.folder / f"{max(source.versions)}/model.json"))
+    return None
 
 
 def _normalised(source: ModelFolder, path: str) -> ModelFile | None:
@@ -110,7 +127,7 @@ def _is_setting(source: ModelFolder, path: str) -> bool:
         or REQUIREMENTS.fullmatch(path) is not None
         # Those that a `requirements.txt` names with `-r`.
         or any(_same(line.file, source.folder / path) for line in source.requirements)
-        or (source.backend == "vllm" and _ENGINE_SETTINGS.fullmatch(path) is not None)
+        or (source.backend in ("vllm", engine.BACKEND) and bool(_ENGINE_SETTINGS.fullmatch(path)))
         # Triton would keep a carriage return as part of each label.
         or any(path == output.label_filename for output in source.config.output)
     )

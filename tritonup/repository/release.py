@@ -47,7 +47,7 @@ class Release:
 
     @property
     def gpu_models(self) -> tuple[str, ...]:
-        """The models that `on_cpu` changes."""
+        """The models whose configs demand a GPU."""
         return tuple(model.name for model in self.models if needs_gpu(model.config))
 
     def on_cpu(self) -> "Release":

@@ -1,0 +1,1 @@
+"""The `tritonup` backend: one engine for the models that `tritonup add` writes."""
