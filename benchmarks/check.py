@@ -41,7 +41,7 @@ def write_models(root: Path, count: int) -> Path:
     names = ["x", *(f"t{index}" for index in range(199)), "y"]
     nodes = [helper.make_node("Relu", [a], [b]) for a, b in pairwise(names)]
     graph = helper.make_model(helper.make_graph(nodes, "chain", [x], [y])).SerializeToString()
-    code = (_CHECKOUT / "model_repository/sentiment_classifier/1/model.py").read_text()
+    code = (_CHECKOUT / "model_repository/word_splitter/1/model.py").read_text()
     for n in range(count // 5):
         steps = (
             step(f"python{n}", {"x": "x"}, {"y": "a"}),

@@ -6,3 +6,4 @@ config:
     - linear_regression_model
     - sentiment
     - smollm
+    - word_count

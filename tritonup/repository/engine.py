@@ -1,7 +1,9 @@
-"""How many instances of a model the shared engine runs, where its config leaves that open."""
+"""Suit a model of the shared engine to its device, where its config leaves that open."""
 
-from tritonup.backends.served.engine.settings import Settings
-from tritonup.repository.config import ModelConfig
+import copy
+
+from tritonup.backends.served.engine.settings import TASKS, Settings
+from tritonup.repository.config import ModelConfig, on_cpu
 
 # With two, one computes while Triton feeds the other. Larger models keep a device busy alone.
 _MOST_PARAMETERS_FOR_TWO = {"gpu": 1_000_000_000, "cpu": 200_000_000}
@@ -16,17 +18,14 @@ def instance_count(parameters: int | None, *, gpu: bool) -> int:
 
 
 def for_device(config: ModelConfig, settings: Settings, *, gpu: bool) -> ModelConfig:
-    """A copy of a config that has no `instance_group`, with one."""
-    changed = type(config)()
-    changed.CopyFrom(config)
+    """A copy of the config, with the instances and batch sizes that it does not set itself."""
+    changed = copy.deepcopy(config) if gpu else on_cpu(config)
     gpu = gpu and settings.task != "scikit-learn"
-    group = changed.instance_group.add(count=instance_count(settings.parameters, gpu=gpu))
-    if not gpu:  # Otherwise it has no kind, so that it also loads where no GPU is found.
-        group.kind = group.KIND_CPU
-    batching = changed.dynamic_batching
-    shared = not gpu and group.count > 1 and changed.HasField("dynamic_batching")
-    if shared and not batching.preferred_batch_size:
-        batching.preferred_batch_size.extend(
-            size for size in _CPU_BATCH_SIZES if size <= changed.max_batch_size
-        )
+    if not changed.instance_group:
+        group = changed.instance_group.add(count=instance_count(settings.parameters, gpu=gpu))
+        if not gpu:  # Otherwise it has no kind, so that it also loads where no GPU is found.
+            group.kind = group.KIND_CPU
+    sizes = changed.dynamic_batching.preferred_batch_size
+    if not gpu and TASKS[settings.task].inputs and config.HasField("dynamic_batching") and not sizes:
+        sizes.extend(size for size in _CPU_BATCH_SIZES if size <= config.max_batch_size)
     return changed

@@ -39,7 +39,7 @@ class Model:
     files: tuple[ModelFile, ...]
     requirements: tuple[str, ...]
     cpu_config: configs.ModelConfig = None
-    """What replaces `config` without a GPU, if tritonup chooses the model's instances."""
+    """What replaces `config` without a GPU, for a model of the shared engine."""
 
     @property
     def members(self) -> tuple[str, ...]:
@@ -81,7 +81,7 @@ def cut_model(source: ModelFolder) -> Model:
     config, cpu_config = source.config, None
     if configs.compose_names(config):
         changed[CONFIG] = _written(config)
-    if settings := _engine_without_instances(source):
+    if settings := _engine_settings(source):
         config, cpu_config = (for_device(config, settings, gpu=gpu) for gpu in (True, False))
         changed[CONFIG] = _written(config)
     untouched = {path: stat for path, stat in source.listing.files.items() if path not in changed}
@@ -98,9 +98,9 @@ def cut_model(source: ModelFolder) -> Model:
     )
 
 
-def _engine_without_instances(source: ModelFolder) -> engine.Settings | None:
-    """The settings of a model of the shared engine, unless its config chooses its instances."""
-    if source.backend == engine.BACKEND and source.versions and not source.config.instance_group:
+def _engine_settings(source: ModelFolder) -> engine.Settings | None:
+    """The settings of a model of the shared engine."""
+    if source.backend == engine.BACKEND and source.versions:
         with suppress(engine.BadSetting):  # `check` reports it, and so does the load.
             return engine.parse(read_engine(source.folder / f"{max(source.versions)}/model.json"))
     return None

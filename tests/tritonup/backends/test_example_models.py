@@ -81,11 +81,7 @@ def served(repository, expected):
         (repository / name / "1/model.json").write_text(json.dumps(engine))
         config = (repository / "smollm/config.pbtxt").read_text()
         (repository / name / "config.pbtxt").write_text(config.replace("smollm", name))
-    for old, new in (("sentiment", "precise"), ("sentiment_classifier", "precise_classifier")):
-        config = shutil.copytree(repository / old, repository / new) / "config.pbtxt"
-        text = re.sub('"sentiment(?!_tokenizer)', '"precise', config.read_text())
-        config.write_text(text.replace('"auto"', '"float32"'))
-    with serve(repository, [*EXAMPLES, *ENGINES, "precise"]) as server:
+    with serve(repository, [*EXAMPLES, *ENGINES, "word_count"]) as server:
         yield server
 
 
@@ -124,7 +120,7 @@ def classify(served, *texts):
 
 
 def passes(served):
-    return calls.get(served, "sentiment_classifier/stats")["model_stats"][0]["execution_count"]
+    return calls.get(served, "sentiment/stats")["model_stats"][0]["execution_count"]
 
 
 def test_sentiment_agrees_with_transformers_on_a_request_of_mixed_lengths(served, expected):
@@ -132,13 +128,7 @@ def test_sentiment_agrees_with_transformers_on_a_request_of_mixed_lengths(served
     np.testing.assert_allclose(probs, expected["sentiment"], atol=0.02)  # For bfloat16.
 
 
-def test_sentiment_in_float32_equals_transformers(served, expected):
-    probs = infer(served, "precise", {"text": strings([[text] for text in ASKED["sentiment"]])})
-    np.testing.assert_allclose(probs["probs"], expected["sentiment"], atol=1e-4)
-
-
 def test_clients_texts_of_all_lengths_share_a_pass_and_a_bad_one_fails_alone(served):
-    # Each of a different length, so that no two could be batched without raggedness.
     texts = [ASKED["sentiment"][index] for index in (0, 2, 3, 5, 6, 7)]
     alone = {text: classify(served, text)["probs"][0] for text in texts}
 
@@ -156,11 +146,9 @@ def test_clients_texts_of_all_lengths_share_a_pass_and_a_bad_one_fails_alone(ser
     assert any(shared() for _ in range(10))
 
 
-def test_the_classifier_refuses_ids_outside_its_vocabulary(served):
-    ids, length = np.array([[101, 10**6]], dtype=np.int32), np.array([[2]], dtype=np.int32)
-    assert "from 0 to" in infer(
-        served, "sentiment_classifier", {"input_ids": ids, "length": length}
-    )
+@pytest.mark.parametrize(("text", "count"), [("one\ttwo  très\n", 3), ("", 0)])
+def test_the_ensemble_counts_words(served, text, count):
+    assert infer(served, "word_count", {"text": strings([text])}) == {"count": [count]}
 
 
 @pytest.mark.parametrize("model", ENGINES)
@@ -281,13 +269,12 @@ def metrics(served):
 
 @pytest.mark.skipif(bool(unavailable()), reason="Prometheus comes from the rig's Debian")
 def test_a_returned_error_shows_in_status_and_in_the_alert_rule(served, tmp_path):
-    failing = {"smollm", "sentiment", "sentiment_tokenizer", "precise_classifier"}
-    unknown = {"input_ids": np.array([[99999]], np.int32), "length": np.array([[1]], np.int32)}
+    failing = {"smollm", "sentiment", "word_count", "word_splitter"}
     with watching.error_alert(served, tmp_path) as alerting:
         with watching.status(served, *failing, "exact") as traffic:
             assert "error" in generate(served, "smollm", FRANCE, temperature=-1)
             assert "not UTF-8" in classify(served, b"\xff")
-            assert "input_ids must" in infer(served, "precise_classifier", unknown)
+            assert "not UTF-8" in infer(served, "word_count", {"text": strings([b"\xff"])})
             assert generate(served, "exact", FRANCE, max_tokens=1, **GREEDY)["text_output"]
         wait_for(lambda: alerting().keys() == failing, 30)
     for name in failing:
