@@ -93,7 +93,7 @@ def test_the_members_of_a_chosen_ensemble_are_not_said_to_be_left_out(check):
 def test_each_step_with_a_pt2_archive_names_the_way_that_works(check, config):
     files = {"model_repository/net/1/model.pt2": "x"} | stack("target: local")
     files |= {"model_repository/net/config.pbtxt": config} if config else {}
-    assert "a Python model whose model.py calls `torch.export.load`" in check(files, "-ss").stdout
+    assert "run `tritonup add FILE.pt2`" in check(files, "-ss").stdout
 
 
 def test_mistakes_in_the_stack_file_come_with_those_of_the_models(check):

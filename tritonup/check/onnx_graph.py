@@ -43,6 +43,8 @@ class Port:
     shape: tuple[int, ...] | None
     """With -1 for a size that varies; None when even the rank is not stated."""
     optional: bool
+    labels: tuple[str, ...] = ()
+    """The name of each size, or nothing for a size without one."""
 
 
 @dataclass
@@ -50,11 +52,12 @@ class Graph:
     inputs: dict[str, Port] = field(default_factory=dict)
     outputs: dict[str, Port] = field(default_factory=dict)
     initializers: set[str] = field(default_factory=set)
-    external_files: set[str] = field(default_factory=set)
+    external_files: dict[str, int] = field(default_factory=dict)
+    """Each with the number of bytes that it must at least have."""
 
 
-def read_graph(stream: BinaryIO) -> Graph:
-    """Raises `NotOnnx`."""
+def read_graph(stream: BinaryIO, *, nodes: bool = False) -> Graph:
+    """Raises `NotOnnx`. `nodes` also finds the external files of constants and subgraphs."""
     wire = _Wire(stream)
     model = wire.last((0, stream.seek(0, os.SEEK_END)))
     if not isinstance(span := model.get(7), tuple):
@@ -70,17 +73,38 @@ def read_graph(stream: BinaryIO) -> Graph:
             _note_weights(wire, value, graph)
         elif number == 15:  # A sparse initializer, whose first field is its values.
             _note_weights(wire, wire.last(value).get(1), graph)
+        elif number == 1 and nodes:
+            graph.external_files = _in_node(wire, value, graph.external_files)
     return graph
 
 
+def _in_node(wire: "_Wire", node: int | _Span, known: dict[str, int]) -> dict[str, int]:
+    inner, pending = Graph(external_files=known), [node]
+    while pending:
+        attributes = [value for number, value in wire.fields(pending.pop()) if number == 5]
+        for number, value in [pair for each in attributes for pair in wire.fields(each)]:
+            if number in (5, 10):  # One tensor, or one of several.
+                _note_weights(wire, value, inner)
+            for part, item in wire.fields(value) if number in (6, 11) else ():  # Graphs.
+                if part == 1:
+                    pending.append(item)
+                elif part == 5:
+                    _note_weights(wire, item, inner)
+    return inner.external_files
+
+
 def _note_weights(wire: "_Wire", tensor: int | _Span | None, graph: Graph) -> None:
+    external = {}
     for number, value in wire.fields(tensor):
         if number == 8:
             graph.initializers.add(wire.text(value))
         elif number == 13:
             entry = wire.last(value)
-            if wire.text(entry.get(1)) == "location":
-                graph.external_files.add(wire.text(entry.get(2)))
+            external[wire.text(entry.get(1))] = wire.text(entry.get(2))
+    if (location := external.get("location")) is not None:
+        counts = (external.get(key, "")[:20] for key in ("offset", "length"))
+        end = sum(int(count) for count in counts if count.isdecimal())
+        graph.external_files[location] = max(end, graph.external_files.get(location, 0))
 
 
 def _port(wire: "_Wire", value_info: int | _Span) -> Port:
@@ -90,12 +114,14 @@ def _port(wire: "_Wire", value_info: int | _Span) -> Port:
     if optional:
         kind = wire.last(wire.last(kind[9]).get(1))
     tensor = wire.last(kind.get(1))
+    dims = [wire.last(dim) for number, dim in wire.fields(tensor.get(2)) if number == 1]
     shape = None
     if 2 in tensor:
-        sizes = [wire.last(dim).get(1) for number, dim in wire.fields(tensor[2]) if number == 1]
+        sizes = [dim.get(1) for dim in dims]
         shape = tuple(size if isinstance(size, int) and size < 2**63 else -1 for size in sizes)
     element = tensor.get(1)
-    return Port(wire.text(info.get(1)), element if isinstance(element, int) else 0, shape, optional)
+    name, labels = wire.text(info.get(1)), tuple(wire.text(dim.get(2)) for dim in dims)
+    return Port(name, element if isinstance(element, int) else 0, shape, optional, labels)
 
 
 class _Wire:

@@ -17,7 +17,7 @@ _TOP_CLASS = re.compile(rb"\x80\x02c(__torch__[\w.]*)\n(\w+)\n")
 
 def check_torchscript(report: ModelFindings, path: str) -> None:
     config = report.config
-    forward = _forward(report.path(path))
+    forward = read_forward(report.path(path))
     if not forward or not config.input or not report.sure("input", "sequence_batching"):
         return
     arguments = forward.args.args[1:]
@@ -37,7 +37,7 @@ def check_torchscript(report: ModelFindings, path: str) -> None:
         report.error(("input",), cause, "List one input for each argument.")
 
 
-def _forward(path: Path) -> ast.FunctionDef | None:
+def read_forward(path: Path) -> ast.FunctionDef | None:
     """The top module's `forward`, if the archive has the usual form."""
     try:
         with zipfile.ZipFile(path) as archive:

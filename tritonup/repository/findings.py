@@ -9,8 +9,9 @@ from tritonup.errors import RepositoryError
 
 Severity = Literal["error", "warning", "note"]
 SERVE_PT2 = (
-    "Serve it as a Python model whose model.py calls `torch.export.load`. Only an AOTInductor "
-    'package can use `platform: "torch_aoti"`, with `image` set to Triton 26.03 or later.'
+    "Move the file out of the repository, delete its model's folder, and run "
+    "`tritonup add FILE.pt2`, which writes one that serves it. Only an AOTInductor package can use "
+    '`platform: "torch_aoti"`, with `image` set to Triton 26.03 or later.'
 )
 _LONGEST = 1000
 
