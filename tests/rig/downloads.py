@@ -15,6 +15,7 @@ EXTRAS = ((NUMPY, "gguf", "onnxruntime", "six"), ("numpy>=2",), (TRITON,))
 MODELS = (
     "HuggingFaceTB/SmolLM2-135M-Instruct",
     "distilbert/distilbert-base-uncased-finetuned-sst-2-english",
+    "sentence-transformers/all-MiniLM-L6-v2",
 )
 
 
@@ -43,10 +44,11 @@ def snapshot(model: str) -> Path:
         from huggingface_hub import snapshot_download
 
         top = ["*.json", "*.txt", "model.safetensors"]
-        found = Path(snapshot_download(model, allow_patterns=top, ignore_patterns=["*/*"]))
-        (folder / found.name).mkdir()
-        for file in found.iterdir():
-            if file.is_file():
-                sh("cp", "--dereference", "--reflink=auto", file, folder / found.name)
+        found = Path(snapshot_download(model, allow_patterns=top, ignore_patterns=["[!0-9]*/*"]))
+        # Numbered folders hold the stages of a sentence-transformers model.
+        for file in filter(Path.is_file, (*found.iterdir(), *found.glob("[0-9]*/*"))):
+            copy = folder / file.relative_to(found.parent)
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            sh("cp", "--dereference", "--reflink=auto", file, copy)
 
     return next(cached("model", [model], build).iterdir())

@@ -104,13 +104,17 @@ def answer(path: str, more: dict[str, Path] | None = None, token: str = "") -> R
     return Reply(200, about | {"siblings": siblings})
 
 
-def _serve(more, observer) -> tuple[Server, str]:
+def serve_on(listener: socket.socket, more=None, observer=lambda *_: None) -> Server:
     def respond(request):
         path, token = unquote(urlsplit(request.path).path), token_of(request)
         observer(request.command, path, token)
         return answer(path, more, token)
 
-    server = Server(socket.create_server(("127.0.0.1", 0)), respond)
+    return Server(listener, respond)
+
+
+def _serve(more, observer) -> tuple[Server, str]:
+    server = serve_on(socket.create_server(("127.0.0.1", 0)), more, observer)
     return server, f"http://127.0.0.1:{server.socket.getsockname()[1]}"
 
 

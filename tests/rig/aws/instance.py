@@ -1,7 +1,7 @@
 """An endpoint's instance: the real Triton, started as AWS's image starts it.
 
-Its SageMaker front end binds every address, so it has a network of its own. The only other thing
-in that network is the stand-in's API, and the Hub's models are in its cache beforehand.
+Its SageMaker front end binds every address, so it has a network of its own. The only other things
+in that network are the stand-ins for AWS's API and for the Hub.
 """
 
 import ctypes
@@ -17,7 +17,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from tests.rig import downloads
+from tests.rig import hub
 from tests.rig.cache import HOST_PATH
 from tests.support.environment import CHECKOUT
 from tritonup import backends
@@ -27,7 +27,7 @@ from tritonup.targets.local.environment import ensure_environment
 from tritonup.targets.local.interpreter import find_interpreter
 from tritonup.targets.local.wheel import ensure_triton
 
-SAGEMAKER_PORT, HTTP_PORT = 8080, 8000
+SAGEMAKER_PORT, HTTP_PORT, _HUB_PORT = 8080, 8000, 81
 _CLONE_NEWNET = 0x40000000
 _NAMESPACES = ("unshare", "--net", "--mount", "--pid", "--mount-proc", "--kill-child")
 
@@ -42,8 +42,8 @@ class Instance:
         self.log = folder / "log"
         self.multi_model = environment.get("SAGEMAKER_MULTI_MODEL") == "true"
         self.repository = folder / "ml/model"
-        self._process = None
-        for name in ("ml/model", "backends", "lib", "tmp", "hub"):
+        self._process = self._hub = None
+        for name in ("ml/model", "backends", "lib", "tmp", "home"):
             (folder / name).mkdir(parents=True)
         self.log.touch()
 
@@ -65,10 +65,6 @@ class Instance:
             self._add_native("pytorch", _with_torch())
         if any(destination.glob("*/*/*.onnx")):
             self._add_native("onnxruntime", _with(*backends.PORTABLE["onnxruntime"].requirements))
-        for file in (*destination.glob("*/config.pbtxt"), *destination.glob("*/*/model.json")):
-            text = file.read_text()
-            for model in (model for model in downloads.MODELS if model in text):
-                self._add_to_hub(model)
 
     def start(self, serve_api) -> None:
         """`serve_api(socket)` answers AWS's API on a socket in the instance's network."""
@@ -84,13 +80,12 @@ class Instance:
         environment = {
             "PATH": f"{_with_torch() if has_vllm else _with()}/bin:{HOST_PATH}",
             "LD_LIBRARY_PATH": str(self.folder / "lib"),
-            "HOME": str(self.folder / "tmp"),
+            "HOME": str(self.folder / "home"),
             "TMPDIR": str(self.folder / "tmp"),
-            "HF_HUB_CACHE": str(self.folder / "hub"),
-            "HF_HUB_OFFLINE": "1",
+            "HF_ENDPOINT": f"http://127.0.0.1:{_HUB_PORT}",
             "AWS_ENDPOINT_URL": "http://127.0.0.1",
             "AWS_EC2_METADATA_DISABLED": "true",
-            **self.environment,
+            **{name: self._in_container(value) for name, value in self.environment.items()},
         }
         script = Path(__file__).with_name("instance.sh")
         self._process = subprocess.Popen(
@@ -106,6 +101,10 @@ class Instance:
             listener.bind(("127.0.0.1", 80))
             listener.listen()
             serve_api(listener)
+        listener = self._socket()
+        listener.bind(("127.0.0.1", _HUB_PORT))
+        listener.listen()
+        self._hub = hub.serve_on(listener)
         self._process.stdin.write(b"go\n")
         self._process.stdin.flush()
 
@@ -134,7 +133,13 @@ class Instance:
             self._process.stdin.close()
             self._process.stdout.close()
             self._process.wait(timeout=120)
+        if self._hub:
+            self._hub.close()
         shutil.rmtree(self.folder, ignore_errors=True)
+
+    def _in_container(self, value: str) -> str:
+        """Its /tmp is in its own folder."""
+        return f"{self.folder}{value}" if value.startswith("/tmp/") else value
 
     def _arguments(self) -> list[str]:
         """What the image's `serve` script makes of the environment."""
@@ -177,14 +182,6 @@ class Instance:
         backends.install(name, self.folder / "backends")
         entry = self.folder / "backends" / name / "model.py"
         entry.write_text(f"import sys; sys.path.append({str(packages)!r})\n{entry.read_text()}")
-
-    def _add_to_hub(self, model: str) -> None:
-        folder = self.folder / f"hub/models--{model.replace('/', '--')}"
-        snapshot = downloads.snapshot(model)
-        if not folder.exists():
-            (folder / "refs").mkdir(parents=True)
-            (folder / "refs/main").write_text(snapshot.name)
-            (folder / "snapshots").symlink_to(snapshot.parent)
 
 
 def _with(*requirements: str) -> Path:

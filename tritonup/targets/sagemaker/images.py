@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 
+from tritonup.backends.served.engine.settings import BACKEND as ENGINE
 from tritonup.errors import SettingsError
 from tritonup.targets.sagemaker.gpus import has_gpu, require_supported
 from tritonup.targets.sagemaker.settings import SageMakerSettings
@@ -81,9 +82,9 @@ class EndpointImage:
     """The `InferenceAmiVersion`."""
 
     def lacks(self, backend: str) -> bool:
-        """Whether it is known not to have the backend."""
+        """Whether it is known not to have the backend. The engine travels with its models."""
         tensorflow = ("tensorflow",) if self.release < "25.03" else ()
-        return self.stock and backend not in (*_BACKENDS, *tensorflow)
+        return self.stock and backend not in (*_BACKENDS, *tensorflow, ENGINE)
 
     @property
     def streams(self) -> bool:

@@ -11,11 +11,13 @@ from google.protobuf import text_format
 
 from tritonup.archive import Archive
 from tritonup.backends.served import causes
+from tritonup.backends.served.engine.settings import BACKEND as ENGINE
 from tritonup.progress import OnProgress
 from tritonup.repository import Model, Release
 from tritonup.repository.config import CONFIG
 from tritonup.repository.files import ModelFile
 from tritonup.targets.sagemaker.bundles import bundle
+from tritonup.targets.sagemaker.engine import as_python_model
 from tritonup.targets.sagemaker.images import EndpointImage
 from tritonup.targets.sagemaker.serving import OWN_ENVIRONMENT, archive_name, runs_python
 
@@ -33,7 +35,9 @@ _LAYOUT = 1  # Raise it when the same release must be packed differently.
 def fingerprint(release: Release, image: EndpointImage, *, secrets: bool) -> str:
     """Changes whenever `pack` would give other content, and takes no packing to find."""
     recipe: list[object] = [_LAYOUT, release.id]
-    if any(_needs_support(model, secrets) for model in release.models):
+    packed = {model.name: as_python_model(model, gpu=bool(image.cuda)) for model in release.models}
+    recipe += [packed[model.name].digest for model in release.models if model.backend == ENGINE]
+    if any(_needs_support(model, secrets) for model in packed.values()):
         scripts = [file.sha256 for file in _scripts(image)]
         recipe += [image.python, image.cuda, image.packages, secrets, scripts]
     return hashlib.sha256(json.dumps(recipe).encode()).hexdigest()[:16]
@@ -45,7 +49,8 @@ def pack(
     """By file name, an archive for each model that clients call, with its members."""
     archives = {}
     for entry in release.entry_points:
-        models = {model.name: model for model in _with_members(release, entry)}
+        members = _with_members(release, entry)
+        models = {model.name: as_python_model(model, gpu=bool(image.cuda)) for model in members}
         served = [model for model in models.values() if _needs_support(model, secrets)]
         for model in served:
             # Triton promises nothing for a path that leaves a model's folder, so only members do.

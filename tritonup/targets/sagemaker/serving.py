@@ -4,6 +4,8 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from tritonup.backends import PORTABLE
+from tritonup.backends.served.engine.settings import BACKEND as ENGINE
 from tritonup.errors import RepositoryError, SettingsError
 from tritonup.repository import Model, Release
 from tritonup.rollout.arguments import SERIAL_LOAD_ENV, SERIAL_LOAD_OPTION
@@ -26,7 +28,10 @@ _ENGINES = {
     "onnxruntime": "NVIDIA's ONNX Runtime backend",
     "tensorrt": "NVIDIA's TensorRT backend",
     "vllm": "NVIDIA's vLLM backend",
+    ENGINE: PORTABLE[ENGINE].engine,
 }
+# The models' folder is read-only, and the instance's large disk is at /tmp.
+_HUB_CACHE = {"HF_HOME": "/tmp/huggingface"}
 
 
 @dataclass(frozen=True)
@@ -48,7 +53,7 @@ def archive_name(model: str) -> str:
 
 
 def runs_python(model: Model) -> bool:
-    return model.backend in ("python", "vllm")
+    return model.backend in ("python", "vllm", ENGINE)
 
 
 def plan_serving(release: Release, image: EndpointImage, settings: Settings) -> Serving:
@@ -64,6 +69,8 @@ def plan_serving(release: Release, image: EndpointImage, settings: Settings) -> 
             own[_INFERENCE_TYPE] = "generate_stream"
         if not several:
             own[_DEFAULT_MODEL] = name
+    if ENGINE in release.backends:
+        own |= _HUB_CACHE
     plain, secret_names = _split_env(settings)
     if "vllm" in release.backends and len(release.models) > 1:
         own |= SERIAL_LOAD_ENV

@@ -1,13 +1,16 @@
 """Archives that the real Triton unpacks and serves, called through the client."""
 
 import json
+import shutil
 import subprocess
 import sys
+from functools import partial
 
 import numpy as np
 import onnx.parser
 import pytest
 
+from tests.rig import downloads, hub
 from tests.rig.aws.deployer import Deployer
 from tests.rig.aws.fixtures import needs_instances
 from tests.support.environment import CHECKOUT
@@ -205,17 +208,56 @@ def test_an_endpoint_whose_triton_found_no_gpu_fails_and_is_deleted(cloud, tmp_p
     assert deployer.live is None
 
 
-@pytest.mark.exhaustive
-@pytest.mark.parametrize("image", ["25.04", "25.09"])
-def test_sentiment_works_on_an_image_without_torch(cloud, image):
-    deployer = Deployer(cloud, EXAMPLES, models="sentiment", image=image)
-    deployer.up()
-
+def assert_knows_good_from_bad(deployer, model):
     texts = np.array([["A wonderful film."], ["A dreadful film."]], dtype=object)
-    probs = deployer.client().infer("sentiment", {"text": texts})["probs"]
+    probs = deployer.client().infer(model, {"text": texts})["probs"]
 
     assert probs[0, 1] > 0.99
     assert probs[1, 0] > 0.99
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize(
+    ("repository", "settings"),
+    [
+        (EXAMPLES, {"image": "25.04"}),
+        (EXAMPLES, {"image": "25.09"}),
+        (EXAMPLES, {"instanceType": "ml.c6i.xlarge", "instanceHourlyUsd": 0.2}),
+        (CHECKOUT / "tests/support/old_sentiment", {}),
+    ],
+)
+def test_sentiment_works_on_an_image_without_torch(cloud, repository, settings):
+    deployer = Deployer(cloud, repository, models="sentiment", **settings)
+    deployer.up()
+
+    assert_knows_good_from_bad(deployer, "sentiment")
+    deployer.endpoint.delete(silent)
+
+
+@pytest.mark.exhaustive
+def test_the_engine_serves_a_private_model_as_a_member_on_a_multi_model_endpoint(
+    cloud, tmp_path, monkeypatch
+):
+    settings = shutil.copytree(EXAMPLES / "sentiment", tmp_path / "sentiment") / "1/model.json"
+    public = json.loads(settings.read_text())
+    settings.write_text(json.dumps(public | {"model": "private/own"}))
+    private = {"private/own": downloads.snapshot(public["model"])}
+    monkeypatch.setattr(hub, "serve_on", partial(hub.serve_on, more=private))
+    write_scale_model(tmp_path)
+    (tmp_path / "outer").mkdir()
+    (tmp_path / "outer/config.pbtxt").write_text("""
+        platform: "ensemble" max_batch_size: 8
+        input { name: "text" data_type: TYPE_STRING dims: 1 }
+        output { name: "probs" data_type: TYPE_FP32 dims: 2 }
+        ensemble_scheduling { step { model_name: "sentiment" model_version: -1
+            input_map { key: "text" value: "text" } output_map { key: "probs" value: "probs" } } }
+    """)
+    deployer = Deployer(cloud, tmp_path, env={"HF_TOKEN": hub.APPROVED_TOKEN})
+    deployer.up()
+
+    assert set(deployer.serving.target_models) == {"outer", "scale"}
+    assert_knows_good_from_bad(deployer, "outer")
+    assert hub.APPROVED_TOKEN not in str(deployer.live.fleet.container)
     deployer.endpoint.delete(silent)
 
 

@@ -19,6 +19,7 @@ from tritonup.targets.sagemaker.rollout import validate_samples
 from tritonup.targets.sagemaker.serving import plan_serving
 
 EXAMPLES = CHECKOUT / "model_repository"
+OLD_SENTIMENT = CHECKOUT / "tests/support/old_sentiment"
 OWN = "123456789012.dkr.ecr.us-east-1.amazonaws.com/triton:25.09-vllm-python-py3"
 
 
@@ -37,7 +38,7 @@ def client(planned):
 
 
 def test_an_ensemble_is_the_one_model_of_its_endpoint():
-    planned = serving(models="sentiment, sentiment_tokenizer")
+    planned = serving(OLD_SENTIMENT, models="sentiment, sentiment_tokenizer")
 
     assert planned.environment["SAGEMAKER_TRITON_DEFAULT_MODEL_NAME"] == "sentiment"
     assert (list(planned.signatures), planned.target_models) == (["sentiment"], {})
