@@ -48,6 +48,7 @@ def _deploy(remote: Remote, release: Release, wanted: HostSpec, report: OnProgre
     progress = StepReporter(remote, report)
     if not wanted.gpu and release.gpu_models:
         report(f"Notice: `gpu` is false, so these run on the CPU: {', '.join(release.gpu_models)}")
+    if not wanted.gpu:
         release = release.on_cpu()
     needs = plan.Needs(
         image=wanted.image,

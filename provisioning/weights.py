@@ -1,4 +1,4 @@
-"""Download the Hub weights of `vllm` models ahead of their load.
+"""Download the Hub weights of models on `vllm` or on our engine, ahead of their load.
 
 Clients then do not wait for the download, and a refusal by the Hub is told in plain words.
 """
@@ -7,7 +7,7 @@ import inspect
 import json
 import posixpath
 import secrets
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 
 from provisioning import layout, templates
@@ -15,6 +15,8 @@ from provisioning.key_values import KeyValues
 from provisioning.progress import StepReporter
 from provisioning.remote import Remote
 from provisioning.variables import env_file
+from tritonup.backends.served.engine import download
+from tritonup.backends.served.engine import settings as engine_settings
 from tritonup.backends.served.vllm import gguf_files
 from tritonup.commands import tail
 from tritonup.errors import DeployError
@@ -25,6 +27,8 @@ _USUAL_FORMATS = (None, "auto", "gguf")
 
 HubDownload = tuple[str, str | None, bool]
 """A name, its revision, and whether its weights are wanted too."""
+EngineDownload = tuple[str, str | None]
+"""A name and its revision."""
 
 
 class HubRefusedError(DeployError):
@@ -41,12 +45,14 @@ def fetch_weights(
     progress: StepReporter,
 ) -> None:
     """Fill the cache. Only a refusal by the Hub is an error: the load can still do the rest."""
-    wanted = on_the_hub(models)
-    if not wanted or env.get("VLLM_USE_MODELSCOPE", "").lower() == "true":  # Another hub's names.
+    models = list(models)
+    another_hub = env.get("VLLM_USE_MODELSCOPE", "").lower() == "true"
+    wanted, pinned = [] if another_hub else on_the_hub(models), for_the_engine(models)
+    if not (names := dict.fromkeys(each[0] for each in [*wanted, *pinned])):
         return
-    with progress.step(f"Downloading {', '.join(dict.fromkeys(each[0] for each in wanted))}"):
+    with progress.step(f"Downloading {', '.join(names)}"):
         folder = f"{layout.RUN}/fetch-{secrets.token_hex(4)}"
-        remote.write_folder(folder, {"env": env_file(env), **script_files(wanted)})
+        remote.write_folder(folder, {"env": env_file(env), **script_files(wanted, pinned)})
         script = templates.script("fetch-weights.sh", folder=folder, image=image)
         done = remote.run(script, doing="download the weights", timeout=seconds, check=False)
     if done.code == _REFUSED:
@@ -60,16 +66,31 @@ def fetch_weights(
 
 
 def on_the_hub(models: Iterable[Model]) -> list[HubDownload]:
-    """What the models will look for in the usual cache."""
+    """What the `vllm` models will look for in the usual cache."""
     return [each for model in models if model.backend == "vllm" for each in _wanted_by(model)]
 
 
-def script_files(wanted: list[HubDownload]) -> dict[str, str]:
+def for_the_engine(models: Iterable[Model]) -> list[EngineDownload]:
+    """What the models on our engine will download."""
+    found: list[EngineDownload] = []
+    for model in (model for model in models if model.backend == engine_settings.BACKEND):
+        for path, given in model.engines.items():
+            with suppress(engine_settings.BadSetting):  # The load reports it.
+                settings = engine_settings.parse(given)
+                if _is_remote(settings.model, path, model):
+                    found.append((settings.model, settings.revision))
+    return found
+
+
+def script_files(
+    wanted: list[HubDownload], pinned: Sequence[EngineDownload] = ()
+) -> dict[str, str]:
     """`fetch.py`, and what must lie beside it."""
     return {
         "fetch.py": templates.render("fetch_weights.py"),
         "gguf_files.py": inspect.getsource(gguf_files),
-        "wanted.json": json.dumps(wanted),
+        "engine_download.py": inspect.getsource(download),
+        "wanted.json": json.dumps({"vllm": wanted, "engine": pinned}),
     }
 
 

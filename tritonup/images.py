@@ -35,7 +35,7 @@ def image_for(backends: Iterable[str], *, gpu: bool = True) -> Image:
     needed = set(backends)
     # NVIDIA's build of vLLM needs a GPU, and the portable backend does not.
     image = VLLM if gpu and "vllm" in needed else STANDARD
-    known = STANDARD.backends | VLLM.backends
+    known = STANDARD.backends | VLLM.backends | set(PORTABLE)
     if "tensorflow" in needed:
         raise RepositoryError(
             "NVIDIA's images have had no `tensorflow` backend since 25.03. Convert the model to "

@@ -1,9 +1,10 @@
-"""Runs in the image: downloads what vLLM reads of each model in `wanted.json`."""
+"""Runs in the image: downloads what vLLM or our engine reads of each model in `wanted.json`."""
 
 import json
 import sys
 from pathlib import Path
 
+from engine_download import download  # type: ignore[import-not-found]  # Sent along.
 from gguf_files import NoSuchFile, on_hub  # type: ignore[import-not-found]  # Sent along.
 from huggingface_hub import errors, hf_hub_download, list_repo_files
 
@@ -30,12 +31,17 @@ def fetch(name: str, revision: "str | None", with_weights: bool = True) -> None:
 
 
 if __name__ == "__main__":
-    for name, *how in json.loads(Path(__file__).with_name("wanted.json").read_text()):
+    wanted = json.loads(Path(__file__).with_name("wanted.json").read_text())
+    steps = [(fetch, each) for each in wanted["vllm"]]
+    for get, (name, *how) in steps + [(download, each) for each in wanted["engine"]]:
         try:
             if not Path(name).exists():
-                fetch(name, *how)
+                get(name, *how)
         except errors.LocalEntryNotFoundError:  # The Hub did not answer, which is no refusal.
             raise
-        except REFUSALS:
+        except (*REFUSALS, errors.HfHubHTTPError) as error:
+            # To a stranger, the Hub says no more than 401 of a private model.
+            if not isinstance(error, REFUSALS) and error.response.status_code != 401:
+                raise
             print(f"refused={name}")
             sys.exit(3)

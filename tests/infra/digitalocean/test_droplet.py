@@ -1,6 +1,7 @@
 """From nothing to a secured Triton on a droplet and back, on a real host without Docker."""
 
 import json
+import re
 import socket
 import subprocess
 
@@ -54,6 +55,9 @@ def test_one_up_serves_the_shipped_stack_and_destroy_leaves_nothing(rig, api, tm
     assert any("docker.io" in path for _, path in rig.services.requests)
     assert host.host_key.split()[:2] == outputs["sshHostKey"].split()[:2]
     assert host.host_key.split()[1] not in api.user_data[droplet["id"]]
+    assert outputs["engines"]["sentiment"] == "tritonup's engine"
+    assert re.search(r"Downloading .*distilbert/", project.log)  # Ahead of the load.
+    assert "will download as they load" not in project.log
     assert (outputs["hourlyUsd"], outputs["expiresAt"][:2]) == (0.76, "20")
 
     ca = tmp_path / "ca.pem"

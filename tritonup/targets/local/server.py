@@ -90,6 +90,7 @@ class LocalServer:
         if release.gpu_models and not has_gpu():
             names = ", ".join(release.gpu_models)
             report(f"Notice: this computer has no NVIDIA GPU, so KIND_GPU runs on the CPU: {names}")
+        if not has_gpu():
             release = release.on_cpu()
         new = _Served(ensure_runtime(release, report), manifest_of(release))
         old = self._proven() if previous else None
