@@ -18,8 +18,10 @@ from tritonup.client.errors import TooSlowError
 from tritonup.errors import UnreachableError
 from tritonup.stack import Stack
 from tritonup_cli.inference.columns import chosen_columns
+from tritonup_cli.inference.files import ask_each, require_sendable
 from tritonup_cli.inference.many import run_file
-from tritonup_cli.inference.one import ask, read_value
+from tritonup_cli.inference.one import ask, read_value, typed_value
+from tritonup_cli.inference.project_files import labels_of, sample_value, stored_sample
 from tritonup_cli.options import JsonOption, StackOption
 
 Format = Literal["lines", "jsonl", "csv"]
@@ -107,21 +109,41 @@ def infer(
         list[int] | None,
         _option(_RUN, "Record this row as failed, without sending it.", metavar="LINE", min=1),
     ] = None,
+    more: Annotated[
+        list[str] | None,
+        typer.Argument(
+            help="The other texts of a model that takes several, such as a reranker's documents "
+            "after its query. With --file, more files.",
+            show_default=False,
+        ),
+    ] = None,
+    file: Annotated[
+        list[Path] | None,
+        typer.Option(help="Send this file, such as an image or a recording.", readable=False),
+    ] = None,
+    sample: Annotated[
+        bool, typer.Option("--sample", help="Send the model's sample_request.json.")
+    ] = False,
 ) -> None:
     """Send a value to a model and print its answer, or push a file of rows through it."""
     # Unknown options pass as values, for the sake of negative numbers; this one is a typo.
-    for word in (model, value or ""):
+    values = [] if value is None else [value, *(more or ())]
+    for word in (model, *values):
         if word.startswith("--") and " " not in word and "--" not in sys.argv:
             raise typer.BadParameter(f"there is no option {word}")
-    if (value is None) == (input is None):
-        raise typer.BadParameter("give either a VALUE or --input FILE")
+    # The shell turns `--file *.jpg` into one option and then values.
+    files = [*file, *map(Path, values)] if file else []
+    if sum((bool(values or files), sample, input is not None)) != 1:
+        raise typer.BadParameter("give either a VALUE or --input FILE, or else --file or --sample")
     output = None if str(output) == "-" else output
     for_files = (output, concurrency, batch_size, column, format, encoding, delimiter, decimal)
     switches = (keep_going, any_release, no_header, skip_lines, give_up_on)
     if input is None and any((*for_files, *switches)):
         raise typer.BadParameter("the options for a file of rows need --input FILE")
     parameters = dict(map(_parameter, parameter or ()))
-    text = None if value is None else read_value(value)
+    texts = [] if files else list(map(read_value, values))
+    for path in files:
+        require_sendable(path)
 
     found = Stack.find(stack)
     outputs = found.outputs()
@@ -129,6 +151,9 @@ def infer(
     with _explaining(why_lost), connect(outputs) as client:
         require_served(outputs, model)
         signature = client.signature(model, version=version)
+        stored = stored_sample(found, model) if sample else None
+        if stored:
+            parameters = stored.parameters | parameters
         if signature.generates_text:
             parameters = {"max_tokens": max_tokens, "temperature": temperature} | parameters
         template = None
@@ -156,8 +181,15 @@ def infer(
         )
         if input is not None:
             run_file(client, model, input, output, options, as_json=as_json, why_lost=why_lost)
-        elif text is not None:
-            ask(client, model, signature, text, options, as_json=as_json)
+            return
+        labels = partial(labels_of, found, model)
+        send = partial(
+            ask, client, model, signature, options=options, as_json=as_json, labels=labels
+        )
+        if files:
+            ask_each(files, signature, send, as_json=as_json)
+        else:
+            send(sample_value(signature, stored) if stored else typed_value(signature, texts))
 
 
 @contextmanager

@@ -11,7 +11,7 @@ from tritonup.garbage import collect_rarely
 from tritonup.redaction import redact, remember_from
 
 _COMMANDS = (
-    *("init", "setup", "check", "doctor", "docs"),
+    *("init", "add", "remove", "setup", "check", "doctor", "docs"),
     *("status", "logs", "tunnel", "monitor", "infer", "bench", "tune"),
     *("cost", "extend", "reap", "alerts"),
 )

@@ -5,9 +5,12 @@ A token that it does not know counts as none.
 
 import functools
 import hashlib
+import json
+import math
 import re
 import socket
-from contextlib import contextmanager
+from collections import Counter
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
@@ -101,7 +104,22 @@ def answer(path: str, more: dict[str, Path] | None = None, token: str = "") -> R
     siblings = [{"rfilename": name[1:], "size": f.stat().st_size} for name, f in files.items()]
     about = {"id": model, "sha": folder.name, "tags": [], "gated": gated and "manual"}
     about["private"] = model.startswith(PRIVATE_OWNER)
-    return Reply(200, about | {"siblings": siblings})
+    return Reply(200, about | _derived(files) | {"siblings": siblings})
+
+
+def _derived(files: dict[str, Path]) -> dict:
+    """What the Hub reads from a model's card and from the header of its weights."""
+    about, counts = {}, Counter()
+    card = files["/README.md"].read_text() if "/README.md" in files else ""
+    if tag := re.search(r"(?m)^pipeline_tag: (\S+)", card):
+        about["pipeline_tag"] = tag[1]
+    with suppress(KeyError, ValueError), files["/model.safetensors"].open("rb") as stream:
+        header = json.loads(stream.read(min(int.from_bytes(stream.read(8), "little"), 1 << 24)))
+        header.pop("__metadata__", None)
+        for tensor in header.values():
+            counts[tensor["dtype"]] += math.prod(tensor["shape"])
+        about["safetensors"] = {"parameters": counts, "total": counts.total()}
+    return about
 
 
 def serve_on(listener: socket.socket, more=None, observer=lambda *_: None) -> Server:

@@ -21,6 +21,8 @@ class Draft:
     """By their paths in the model's folder: the content, or a file to copy."""
     notes: tuple[str, ...] = ()
     """Sentences for the user."""
+    task: str = ""
+    """Such as `chat`, where the source shows one."""
 
 
 def json_file(content: Mapping[str, object]) -> bytes:

@@ -22,8 +22,8 @@ from tritonup.text import STRAY_BYTE, marked_encoding
 MOST_ROW_CHARACTERS = 16 << 20
 TOO_LONG = "The row is longer than the limit of 16,777,216 characters."
 _HOW_TO_SEND_FILES = (
-    "To send one file as it is, run `tritonup infer MODEL - < FILE`. To send many, write a .jsonl "
-    'file with a line for each: {"b64": "THE FILE IN BASE64"}.'
+    "To send one file as it is, run `tritonup infer MODEL --file FILE`. To send many, write "
+    'a .jsonl file with a line for each: {"b64": "THE FILE IN BASE64"}.'
 )
 _JPEG_OR_PNG = (b"\xff\xd8\xff", b"\x89PNG")
 _NOT_TEXT = {

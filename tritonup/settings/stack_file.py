@@ -68,11 +68,11 @@ class ProjectFiles:
         """Refuse a stack's file in which Pulumi would skip a setting, or take only one of two."""
         path = self.stack_file(stack)
         with _reading(path) as text:
-            strays = stray_lines(list(yaml.compose_all(text, Loader=_TextLoader)), self.name)
+            strays = stray_lines(list(yaml.compose_all(text, Loader=TextLoader)), self.name)
             if strays:
                 listed = "".join(f"\n  - {path}:{line}: {fault}" for line, fault in strays)
                 raise SettingsError(f"The stack's file is not valid:{listed}")
-            first = next(yaml.load_all(text, Loader=_TextLoader), None)
+            first = next(yaml.load_all(text, Loader=TextLoader), None)
         if isinstance(first, dict) and isinstance(config := first.get("config"), dict):
             own_values({str(key): value for key, value in config.items()}, self.name)
 
@@ -84,7 +84,7 @@ class NotYamlError(SettingsError):
 def load_yaml(path: Path) -> dict[str, Any]:
     """A YAML file's top-level map. Scalars stay text, as they do on their way through Pulumi."""
     with _reading(path) as text:
-        content = yaml.load(text, Loader=_TextLoader)
+        content = yaml.load(text, Loader=TextLoader)
     if not isinstance(content, dict | None):
         raise SettingsError(f"{path} must hold `key: value` lines.")
     return content or {}
@@ -104,7 +104,7 @@ def _reading(path: Path) -> Iterator[bytes]:
         raise NotYamlError(f"{path} is not YAML text. Save it as UTF-8.") from None
 
 
-class _TextLoader(yaml.SafeLoader):
+class TextLoader(yaml.SafeLoader):
     """Resolves only null and merges, so that `no` and `1:30` are not read as False and 90."""
 
     yaml_implicit_resolvers = {  # noqa: RUF012

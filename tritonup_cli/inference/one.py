@@ -1,7 +1,9 @@
 """One request, with its answer on the terminal as it comes."""
 
 import json
+import os
 import sys
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -9,42 +11,94 @@ import typer
 
 from tritonup.bulk import Options
 from tritonup.client import Client, Signature
-from tritonup.client.base import prompt_request
-from tritonup.client.values import one_step_sequence, parse_value, to_json, to_stream_request
+from tritonup.client.base import Tensors, prompt_request
+from tritonup.client.errors import RefusedError
+from tritonup.client.values import (
+    describe,
+    one_step_sequence,
+    parse_value,
+    takes_one_text,
+    to_json,
+    to_stream_request,
+    to_tensors,
+)
 from tritonup.errors import InferenceError
 from tritonup.text import STRAY_BYTE, decode
+from tritonup_cli.inference.readable import readable
 from tritonup_cli.inference.terminal import write
 
 
 def read_value(value: str) -> str:
-    if value != "-":
-        return value
-    content = sys.stdin.buffer.read()
+    return as_value(sys.stdin.buffer.read()) if value == "-" else value
+
+
+def as_value(content: bytes) -> str:
+    """A text without its byte-order mark and last line end, or else the bytes as they are."""
     with suppress(UnicodeDecodeError):
-        if not STRAY_BYTE.search(text := decode(content)):
+        if not STRAY_BYTE.search(text := decode(content)) and "\0" not in text:
             return text.rstrip("\r\n")
     return content.decode(errors="surrogateescape")  # An image, say: every byte counts.
 
 
+def typed_value(signature: Signature, texts: Sequence[str]) -> str | Tensors:
+    """Several texts are the model's inputs in order. Each further one is another row's last."""
+    if len(texts) == 1:
+        return texts[0]
+    specs = signature.required_inputs
+    most = len(specs) + max(signature.max_batch_size - 1, 0)
+    if len(specs) < 2 or not all(map(takes_one_text, specs)):
+        raise typer.BadParameter(
+            f"give one VALUE, in quotes if it has spaces. {describe(signature)}"
+        )
+    if not len(specs) <= len(texts) <= most:
+        count = f"{len(specs)} to {most}" if most > len(specs) else most
+        raise typer.BadParameter(f"give {count} texts. {describe(signature)}")
+    first, last = texts[: len(specs) - 1], texts[len(specs) - 1 :]
+    columns = [*([text] * len(last) for text in first), list(last)]
+    return to_tensors(signature, {s.name: c for s, c in zip(specs, columns, strict=True)})
+
+
 def ask(
-    client: Client, model: str, signature: Signature, value: str, options: Options, *, as_json: bool
+    client: Client,
+    model: str,
+    signature: Signature,
+    value: str | Tensors,
+    options: Options,
+    *,
+    as_json: bool,
+    labels: Callable[[str], Sequence[str]] = lambda output: (),
 ) -> None:
-    if signature.generates_text:
+    """`labels` gives the names of an output's places, if it has any."""
+    if signature.generates_text and isinstance(value, str):
         _generate(client, model, signature, value, options, as_json=as_json)
         return
-    inputs = parse_value(signature, value)
+    inputs = _parse(signature, value) if isinstance(value, str) else value
     parameters = one_step_sequence(signature) | dict(options.parameters)
     if signature.decoupled:
         body = to_stream_request(signature, inputs) | parameters
         for response in client.stream(model, body, version=options.version):
             _print({s.name: response[s.name] for s in signature.outputs if s.name in response})
         return
-    answer = to_json(client.infer(model, inputs, version=options.version, parameters=parameters))
+    try:
+        tensors = client.infer(model, inputs, version=options.version, parameters=parameters)
+    except RefusedError as error:
+        if isinstance(value, str) and os.path.isfile(value):  # noqa: PTH113
+            raise InferenceError(f"{error}\nTo send the file, write --file before it.") from None
+        raise
     if as_json:
-        _print(answer)
-        return
-    for name, tensor in answer.items():
-        _print(tensor, f"{name}: ")
+        _print(to_json(tensors))
+    elif sys.stdout.isatty():
+        write("".join(f"{line}\n" for line in readable(tensors, labels)))
+    else:
+        for name, tensor in to_json(tensors).items():
+            _print(tensor, f"{name}: ")
+
+
+def _parse(signature: Signature, value: str) -> Tensors:
+    specs = signature.required_inputs
+    if len(specs) > 1 and all(map(takes_one_text, specs)) and not value.lstrip().startswith("{"):
+        raise InferenceError(f"Give a text for each input, or a JSON object. {describe(signature)}")
+    return parse_value(signature, value)
 
 
 def _generate(

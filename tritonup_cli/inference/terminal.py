@@ -19,3 +19,8 @@ def write(text: str) -> None:
         content = text.encode(errors="backslashreplace")
     sys.stdout.buffer.write(content)
     sys.stdout.buffer.flush()
+
+
+def say(line: str) -> None:
+    """A line for the user, which may quote a model's files."""
+    write(f"{harmless(line)}\n")

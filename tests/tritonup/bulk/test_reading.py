@@ -93,9 +93,9 @@ def test_an_ambiguous_file_is_refused_until_an_option_settles_it(
         ("a.json", json.dumps([{"text": "a"}], indent=1), "jq -c"),
         ("a.json", json.dumps(["a", "b"]), "jq -c"),
         ("a.txt.gz", gzip.compress(LINES.encode())[:-9], "to its end"),
-        ("a", b"\xff\xd8\xff" + BINARY, "holds image data, not rows.*infer MODEL - < FILE"),
+        ("a", b"\xff\xd8\xff" + BINARY, "holds image data, not rows.*infer MODEL --file FILE"),
         ("a.WAV", BINARY, "holds audio data"),
-        ("a.bin", BINARY, "is binary data.*infer MODEL - < FILE"),
+        ("a.bin", BINARY, "is binary data.*infer MODEL --file FILE"),
     ],
     ids=range(11),
 )
