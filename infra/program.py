@@ -9,7 +9,7 @@ from pulumi.runtime import config as pulumi_config
 from infra.deployment import Deployment, run_errors
 from infra.state import read_state
 from tritonup.app.release import release_of
-from tritonup.check import check_deployment
+from tritonup.check.run import describe_left_out, judge_deployment
 from tritonup.errors import SettingsError
 from tritonup.garbage import collect_rarely
 from tritonup.settings import Settings, parse_settings
@@ -30,8 +30,13 @@ def main() -> None:
 
 def deploy(settings: Settings, *, name: str = "triton") -> Deployment:
     """Declare the resources of the target that `settings` names."""
-    for warning in check_deployment(settings):
+    outcome = judge_deployment(settings)
+    for warning in outcome.of("warning"):
         pulumi.log.warn(str(warning))
+    if outcome.left_out:
+        pulumi.log.info(describe_left_out(outcome.left_out))
+    if outcome.memory and pulumi.runtime.is_dry_run():
+        pulumi.log.info("\n".join(outcome.memory))
     release = release_of(settings)
     target = TARGETS[settings.target]
     if target.cloud and target.lacks and pulumi.runtime.is_dry_run() and _is_new(target.cloud):

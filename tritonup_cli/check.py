@@ -12,6 +12,7 @@ import typer
 
 from tritonup.app.source import AppSpec
 from tritonup.check import CheckResult, Finding, check_repository
+from tritonup.check.project import left_out_by_stacks
 from tritonup.check.run import check_script, line_of_setting
 from tritonup.errors import SettingsError
 from tritonup.repository.findings import error
@@ -37,12 +38,22 @@ def check(
     as_json: JsonOption = False,
 ) -> None:
     """Find every mistake in a model repository, offline. Exits with 1 if there is an error."""
-    outcome = _check_stack(stack, path) if stack else _check_path(path or _default_root())
+    outcome = _check_stack(stack, path) if stack else _check_folder(path or _default_root())
     if as_json:
         typer.echo(json.dumps(_as_json(outcome), indent=2))
     else:
         _show(outcome)
     raise typer.Exit(1 if outcome.of("error") else 0)
+
+
+def _check_folder(path: Path) -> CheckResult:
+    outcome = _check_path(path)
+    try:
+        project = ProjectFiles.find(Path.cwd())
+    except SettingsError:
+        return outcome
+    notes = left_out_by_stacks(project, path, _near(project.stacks_dir)) if outcome.models else []
+    return replace(outcome, findings=(*outcome.findings, *notes))
 
 
 def _check_path(path: Path) -> CheckResult:
@@ -110,6 +121,8 @@ def _show(outcome: CheckResult) -> None:
         cause, fix = finding.printable()
         text = f"{finding.place}: {label}: {cause}\n    {fix}"
         typer.echo(text.encode(encoding, "backslashreplace").decode(encoding))
+    for line in outcome.memory:
+        typer.echo(line.encode(encoding, "backslashreplace").decode(encoding))
     counts = [counted(len(outcome.of(kind)), kind) for kind in ("error", "warning")]
     checked = "the app" if outcome.app else counted(len(outcome.models), "model")
     typer.echo(f"Checked {checked}: {', '.join(counts)}.")

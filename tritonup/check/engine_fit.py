@@ -9,9 +9,9 @@ import psutil
 from tritonup.backends.served.vllm.gguf_files import on_hub
 from tritonup.check.architecture import Architecture, architecture_of, cached_snapshot
 from tritonup.check.gguf import check_gguf_fit, portable_way
-from tritonup.check.hardware import in_gib
 from tritonup.check.profile import ServerProfile
 from tritonup.check.vllm import Engine
+from tritonup.sizing.hardware import in_gib
 
 _GATED = re.compile(
     r"meta-llama/.+|google/(code|pali|med|recurrent|shield)?gemma-?([123][-n.].*|[27]b.*)",
@@ -51,7 +51,7 @@ def missing_token(name: str) -> tuple[str, str]:
 
 
 def check_engine_fit(engine: Engine, target: ServerProfile) -> None:
-    _check_token(engine, target)
+    check_token(engine, target)
     if engine.is_gguf:
         check_gguf_fit(engine, target)
     shape = architecture_of(engine)
@@ -90,7 +90,7 @@ def _check_portable(engine: Engine, shape: Architecture, profile: ServerProfile)
         engine.add("warning", "model", cause, "Use a smaller model, or a GPU target.")
 
 
-def _check_token(engine: Engine, profile: ServerProfile) -> None:
+def check_token(engine: Engine, profile: ServerProfile) -> None:
     """A GGUF file that anyone may have often comes with the tokenizer of a gated model."""
     for key in _NAMES:
         given = engine.values.get(key, "")

@@ -2,7 +2,13 @@
 
 from collections.abc import Callable, Sequence
 
-from tritonup.check.engine_fit import check_engine_fit, has_token, is_gated, missing_token
+from tritonup.check.engine_fit import (
+    check_engine_fit,
+    check_token,
+    has_token,
+    is_gated,
+    missing_token,
+)
 from tritonup.check.identity import check_ascii_name, check_shell_words
 from tritonup.check.memory import check_memory
 from tritonup.check.models import Checked
@@ -10,6 +16,8 @@ from tritonup.check.profile import ServerProfile
 from tritonup.check.report import ModelFindings, type_name
 from tritonup.errors import DeployError
 from tritonup.repository.findings import SERVE_PT2, error, quoted
+from tritonup.sizing.summary import catalogue_of
+from tritonup.targets import TARGETS
 
 # The first release that reads a field which the schema here has.
 _NEW_FIELDS = {
@@ -42,9 +50,16 @@ def check_fit(models: Sequence[Checked], target: ServerProfile) -> None:
             _check_plan(model, target)
         for engine in model.contents.engines:
             check_engine_fit(engine, target)
+        for engine in model.contents.downloads:
+            check_token(engine, target)
     if target.gpus:
-        portable = "vllm" in target.portable
-        check_memory(servable, target.gpus, runs_vllm=target.runs_vllm, portable=portable)
+        check_memory(
+            servable,
+            target.gpus,
+            runs_vllm=target.runs_vllm,
+            portable="vllm" in target.portable,
+            catalogue=catalogue_of(TARGETS[target.settings.target].cloud),
+        )
 
 
 def _brings_backend(report: ModelFindings) -> bool:

@@ -11,12 +11,12 @@ from tritonup.backends.served.vllm import gguf_files
 from tritonup.backends.served.vllm.gguf_header import BadFile, Header, read_file, why_not_portable
 from tritonup.check.architecture import architecture_of
 from tritonup.check.formats import PLACEHOLDERS, ModelFormat, sniff
-from tritonup.check.hardware import in_gib
 from tritonup.check.profile import ServerProfile
 from tritonup.check.vllm import Engine
 from tritonup.images import STANDARD
 from tritonup.repository.findings import Severity, unreadable
 from tritonup.repository.requirements import parse_requirement
+from tritonup.sizing.hardware import in_gib
 
 _QUANTIZATION = re.compile(r"(.*-)?([IT]?Q|B?F|MXFP|NVFP)[0-9]\w*", re.IGNORECASE)
 _PLUGIN = "vllm-gguf-plugin"

@@ -1,13 +1,18 @@
-"""Ask Hugging Face whether a token may read a file, without downloading it."""
+"""Ask Hugging Face whether a token may read a file. Only a JSON file is downloaded."""
 
+import json
+from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 from urllib.parse import quote, urljoin
 
 import requests
+from urllib3.exceptions import HTTPError
 
 PUBLIC_HUB = "https://huggingface.co"
 SECONDS = 5
-_MOST_REDIRECTS = 3
+_MOST_REDIRECTS = 4
+_MOST_BYTES = 2**20
 
 
 class NoAnswer(Exception):
@@ -22,22 +27,41 @@ class Refusal:
     message: str
 
 
-def ask(endpoint: str, repository: str, revision: str, file: str, token: str) -> Refusal | None:
-    """None if the file can be read. Anybody may list a gated model, so only a file tells."""
+@dataclass(frozen=True)
+class Content:
+    """That of a JSON file."""
+
+    value: Any
+
+
+def ask(
+    endpoint: str, repository: str, revision: str, file: str, token: str
+) -> Refusal | Content | None:
+    """None if the file can be read, but not as JSON.
+
+    Anybody may list a gated model, so only a file tells.
+    """
     path = f"{repository}/resolve/{quote(revision, safe='')}/{quote(file)}"
-    url = f"{endpoint.rstrip('/')}/{path}"
+    url, method = f"{endpoint.rstrip('/')}/{path}", "GET" if file.endswith(".json") else "HEAD"
     for _ in range(_MOST_REDIRECTS + 1):
-        reply = _head(url, token)
-        onward = reply.headers.get("Location", "")
-        # A renamed repository leads to a path on the Hub. Any other redirect leads to the file.
-        moved = reply.is_redirect and "X-Repo-Commit" not in reply.headers
-        if not (moved and onward.startswith("/") and not onward.startswith("//")):
-            return _refusal(reply)
+        with _request(method, url, token) as reply:
+            onward = reply.headers.get("Location", "")
+            # The token goes only to paths on the Hub: a renamed repository's, or a small file's.
+            on_hub = reply.is_redirect and onward.startswith("/") and not onward.startswith("//")
+            if not on_hub or (method == "HEAD" and "X-Repo-Commit" in reply.headers):
+                return _refusal(reply) or _content(reply)
         url = urljoin(url, onward)
     raise NoAnswer("it redirects in a circle")
 
 
-def _head(url: str, token: str) -> requests.Response:
+def _content(reply: requests.Response) -> Content | None:
+    with suppress(OSError, ValueError, RecursionError, HTTPError):
+        if reply.status_code == 200:
+            return Content(json.loads(reply.raw.read(_MOST_BYTES, decode_content=True)))
+    return None
+
+
+def _request(method: str, url: str, token: str) -> requests.Response:
     # As a plain header, the token would lose to an entry in ~/.netrc.
     def sign(request: requests.PreparedRequest) -> requests.PreparedRequest:
         request.headers["Authorization"] = f"Bearer {token}"
@@ -45,7 +69,14 @@ def _head(url: str, token: str) -> requests.Response:
 
     # The library's own words would quote the address, which may hold a password.
     try:
-        return requests.head(url, auth=sign if token else None, timeout=SECONDS)
+        return requests.request(
+            method,
+            url,
+            auth=sign if token else None,
+            timeout=SECONDS,
+            allow_redirects=False,
+            stream=True,
+        )
     except requests.Timeout:
         raise NoAnswer(f"no answer in {SECONDS} s") from None
     except requests.exceptions.SSLError:

@@ -4,12 +4,14 @@ import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from pathlib import Path
+from typing import Any
 
 from tritonup.backends.served.vllm import gguf_files
 from tritonup.check import hub
+from tritonup.check.encoders import kind_of, may_have_stages, refuse_kind
 from tritonup.check.engine_fit import is_gated, missing_token
 from tritonup.check.models import Checked
 from tritonup.check.profile import ServerProfile
@@ -28,7 +30,7 @@ class _Wanted:
     repository: str
     revision: str = "main"
     file: str = ""
-    """A GGUF file that must be there."""
+    """A file that must be there."""
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,7 @@ def check_hub_access(models: Sequence[Checked], profile: ServerProfile) -> None:
         return
     asker = _Asker(env)
     for model in models:
-        for engine in model.contents.engines:
+        for engine in (*model.contents.engines, *model.contents.downloads):
             for key, revision_key, wanted in _wanted_by(engine):
                 if profile.is_local and _is_cached(wanted, engine, env):
                     continue
@@ -59,8 +61,21 @@ def check_hub_access(models: Sequence[Checked], profile: ServerProfile) -> None:
                 if refusal:
                     where = revision_key if refusal.code == "RevisionNotFound" else key
                     engine.add("error", where, *_explain(refusal, wanted, token, where))
+                elif key == "model" and engine in model.contents.engines and not engine.is_gguf:
+                    refuse_kind(engine, _kind_of(wanted, token, asker), profile)
     for model in models:
         _check_parameters(model, asker, profile)
+
+
+def _kind_of(wanted: _Wanted, token: _Token, asker: "_Asker") -> str:
+    """What the model is, if it generates no text."""
+    if not isinstance(config := asker.read(wanted, token), dict):
+        return ""
+    stages = None
+    with suppress(hub.NoAnswer):
+        if may_have_stages(config):
+            stages = asker.read(replace(wanted, file="modules.json"), token)
+    return kind_of(config, stages)
 
 
 def _shells_way_to_the_hub() -> dict[str, str]:
@@ -92,21 +107,29 @@ class _Asker:
         self._only_on_demand = _is_on(env, "HF_HUB_DISABLE_IMPLICIT_TOKEN")
 
     def ask(self, wanted: _Wanted, token: _Token) -> hub.Refusal | None:
+        if not isinstance(answer := self._answer(wanted, token), hub.Refusal):
+            return None
+        # Only a reader is told that a file is missing.
+        return None if answer.code == "EntryNotFound" and not wanted.file else answer
+
+    def read(self, wanted: _Wanted, token: _Token) -> Any:
+        """The content of its JSON file, if that can be had."""
+        answer = self._answer(wanted, token)
+        return answer.value if isinstance(answer, hub.Content) else None
+
+    def _answer(self, wanted: _Wanted, token: _Token) -> hub.Refusal | hub.Content | None:
         if token.value == ENCRYPTED:
             return None
         if self._only_on_demand:
-            refusal = self._ask(wanted, "")
-            if not refusal or refusal.status != 401:
-                return refusal
+            answer = self._ask(wanted, "")
+            if not isinstance(answer, hub.Refusal) or answer.status != 401:
+                return answer
         return self._ask(wanted, token.value)
 
-    def _ask(self, wanted: _Wanted, token: str) -> hub.Refusal | None:
+    def _ask(self, wanted: _Wanted, token: str) -> hub.Refusal | hub.Content | None:
         if not (token.isascii() and token.isprintable()):
             return hub.Refusal(401, "", "")  # No header can carry it.
-        refusal = self._ask_hub(wanted.repository, wanted.revision, wanted.file or _ANY_FILE, token)
-        # Only a reader is told that a file is missing.
-        readable = refusal and refusal.code == "EntryNotFound" and not wanted.file
-        return None if readable else refusal
+        return self._ask_hub(wanted.repository, wanted.revision, wanted.file or _ANY_FILE, token)
 
 
 def _is_on(env: Mapping[str, str], name: str) -> bool:

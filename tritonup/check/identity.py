@@ -4,6 +4,7 @@ import difflib
 import re
 
 from tritonup.backends import PORTABLE
+from tritonup.backends.served.engine.settings import BACKEND
 from tritonup.check.report import ModelFindings
 from tritonup.repository.config import CONFIG, FILE_BACKENDS, PLATFORM_BACKENDS, composed
 from tritonup.repository.findings import Severity
@@ -31,7 +32,7 @@ def check_identity(report: ModelFindings) -> None:
     config, backend = report.config, report.source.backend
     if not backend:
         return
-    if backend in ("python", "vllm"):
+    if backend in ("python", "vllm", BACKEND):
         check_shell_words(report, "error")
     scheduled = config.HasField("ensemble_scheduling")
     if config.platform == "ensemble" and config.backend:
@@ -62,7 +63,7 @@ def check_name_on_any_target(report: ModelFindings) -> None:
     backend = report.source.backend
     if backend in ("python", *PORTABLE):
         check_ascii_name(report, "warning")
-    if backend in PORTABLE and backend != "vllm":
+    if backend in PORTABLE and backend not in ("vllm", BACKEND):
         check_shell_words(report, "warning")
 
 

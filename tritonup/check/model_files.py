@@ -3,6 +3,7 @@
 import posixpath
 from dataclasses import dataclass, field
 
+from tritonup.backends.served.engine.settings import BACKEND
 from tritonup.check.checkpoint import check_checkpoint
 from tritonup.check.formats import PLACEHOLDERS, ModelFormat, sniff
 from tritonup.check.gguf import check_gguf
@@ -10,8 +11,9 @@ from tritonup.check.onnx import check_onnx, external_files, read_onnx
 from tritonup.check.python_model import check_environment, check_python
 from tritonup.check.report import ModelFindings
 from tritonup.check.signature import FileSignature, declared
+from tritonup.check.tasks import check_task
 from tritonup.check.torchscript import check_torchscript
-from tritonup.check.vllm import Engine, check_engine, check_vllm_config
+from tritonup.check.vllm import Engine, check_engine, check_record, check_vllm_config
 from tritonup.repository.findings import SERVE_PT2, FaultyFile, quoted, serve_gguf
 from tritonup.repository.source import ModelFolder
 
@@ -23,7 +25,10 @@ _USUAL_NAMES = {
     "tensorflow": ("model.savedmodel", "model.graphdef"),
     "tensorrt": ("model.plan",),
     "vllm": ("model.json",),
+    BACKEND: ("model.json",),
 }
+_SINGLE_FILES = (".pt2", ".joblib", ".skops")
+_READ_SETTINGS = ("vllm", BACKEND)
 # What a backend's file is called in words, the formats that may be it, and how to make one.
 _WANTED = {
     "onnxruntime": (
@@ -57,6 +62,8 @@ class ModelContents:
     weights: list[str] = field(default_factory=list)
     """Those, and the files in which they keep their weights."""
     engines: list[Engine] = field(default_factory=list)
+    downloads: list[Engine] = field(default_factory=list)
+    """The settings of the `tritonup` backend that name a model on Hugging Face."""
 
 
 def expected_names(source: ModelFolder) -> tuple[str, ...]:
@@ -65,11 +72,11 @@ def expected_names(source: ModelFolder) -> tuple[str, ...]:
     # An agent may decrypt or fetch the files, and another runtime may want other ones.
     agents = {agent.name for agent in config.model_repository_agents.agents} - {"checksum"}
     usual_runtime = config.runtime in ("", f"libtriton_{source.backend}.so") or (
-        source.backend == "vllm"
+        source.backend in _READ_SETTINGS
     )
     if source.backend not in _USUAL_NAMES or agents or not usual_runtime:
         return ()
-    if config.default_model_filename and source.backend != "vllm":
+    if config.default_model_filename and source.backend not in _READ_SETTINGS:
         return (posixpath.normpath(config.default_model_filename),)
     if config.platform == "torch_aoti":
         return ("model.pt2",)
@@ -83,7 +90,7 @@ def check_model_files(report: ModelFindings, served: list[int]) -> ModelContents
     names = expected_names(source)
     # Until a Python model's code has been seen, it may do anything.
     completed = source.backend != "ensemble" and not (
-        names and source.backend in ("pytorch", "onnxruntime")
+        names and source.backend in ("pytorch", "onnxruntime", BACKEND)
     )
     lists_both = bool(config.input and config.output)
     open_ended = completed or (source.backend == "onnxruntime" and not lists_both)
@@ -131,7 +138,7 @@ def _find(report: ModelFindings, version: int, names: tuple[str, ...]) -> str | 
         fix = serve_gguf(quantized[0])
     elif "model.pt2" in held:
         fix = SERVE_PT2
-    elif alike and report.source.backend != "vllm":
+    elif alike and report.source.backend not in _READ_SETTINGS:
         fix = f'Rename `{alike[0]}`, or write `default_model_filename: "{alike[0]}"`.'
     else:
         fix = f"Add it; the folder holds {quoted(held)}." if held else "Add it."
@@ -166,8 +173,15 @@ def _check_file(report: ModelFindings, path: str, contents: ModelContents) -> No
     elif source.backend == "python" and path.endswith(".py"):
         contents.completed = check_python(report, path)
         contents.signature = declared(source, completed=contents.completed)
+    elif source.backend == BACKEND:
+        remote, weights = check_task(report, path)
+        contents.downloads += [remote] if remote else []
+        contents.weights += weights
+        # Its one file has been sniffed, so a pointer in its place is not reported again.
+        contents.files += [each for each in weights if each.endswith(_SINGLE_FILES)]
     elif source.backend == "vllm" and (engine := check_engine(report, path)):
         contents.engines.append(engine)
+        check_record(engine)
         if engine.is_gguf:
             contents.files += check_gguf(engine)
         else:

@@ -14,9 +14,10 @@ from tritonup.check.sample import check_sample
 from tritonup.check.sequences import check_sequences
 from tritonup.check.stray_files import check_stray_files
 from tritonup.check.tensors import check_tensors
-from tritonup.check.versions import check_versions, served_versions
+from tritonup.check.versions import check_versions
 from tritonup.check.warmup import check_warmup
 from tritonup.repository.selection import Selection
+from tritonup.repository.versions import served_versions
 
 
 @dataclass(frozen=True)

@@ -8,10 +8,11 @@ from typing import Any
 
 from tritonup import images
 from tritonup.backends import PORTABLE
-from tritonup.check import hardware
+from tritonup.backends.served.engine.settings import BACKEND
 from tritonup.errors import RepositoryError
 from tritonup.repository.findings import Severity
 from tritonup.settings import Settings
+from tritonup.sizing import hardware
 from tritonup.targets import TARGETS
 
 _NVIDIA_IMAGE = re.compile(r"nvcr\.io/nvidia/tritonserver:(\d\d\.\d\d)-([a-z0-9-]+)(@.*)?")
@@ -92,6 +93,7 @@ def describe_image(profile: ServerProfile, chosen: str | None, backends: Collect
             cause = f"It needs the `{backend}` backend, which {image} lacks."
             profile.lacking[backend] = cause, "Set `image` to one that has it."
     else:
+        profile.portable = frozenset({BACKEND})  # No image has it.
         cause = f"tritonup cannot tell offline which backends {image} has."
         profile.remarks.append(("note", "image", cause, "`pulumi up` checks them after the pull."))
     return image

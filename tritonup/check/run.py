@@ -1,16 +1,19 @@
 """One pass over a repository or an app, with or without a stack."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from tritonup.app.check import check_app
 from tritonup.app.source import AppSpec, read_app
+from tritonup.check.encoders import check_generates
 from tritonup.check.fit import check_fit
 from tritonup.check.gguf import check_gguf_on_any_target
 from tritonup.check.hub_access import check_hub_access
 from tritonup.check.identity import check_name_on_any_target
-from tritonup.check.models import check_models
+from tritonup.check.memory import measure
+from tritonup.check.models import Checked, check_models
 from tritonup.check.packages import conflicts
 from tritonup.check.profile import ServerProfile, profile_for
 from tritonup.check.stray_files import check_app_stray_files
@@ -18,8 +21,11 @@ from tritonup.repository.findings import FaultyFile, Finding, Severity, quoted, 
 from tritonup.repository.selection import left_out, select
 from tritonup.repository.text import line_at, read_text
 from tritonup.settings import Settings
+from tritonup.sizing.hardware import MIB
+from tritonup.sizing.summary import summarise
 
 _UNNAMED_STACK = Path("stack settings")
+_WORTH_A_TABLE = 100 * MIB
 
 
 @dataclass(frozen=True)
@@ -30,6 +36,10 @@ class CheckResult:
     """By file and line."""
     app: Path | None = None
     """The script that was checked in place of models."""
+    left_out: tuple[str, ...] = ()
+    """The models in the folder that the stack does not serve."""
+    memory: tuple[str, ...] = ()
+    """Lines on what the models need of the stack's GPU, and on the cheapest sizes."""
 
     def of(self, severity: Severity) -> list[Finding]:
         return [finding for finding in self.findings if finding.severity == severity]
@@ -51,16 +61,20 @@ def check_repository(
     sources = selection.sources.values()
     models = check_models(selection)
     findings = [*selection.findings, *conflicts(sources, together=settings is not None)]
-    if stack_file and selection.selected and (others := left_out(root, selection)):
-        cause = f"The stack does not serve {quoted(others, 30)}, which `models` leaves out."
+    others = (
+        left_out(root, selection) if settings and settings.models and selection.selected else []
+    )
+    if stack_file and others:
+        cause = describe_left_out(others, 30)
         fix = "To serve a model, add its name to `models`. To serve them all, remove `models`."
         findings.append(
             Finding("note", stack_file, line_of_setting(stack_file, "models"), cause, fix)
         )
-    runs_vllm = False
-    if settings and models:
-        profile = profile_for(settings, {s.backend for s in sources} - {"", "ensemble"})
-        runs_vllm = profile.runs_vllm
+    backends = {source.backend for source in sources} - {"", "ensemble"}
+    profile = profile_for(settings, backends) if settings and models else None
+    for engine in (engine for model in models for engine in model.contents.engines):
+        check_generates(engine, profile)
+    if profile:
         check_fit(models, profile)
         findings += _about_settings(profile, stack_file)
         so_far = [*findings, *(each for model in models for each in model.report.findings)]
@@ -70,11 +84,24 @@ def check_repository(
         if not settings:
             check_name_on_any_target(model.report)
         for engine in model.contents.engines:
-            engine.report_typos(fatal=runs_vllm)
+            engine.report_typos(fatal=bool(profile and profile.runs_vllm))
             if engine.is_gguf and not settings:
                 check_gguf_on_any_target(engine)
         findings += model.report.findings
-    return CheckResult(tuple(sorted(selection.sources)), _ordered(findings))
+    checked, memory = tuple(sorted(selection.sources)), _about_memory(models, profile)
+    return CheckResult(checked, _ordered(findings), left_out=tuple(others), memory=memory)
+
+
+def describe_left_out(names: Sequence[str], most: int = 8) -> str:
+    return f"The stack does not serve {quoted(names, most)}, which `models` leaves out."
+
+
+def _about_memory(models: list[Checked], profile: ServerProfile | None) -> tuple[str, ...]:
+    if not profile or profile.is_local or not profile.has_gpu:
+        return ()
+    needs = measure(models, portable="vllm" in profile.portable)
+    matters = any(need.language or need.added or need.weights > _WORTH_A_TABLE for need in needs)
+    return tuple(summarise(needs, profile.gpus)) if matters else ()
 
 
 def check_script(
@@ -94,12 +121,17 @@ def check_script(
 
 def check_deployment(settings: Settings) -> list[Finding]:
     """The warnings about what a stack deploys. Raises `RepositoryError`, listing every error."""
+    return judge_deployment(settings).of("warning")
+
+
+def judge_deployment(settings: Settings) -> CheckResult:
+    """All that is known of what a stack deploys, if there is no error."""
     if settings.app:
         outcome = check_script(AppSpec.of(settings), settings)
     else:
         outcome = check_repository(settings.model_repository, settings, ask_hub=True)
     refuse_errors(outcome.findings)
-    return outcome.of("warning")
+    return outcome
 
 
 def _about_settings(profile: ServerProfile, stack_file: Path | None) -> list[Finding]:

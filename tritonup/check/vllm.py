@@ -14,9 +14,10 @@ from tritonup.backends.served.vllm.gguf_header import Header
 from tritonup.check.report import ModelFindings, type_number
 from tritonup.check.signature import FileSignature, Tensor
 from tritonup.errors import suggest
-from tritonup.repository.findings import Severity
+from tritonup.repository.findings import FaultyFile, Severity
 from tritonup.repository.pbtxt.syntax import TEMPLATE, unfilled
 from tritonup.repository.text import line_of_key, read_json, read_text
+from tritonup.sizing.record import RECORD, read_record
 
 KEYS = frozenset(Path(__file__).with_name("vllm_keys.txt").read_text(encoding="ascii").split())
 HUB_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*")
@@ -161,6 +162,17 @@ def check_engine(report: ModelFindings, path: str) -> Engine | None:
         fix = "Remove it, and run `pulumi config set --secret --path env.HF_TOKEN`."
         engine.add("warning", "hf_token", cause, fix)
     return engine
+
+
+def check_record(engine: Engine) -> None:
+    """The figures that `tritonup add` put beside `model.json`, which only sizing reads."""
+    report, path = engine.report, posixpath.join(posixpath.dirname(engine.path), RECORD)
+    try:
+        if path in report.source.listing.files:
+            read_record(report.path(path), engine.model)
+    except FaultyFile as fault:
+        found = fault.finding
+        report.in_file("warning", path, f"{found.cause} It is ignored.", found.fix, found.line)
 
 
 def _check_unknown_key(engine: Engine, key: str) -> None:

@@ -29,11 +29,11 @@ class Finding:
 
     @property
     def place(self) -> str:
-        return _printable(f"{self.file}:{self.line}" if self.line else str(self.file))
+        return printable(f"{self.file}:{self.line}" if self.line else str(self.file))
 
     def printable(self) -> tuple[str, str]:
         """The cause and the fix."""
-        return _printable(self.cause), _printable(self.fix)
+        return printable(self.cause), printable(self.fix)
 
     def __str__(self) -> str:
         return f"{self.place}: {' '.join(self.printable())}"
@@ -76,7 +76,7 @@ def quoted(names: Iterable[object], most: int = 8) -> str:
     return ", ".join(words[:most]) + rest if words else "none"
 
 
-def _printable(text: str) -> str:
+def printable(text: str) -> str:
     """Names come from users' files, and must not steer their terminal, or flood it."""
     text = text if len(text) <= _LONGEST else f"{text[: _LONGEST // 2]}…{text[-_LONGEST // 2 :]}"
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)

@@ -25,6 +25,8 @@ class Release:
     """The names that the user asked for."""
     app: Path | None = None
     """A PyTriton script. Its files are then the only entry of `models`."""
+    divides_gpu: bool = False
+    """Whether tritonup chose the language models' shares of a GPU, and so left none spare."""
 
     def __getitem__(self, name: str) -> Model:
         return {model.name: model for model in self.models}[name]
@@ -77,11 +79,14 @@ def build_release(root: Path, names: Sequence[str] = (), *, expect: str | None =
 
     `expect` is the id that a preview showed: other content is then refused.
     """
+    from tritonup.sizing.shares import with_shares  # It imports this package.
+
     selection = select(root, names)
     refuse_errors(selection.findings)
-    models = tuple(map(cut_model, selection.sources.values()))
+    written = tuple(map(cut_model, selection.sources.values()))
+    models = with_shares(written, selection.sources.values())
     digests = sorted((model.name, model.digest) for model in models)
     identity = hashlib.sha256(json.dumps(digests).encode()).hexdigest()[:16]
     if expect not in (None, identity):
         raise RepositoryError(f"{root} changed during the update. Run `pulumi up` again.")
-    return Release(identity, models, selection.selected)
+    return Release(identity, models, selection.selected, divides_gpu=models != written)

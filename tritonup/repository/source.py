@@ -14,6 +14,10 @@ from tritonup.repository.requirements import RequirementLine, scan_requirements
 from tritonup.repository.sample import SAMPLE, Sample, read_sample
 
 REQUIREMENTS = re.compile(r"([0-9]+/)?requirements\.txt")
+_ADD = (
+    "Move the downloaded folder out of the repository, and run `tritonup add FOLDER` on it. That "
+    "finds the model's task, and writes a folder that serves it."
+)
 _VERSION = re.compile(r"0|[1-9][0-9]{0,17}")
 
 
@@ -100,6 +104,10 @@ def _carried_folders(listing: Listing, versions: tuple[int, ...]) -> set[str]:
 
 def _no_version(folder: Path, listing: Listing) -> Finding:
     cause = "It has no version folder."
+    if "config.json" in listing.files and CONFIG not in listing.files:
+        return error(
+            folder, "It is a Hugging Face model, which Triton cannot serve as it is.", _ADD
+        )
     nested = [path for path in listing.files if path.endswith(f"/{CONFIG}")] or [
         path for path in listing.folders if "/" in path and _VERSION.fullmatch(Path(path).name)
     ]
@@ -115,14 +123,6 @@ def _no_version(folder: Path, listing: Listing) -> Finding:
     ]
     if misnamed:
         return error(folder, cause, f"Rename `{misnamed[0]}` to a plain number, such as `1`.")
-    if "config.json" in listing.files and CONFIG not in listing.files:
-        return error(
-            folder,
-            "It is a Hugging Face model, and has no version folder.",
-            "Move its files into `1/weights/`. If it generates text, add a config.pbtxt with "
-            '`backend: "vllm"`, and a 1/model.json with `{"model": "weights"}`. For any other '
-            "kind, such as an embedding model, write a Python model that loads them.",
-        )
     if quantized := [name for name in listing.files if name.endswith(".gguf")]:
         return error(folder, cause, f"Move `{quantized[0]}` into `1/`. {serve_gguf(quantized[0])}")
     if loose := [name for name in listing.files if name.startswith("model.")]:
@@ -158,7 +158,12 @@ def _no_backend(document: Document, listing: Listing, first: str) -> Finding:
     if any(name.endswith(".pt2") for name in held):
         fix = SERVE_PT2
     if "model.json" in held:
-        fix = f'Write `backend: "vllm"` in {CONFIG}, or name another backend there.'
+        fix = (
+            f'Write `backend: "vllm"` in {CONFIG} for a model that generates text, or '
+            '`backend: "tritonup"` if model.json has a `task`.'
+        )
+    elif any(path.endswith("/config.json") for path in listing.files):
+        fix = _ADD
     if CONFIG in listing.files:
         return error(document.path, cause, fix, 1)
     return error(document.path.parent, cause, fix)

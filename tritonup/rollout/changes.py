@@ -83,7 +83,7 @@ def reload_obstacles(release: "Release", *, gpu: bool, native_vllm: bool) -> dic
     found = {}
     llms = [model for model in release.models if model.backend == "vllm"]
     members = {member for model in release.models for member in model.members}
-    taken = sum(map(_memory_share, llms))
+    taken = 1.0 if release.divides_gpu else sum(map(_memory_share, llms))
     for model in llms:
         copies = 2 if model.name in members else 1  # A member may need a shadow as well.
         if gpu and round(taken + copies * _memory_share(model), 6) > _USABLE_SHARE:

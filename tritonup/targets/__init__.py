@@ -53,6 +53,8 @@ class Cloud:
     """From the resources, since a failed first `up` leaves no outputs."""
     account: str
     """A `CloudAccount`."""
+    machines: str = ""
+    """A function that gives its `Catalogue`, offline."""
     watchdog: tuple[str, ...] = ()
     """The modules of the target's folder that go onto a host that deletes itself."""
 

@@ -86,7 +86,7 @@ def test_a_model_that_is_larger_than_this_computers_memory_is_a_warning(tmp_path
 @pytest.mark.parametrize(
     ("files", "says"),
     [
-        ({"m/config.json": "{}", "m/model.safetensors": WHOLE}, "into `1/weights/`"),
+        ({"m/config.json": "{}", "m/model.safetensors": WHOLE}, "run `tritonup add FOLDER`"),
         ({"m/w.gguf": "GGUF"}, "Move `w.gguf` into `1/`. Only the `vllm` backend"),
         ({"m/1/model.json": '{"model": "a/b"}'}, 'Write `backend: "vllm"`'),
     ],

@@ -210,7 +210,7 @@ def test_the_weights_of_neighbours_count_for_each_instance_on_the_gpu(tmp_path):
 def test_a_python_neighbour_of_an_llm_is_a_warning_unless_it_is_on_the_cpu(tmp_path):
     sparse(tmp_path / "p/1/model.safetensors", 3)
     warning = only(findings(tmp_path, llm(SMALL) | python_model("p"), "warning", **DROPLET))
-    assert "may need 21.0 GiB" in warning and "`p` 3.0 GiB" in warning
+    assert "may need 23.8 GiB" in warning and "`p` 4.2 GiB" in warning
     on_cpu = python_model("p", "instance_group { kind: KIND_CPU }")
     assert findings(tmp_path, on_cpu, "warning", **DROPLET) == []
 

@@ -50,7 +50,7 @@ def deploy(root, files, token=None, stack=DROPLET, **env):
 
 
 def small(model, name="m", **arguments):
-    return llm(model, name, max_model_len=512, gpu_memory_utilization=0.45, **arguments)
+    return llm(model, name, max_model_len=512, gpu_memory_utilization=0.4, **arguments)
 
 
 @pytest.mark.parametrize(

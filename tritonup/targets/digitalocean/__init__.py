@@ -20,6 +20,7 @@ CLOUD = Cloud(
     server_output="dropletId",
     recorded=_recorded,
     account=f"{__name__}.cloud:Team",
+    machines=f"{__name__}.profile:machines",
     watchdog=("watchdog", "api", "droplet_tags", "droplets"),
 )
 TARGET = Target(

@@ -3,8 +3,8 @@
 from collections.abc import Collection
 
 from tritonup import images
-from tritonup.check.hardware import Gpus, gpus_named
 from tritonup.check.profile import ServerProfile, describe_image
+from tritonup.sizing.hardware import Catalogue, Gpus, Machine, gpus_named
 from tritonup.targets.digitalocean.prices import DROPLET_SIZES
 from tritonup.targets.digitalocean.settings import DigitalOceanSettings
 
@@ -40,3 +40,12 @@ def describe(
 def gpus_of(slug: str) -> Gpus | None:
     size = DROPLET_SIZES.get(slug)
     return gpus_named(size.gpu, size.count) if size else None
+
+
+def machines() -> Catalogue:
+    sizes = (
+        Machine(slug, gpus, size.hourly_usd)
+        for slug, size in DROPLET_SIZES.items()
+        if (gpus := gpus_of(slug))
+    )
+    return Catalogue("DigitalOcean", "size", tuple(sizes))

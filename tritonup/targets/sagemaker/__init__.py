@@ -21,6 +21,7 @@ CLOUD = Cloud(
     server_output="endpointName",
     recorded=_recorded,
     account=f"{__name__}.cloud:Region",
+    machines=f"{__name__}.profile:machines",
 )
 TARGET = Target(
     name="sagemaker",

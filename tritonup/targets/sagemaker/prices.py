@@ -9,19 +9,9 @@ from botocore.exceptions import BotoCoreError, ClientError
 
 from tritonup.errors import SettingsError, suggest
 from tritonup.targets.sagemaker.account import Account, advice
+from tritonup.targets.sagemaker.price_table import US_EAST
 from tritonup.targets.sagemaker.settings import SageMakerSettings
 
-_SIZES = ("xlarge", "2xlarge", "4xlarge", "8xlarge", "12xlarge", "16xlarge")
-_FAMILIES = {
-    "g4dn": (0.736, 0.94, 1.505, 2.72, 4.89, 5.44),
-    "g5": (1.408, 1.515, 2.03, 3.06, 7.09, 5.12),
-    "g6": (1.127, 1.222, 1.654, 2.518, 5.752, 4.246),
-}
-_US_EAST = {
-    f"ml.{family}.{size}": usd
-    for family, prices in _FAMILIES.items()
-    for size, usd in zip(_SIZES, prices, strict=True)
-}
 _CONFIG = Config(
     connect_timeout=5, read_timeout=20, retries={"mode": "standard", "max_attempts": 2}
 )
@@ -47,8 +37,8 @@ def instance_price(account: Account, settings: SageMakerSettings) -> Price:
     except (BotoCoreError, ClientError) as error:
         cause = advice(error)
     # Other regions cost more, so the table would let the budget overrun there.
-    if kind in _US_EAST and account.region in ("us-east-1", "us-east-2"):
-        return Price(_US_EAST[kind], "tritonup's table, as AWS's price list gave none")
+    if kind in US_EAST and account.region in ("us-east-1", "us-east-2"):
+        return Price(US_EAST[kind], "tritonup's table, as AWS's price list gave none")
     raise SettingsError(
         f"The price of {kind} in {account.region} is unknown. {cause} If the type is right, look "
         "its hourly price up and run `pulumi config set instanceHourlyUsd PRICE`."

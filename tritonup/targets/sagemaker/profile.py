@@ -4,11 +4,13 @@ import re
 from collections.abc import Collection
 
 from tritonup import images
-from tritonup.check.hardware import Gpus, gpus_named
+from tritonup.backends.served.engine.settings import BACKEND
 from tritonup.check.profile import ServerProfile
 from tritonup.errors import SettingsError
 from tritonup.repository.findings import quoted
+from tritonup.sizing.hardware import Catalogue, Gpus, Machine, gpus_named
 from tritonup.targets.sagemaker.images import choose_image
+from tritonup.targets.sagemaker.price_table import ROUGHLY, US_EAST
 from tritonup.targets.sagemaker.settings import SageMakerSettings
 
 _DRIVERS = {"gpu-2": 535, "gpu-2-1": 535, "gpu-3-1": 550, "gpu-4-1": 580}
@@ -44,13 +46,15 @@ def describe(
         profile.remarks.append(("error", "image", f"{cause}." if cause else "", fix))
         return
     profile.release, profile.runs_vllm = image.release, not image.stock
+    profile.portable = frozenset({BACKEND})  # It travels with the models.
+    backends = set(backends) - profile.portable
     for backend in filter(image.lacks, backends):
         profile.lacking[backend] = (
             f"It needs the `{backend}` backend, which AWS's Triton image lacks.",
             "Copy an image that has it to your own ECR repository and run `pulumi config set image "
             "URI`, as `tritonup docs sagemaker` shows, or leave the model out of `models`.",
         )
-    if not image.stock:
+    if backends and not image.stock:
         cause = "The backends in your own image are not known here."
         profile.remarks.append(("note", "image", cause, f"It needs {quoted(sorted(backends))}."))
     if image.cuda:
@@ -78,3 +82,12 @@ def gpus_of(instance_type: str) -> Gpus | None:
         return None
     card, counts = _FAMILIES[parts[1]]
     return gpus_named(card, counts.get(parts[2], 1))
+
+
+def machines() -> Catalogue:
+    types = (
+        Machine(name, gpus, hourly_usd)
+        for name, hourly_usd in (US_EAST | ROUGHLY).items()
+        if (gpus := gpus_of(name))
+    )
+    return Catalogue("SageMaker", "instanceType", tuple(types), "US East", has_vllm=False)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-GIB = 2**30
+MIB, GIB = 2**20, 2**30
 # The compute capability, and the GiB that the driver reports, rounded up.
 _CARDS = {
     "V100": ("7.0", 16),
@@ -42,3 +42,26 @@ def gpus_named(card: str, count: int) -> Gpus | None:
 
 def in_gib(size: int) -> str:
     return f"{min(size, 2**70) / GIB:,.1f} GiB"
+
+
+@dataclass(frozen=True)
+class Machine:
+    """A size that a cloud rents, at its list price."""
+
+    name: str
+    gpus: Gpus
+    hourly_usd: float
+
+
+@dataclass(frozen=True)
+class Catalogue:
+    """A cloud's machines with GPUs."""
+
+    title: str
+    setting: str
+    """The key with which a stack chooses one."""
+    machines: tuple[Machine, ...]
+    priced_in: str = ""
+    """Where the prices hold, if not everywhere."""
+    has_vllm: bool = True
+    """Whether its default image serves language models."""
