@@ -10,17 +10,20 @@ from dataclasses import dataclass
 from provisioning import layout, templates
 from provisioning.key_values import KeyValues
 from provisioning.progress import StepReporter
-from provisioning.remote import Remote, failure
+from provisioning.remote import Done, Remote, failure
+from provisioning.torch_layer import plan_torch_layer
 from provisioning.variables import env_file
 from tritonup.app import launcher
 from tritonup.backends import PORTABLE
 from tritonup.errors import DeployError
 from tritonup.images import engines_of
+from tritonup.installed_packages import read_report
 from tritonup.repository import Release
 from tritonup.retry import attempts
 
 _PULL_SECONDS = 3600
 _BUILD_SECONDS = 3600
+_INSTALL = "install the models' requirements"
 _REFUSED = re.compile(r"manifest unknown|not found|denied|unauthorized|no space left", re.I)
 _INSTALL_APP = (
     f"exec sh /run/tritonup/install.sh {layout.APP_ENVIRONMENT} /run/tritonup/requirements.txt\n"
@@ -146,7 +149,7 @@ def with_requirements(
     installer = [launcher.INSTALL.read_text(encoding="utf-8")] if app else []
     key = hashlib.sha256(json.dumps([contents.id, lines, for_pip, *installer]).encode()).hexdigest()
     tag = f"tritonup-models:{key[:16]}"
-    if not remote.run(f"docker image inspect {tag}", doing="inspect an image", check=False).code:
+    if _exists(remote, tag):
         return tag
     with progress.step("Installing the models' requirements"):
         files = {
@@ -157,21 +160,59 @@ def with_requirements(
         if app:  # The build's shell reads `env` first, and so never gets to its own pip.
             files["install.sh"] = installer[0]
             files["env"] += _INSTALL_APP
-        folder = f"{layout.RUN}/build-{secrets.token_hex(4)}"
-        remote.write_folder(folder, files)
-        script = templates.script("build-layer.sh", base=contents.id, tag=tag, folder=folder)
-        doing = "install the models' requirements"
-        done = remote.run(script, doing=doing, timeout=_BUILD_SECONDS, check=False)
+        base = contents.id if app else _with_torch(remote, contents, lines, files, progress)
+        done = _run_pip(remote, "build-layer.sh", files, base=base, tag=tag)
     if done.code and app:
         raise DeployError(
-            f"{failure(doing, 'pip install -r requirements.txt', done)}\n"
+            f"{failure(_INSTALL, 'pip install -r requirements.txt', done)}\n"
             "Fix the app's requirements.txt. PyTriton needs NumPy 1, and an image with pip, "
             "Python 3.10 to 3.12 and glibc 2.35."
         )
     if done.code:
         raise DeployError(
-            f"{failure(doing, 'pip install -c constraints.txt -r requirements.txt', done)}\n"
+            f"{failure(_INSTALL, 'pip install -c constraints.txt -r requirements.txt', done)}\n"
             f"Fix the models' requirements.txt. The image's own {', '.join(contents.pins)} "
             "cannot be replaced: for other versions of those, set `image`."
         )
     return tag
+
+
+def _with_torch(
+    remote: Remote,
+    contents: ImageContents,
+    lines: Sequence[str],
+    files: Mapping[str, str],
+    progress: StepReporter,
+) -> str:
+    """The image to install `lines` on: one that has their torch, if they bring one.
+
+    After a failure that is the plain image, whose build then meets the cause and tells it.
+    """
+    if any(pin.startswith("torch==") for pin in contents.pins):
+        return contents.id
+    done = _run_pip(remote, "resolve.sh", files, base=contents.id)
+    layer = None if done.code else plan_torch_layer(contents.id, lines, read_report(done.stdout))
+    if not layer:
+        return contents.id
+    if _exists(remote, layer.tag):
+        progress.report("torch is already installed")
+        return layer.tag
+    progress.report("Installing torch, once")
+    alone = {
+        **files,
+        "requirements.txt": "\n".join(layer.requirements),
+        "env": f"{files['env']}export PIP_NO_DEPS=1\n",
+    }
+    done = _run_pip(remote, "build-layer.sh", alone, base=contents.id, tag=layer.tag)
+    return contents.id if done.code else layer.tag
+
+
+def _run_pip(remote: Remote, template: str, files: Mapping[str, str], **values: str) -> Done:
+    folder = f"{layout.RUN}/build-{secrets.token_hex(4)}"
+    remote.write_folder(folder, files)
+    script = templates.script(template, folder=folder, **values)
+    return remote.run(script, doing=_INSTALL, timeout=_BUILD_SECONDS, check=False)
+
+
+def _exists(remote: Remote, tag: str) -> bool:
+    return not remote.run(f"docker image inspect {tag}", doing="inspect an image", check=False).code

@@ -11,4 +11,5 @@ docker run --name tritonup-build --user 0 --env NVIDIA_VISIBLE_DEVICES=void \
         . /run/tritonup/env && PIP_BREAK_SYSTEM_PACKAGES=1 PIP_ROOT_USER_ACTION=ignore \
         exec python3 -m pip install --no-cache-dir --no-input --disable-pip-version-check \
             --constraint /run/tritonup/constraints.txt --requirement /run/tritonup/requirements.txt'
-docker commit tritonup-build @{tag}
+# prune.sh keeps the image that the label names for as long as this one.
+docker commit --change "LABEL tritonup.base="@{base} tritonup-build @{tag}

@@ -9,6 +9,10 @@ for service in triton gateway; do
     version=$(sed -n "s/^$service=//p" proven 2> /dev/null || true)
     find $service -mindepth 1 -maxdepth 1 -type d ! -name "${version:-none}" -exec rm -rf {} +
 done
+for image in $(sed -n 's/^image=\(tritonup-models:\)/\1/p' <<< "$records"); do
+    base=$(docker image inspect --format '{{index .Config.Labels "tritonup.base"}}' "$image" || true)
+    records+=$'\n'"image=$base"
+done
 touch pulled
 for image in $(docker images tritonup-models --format '{{.Repository}}:{{.Tag}}') $(cat pulled); do
     if ! grep -qxF "image=$image" <<< "$records" && docker rmi "$image"; then
