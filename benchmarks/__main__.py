@@ -10,8 +10,24 @@ from benchmarks.gateway import nginx
 from benchmarks.language import smollm
 from benchmarks.ours import deployed
 from benchmarks.sentiment import bare, peers
+from benchmarks.tasks import classification, embedding, encode, released, reranking
 
-ROWS = {row.__name__: row for row in (peers, bare, smollm, nginx, bulk, tune, batching)}
+# Each row, with the models that it needs.
+_MODELS = {
+    embedding: {"embed"},
+    reranking: {"rerank"},
+    classification: {"sentiment"},
+    encode: {"embed"},
+    released: {"sentiment", "released"},
+    peers: {"sentiment"},
+    bare: {"sentiment"},
+    smollm: {"smollm"},
+    nginx: {"sentiment"},
+    bulk: {"sentiment"},
+    tune: {"unbatched"},
+    batching: {"sentiment", "smollm", "unbatched"},
+}
+ROWS = {row.__name__: row for row in _MODELS}
 
 
 def main() -> int:
@@ -22,7 +38,7 @@ def main() -> int:
         parser.error(f"there is no row {unknown[0]}; choose from {', '.join(ROWS)}")
     for ending in (signal.SIGTERM, signal.SIGHUP):  # So that no server is left behind.
         signal.signal(ending, signal.default_int_handler)
-    with deployed() as ours:
+    with deployed({model for name in names for model in _MODELS[ROWS[name]]}) as ours:
         met = [ROWS[name](ours) for name in names]
     return 0 if all(met) else 1
 

@@ -61,7 +61,7 @@ def tune(ours: Ours) -> bool:
     """Both start from batching off. Their choices are then measured again, in turns."""
     with connect(ours.outputs) as client:
         workload = choose_workload(client, "unbatched", folder=Path(), file=_texts(ours, 1024))
-    config = subject_config(ours.outputs, workload, "unbatched_classifier")
+    config = subject_config(ours.outputs, workload, "unbatched")
     load = partial(measure, transport_for(ours.outputs, workload), seconds=_TUNE_SECONDS)
     goal = Goal(p95_ms=_LIMIT_IN_LONE_REQUESTS * load(1).latency.p50, most_clients=64)
     note(f"the limit on p95 is {goal.p95_ms:.0f} ms")

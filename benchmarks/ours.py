@@ -1,10 +1,9 @@
-"""The example models on a local stack of their own, deployed by `pulumi up`."""
+"""Our models on a local stack of their own, deployed by `pulumi up`."""
 
 import os
-import re
 import shutil
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,10 +13,15 @@ import numpy as np
 
 from benchmarks.endpoint import Endpoint
 from benchmarks.workloads import reviews, stories
+from tests.support.environment import CHECKOUT
 from tests.support.project import Project
 from tests.support.triton import free_ports
 from tritonup.rollout.control import GrpcControl
 from tritonup.targets.local.server import LocalServer
+
+MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+RERANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
+_ADDED = {"embed": MINILM, "rerank": RERANKER}
 
 
 @dataclass(frozen=True)
@@ -26,9 +30,18 @@ class Ours:
     outputs: Mapping[str, Any]
 
     def sentiment(self, model: str = "sentiment", texts: list[str] | None = None) -> Endpoint:
+        return self.endpoint(model, text=texts or reviews())
+
+    def endpoint(self, model: str, **columns: Sequence[str]) -> Endpoint:
+        """A request for each row of these texts."""
         bodies = [
-            {"inputs": [{"name": "text", "datatype": "BYTES", "shape": [1, 1], "data": [text]}]}
-            for text in texts or reviews()
+            {
+                "inputs": [
+                    {"name": name, "datatype": "BYTES", "shape": [1, 1], "data": [text]}
+                    for name, text in zip(columns, row, strict=True)
+                ]
+            }
+            for row in zip(*columns.values(), strict=True)
         ]
         return Endpoint(self.outputs, f"/v2/models/{model}/infer", bodies)
 
@@ -66,13 +79,15 @@ def require_close(name: str, got: Any, expected: Any, tolerance: float) -> float
 
 
 @contextmanager
-def deployed() -> Iterator[Ours]:
+def deployed(models: Collection[str]) -> Iterator[Ours]:
     with tempfile.TemporaryDirectory() as folder:
         project = Project(folder)
         os.environ["XDG_STATE_HOME"] = project.env["XDG_STATE_HOME"]
         _copy_without_batching(project.models)
-        models = ["sentiment", "smollm", "unbatched"]
-        project.init_stack("local", port=free_ports(), models=models)
+        _copy_released(project.models)
+        for name in _ADDED.keys() & models:
+            project.tritonup("add", _ADDED[name], "--name", name)
+        project.init_stack("local", port=free_ports(), models=sorted(models))
         try:
             project.up("local")
             yield Ours(project, project.outputs("local"))
@@ -81,7 +96,13 @@ def deployed() -> Iterator[Ours]:
 
 
 def _copy_without_batching(repository: Path) -> None:
-    for source in list(repository.glob("sentiment*")):
-        copy = shutil.copytree(source, repository / source.name.replace("sentiment", "unbatched"))
-        text = (source / "config.pbtxt").read_text().replace('"sentiment', '"unbatched')
-        Path(copy, "config.pbtxt").write_text(re.sub(r"(?ms)^dynamic_batching \{.*?\}", "", text))
+    config = shutil.copytree(repository / "sentiment", repository / "unbatched") / "config.pbtxt"
+    text = config.read_text().replace('"sentiment', '"unbatched')
+    config.write_text(text.replace("dynamic_batching { }", ""))
+
+
+def _copy_released(repository: Path) -> None:
+    for source in (CHECKOUT / "tests/support/old_sentiment").iterdir():
+        copy = shutil.copytree(source, repository / source.name.replace("sentiment", "released"))
+        text = (source / "config.pbtxt").read_text().replace('"sentiment', '"released')
+        Path(copy, "config.pbtxt").write_text(text)

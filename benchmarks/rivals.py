@@ -9,6 +9,7 @@ import tempfile
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -30,17 +31,24 @@ class Setting(NamedTuple):
     workers: int
     batch: int
     wait_ms: int = 0
+    engine: str = ""
 
     def __str__(self) -> str:
-        return f"{self.workers} x batch {self.batch}" + f", wait {self.wait_ms} ms" * (
-            self.wait_ms > 0
-        )
+        wait = f", wait {self.wait_ms} ms" * (self.wait_ms > 0)
+        return f"{self.engine} {self.workers} x batch {self.batch}{wait}".strip()
 
 
 @functools.cache
-def python() -> Path:
-    wanted = (_PEERS / "requirements.txt").read_text().split()
+def python(requirements: str = "requirements.txt") -> Path:
+    wanted = (_PEERS / requirements).read_text().split()
     return ensure_environment(find_interpreter(note), wanted, note) / "bin" / "python3"
+
+
+@functools.cache
+def precision() -> str:
+    """That of our engine's matrix products here, which every peer gets too."""
+    with process("precision.py", {"workers": 1}, stdout=subprocess.PIPE, text=True) as child:
+        return str(child.stdout.read().strip())
 
 
 @contextmanager
@@ -53,7 +61,7 @@ def process(script: str, given: dict[str, Any], **options: Any) -> Iterator[Any]
         env = {"PEER": json.dumps(given), "OMP_NUM_THREADS": str(threads), "TMPDIR": folder}
         env["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"  # Else mosec's forked workers get no GPU.
         child = subprocess.Popen(
-            [python(), _PEERS / script],
+            [python("infinity.txt") if "infinity" in script else python(), _PEERS / script],
             env=os.environ | env | {"PYTHONDONTWRITEBYTECODE": "1"},
             cwd=folder,
             start_new_session=True,
@@ -81,6 +89,9 @@ class Rival:
         finally:
             os.killpg(self._child.pid, signal.SIGSTOP)
 
+    def asked(self, bodies: Sequence[Any]) -> "Rival":
+        return Rival(self._child, replace(self.endpoint, bodies=bodies))
+
     def load(self, seconds: float, clients: int = CLIENTS) -> Figure:
         with self.awake() as endpoint:
             return endpoint.load(seconds, clients)
@@ -88,9 +99,12 @@ class Rival:
 
 @contextmanager
 def rivals(
-    server: str, model: str, settings: Sequence[Setting], bodies: Sequence[Any]
+    server: str, model: str, settings: Sequence[Setting], bodies: Sequence[Any], path: str = ""
 ) -> Iterator[dict[Setting, Rival]]:
-    """`server` is `litserve` or `mosec`, and `model` a name in `peers/models.py`."""
+    """For `litserve` and `mosec`, `model` is a name in `peers/models.py`.
+
+    For `infinity` it is a Hugging Face id, and `path` is the route.
+    """
     found = {}
     with ExitStack() as stack:
         for workers in {one.workers for one in settings}:
@@ -98,28 +112,26 @@ def rivals(
             own = [one for one in settings if one.workers == workers]
             port = free_ports()
             given = {"model": model, "workers": workers, "port": port, "settings": own}
+            if server == "infinity":
+                given |= {"engine": own[0].engine, "precision": precision()}
             child = stack.enter_context(_started(server, given))
             for one in own:
-                outputs, batching = (
-                    {"httpUrl": f"http://127.0.0.1:{port}"},
-                    [one.batch, one.wait_ms],
-                )
-                endpoint = (
-                    Endpoint(
-                        outputs, "/predict", [body | {"batching": batching} for body in bodies]
-                    )
-                    if server == "litserve"
-                    else Endpoint(outputs, f"/predict/{one.batch}/{one.wait_ms}", bodies)
-                )
-                found[one] = Rival(child, endpoint)
-                with found[one].awake():
+                route, choice = {
+                    "litserve": ("/predict", {"batching": [one.batch, one.wait_ms]}),
+                    "mosec": (f"/predict/{one.batch}/{one.wait_ms}", {}),
+                    "infinity": (path, {"model": str(one.batch)}),
+                }[server]
+                outputs = {"httpUrl": f"http://127.0.0.1:{port}"}
+                found[one] = Rival(child, Endpoint(outputs, route, [b | choice for b in bodies]))
+                with found[one].awake() as endpoint:
                     endpoint.answers(2)
         yield found
 
 
 @contextmanager
 def _started(server: str, given: dict[str, Any]) -> Iterator[Any]:
-    copies = given["workers"] * (len(given["settings"]) if server == "mosec" else 1)
+    # Infinity listens only once its models are loaded.
+    copies = given["workers"] * {"mosec": len(given["settings"]), "litserve": 1}.get(server, 0)
     with (
         tempfile.TemporaryDirectory() as folder,
         Path(folder, "log").open("w") as log,

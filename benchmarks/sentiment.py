@@ -1,14 +1,12 @@
 """`sentiment` against other servers, and against no server at all."""
 
-import json
-import subprocess
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
-from typing import Any
 
+from benchmarks.loops import best_loop
 from benchmarks.ours import Ours, probabilities, require_close
-from benchmarks.rivals import Setting, process, rivals
+from benchmarks.rivals import Setting, rivals
 from benchmarks.verdict import Figure, fastest, in_turns, judge, median, note
 from benchmarks.workloads import reviews
 
@@ -16,9 +14,9 @@ _SETTINGS = [
     *(Setting(1, 8, 2), Setting(1, 16, 2), Setting(1, 32, 10)),
     *(Setting(2, 4, 2), Setting(2, 8, 0), Setting(2, 8, 2), Setting(2, 16, 10)),
 ]
-# transformers rounds every step to bfloat16, and our example only its matrix products.
-_TOLERANCE = {"transformers": 0.1, "own": 1e-4}
-_CODE = {"transformers": "transformers", "own": "our model code"}
+# transformers rounds every step to bfloat16, and our engine only its matrix products.
+_TOLERANCE = {"transformers": 0.1, "own": 0.02}
+_CODE = {"transformers": "transformers", "own": "our engine"}
 _OURS = "sentiment"
 _CROWD = 128  # Clients enough to fill every batch.
 _ROUNDS, _SECONDS = 5, 2.5
@@ -47,17 +45,8 @@ def bare(ours: Ours) -> bool:
     expected, runs = probabilities(ours.sentiment(), 8), _our_runs(ours)
     with ExitStack() as stack:
         for code, name in _CODE.items():
-            choices = {}
-            for workers in (1, 2):
-                pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-                start = partial(process, "bare.py", {"model": code, "workers": workers}, **pipes)
-                children = [stack.enter_context(start()) for _ in range(workers)]
-                answers = _jobs(children, 8, 0.1)[0]["answers"]
-                require_close(name, [one["probs"] for one in answers], expected, _TOLERANCE[code])
-                for batch in (4, 8, 16, 32, 64):
-                    choices[Setting(workers, batch)] = partial(_loop, children, batch)
-            best = fastest(name, {one: partial(run, 0.7) for one, run in choices.items()})
-            runs[f"{name} in a loop ({best})"] = partial(choices[best], _SECONDS)
+            best, loop = stack.enter_context(best_loop(code, reviews(), expected, _TOLERANCE[code]))
+            runs[f"{name} in a loop ({best})"] = partial(loop, _SECONDS)
         runs["crowded"] = partial(ours.sentiment().load, _SECONDS, _CROWD)
         runs["crowded"]()  # Compiles the kernels for full batches.
         figures = in_turns(runs, _ROUNDS)
@@ -90,14 +79,3 @@ def _enter(
     note(f"{server} on {_CODE[code]} agrees within {apart:.2g}")
     runs[name := f"{server} ({best})"] = partial(choices[best].load, _SECONDS)
     return name
-
-
-def _loop(children: list[Any], batch: int, seconds: float) -> Figure:
-    return Figure(sum(job["rate"] for job in _jobs(children, batch, seconds)))
-
-
-def _jobs(children: list[Any], batch: int, seconds: float) -> list[Any]:
-    job = json.dumps({"texts": reviews(), "batch": batch, "seconds": seconds})
-    for child in children:
-        print(job, file=child.stdin, flush=True)
-    return [json.loads(child.stdout.readline()) for child in children]

@@ -6,6 +6,7 @@ _SUBJECTS = ["The film", "This phone", "Our room", "The service", "Her new album
 _VERDICTS = ["was wonderful", "is a mess", "felt cheap", "works well", "was dull", "is a delight"]
 _TAILS = ["", "", " from start to finish", " for the price", ", to my surprise", " once again"]
 _TOPICS = ["the sea", "a railway", "an old clock", "a small town", "winter", "a library"]
+LONG = (22, 34)  # Sentences: about 200 tokens, and within what all-MiniLM-L6-v2 reads.
 _OPENINGS = ["", "For my niece. ", "It was told to me long ago, and I have changed nothing. "]
 
 
@@ -19,6 +20,13 @@ def reviews(count: int = 1024, sentences: tuple[int, int] = (1, 4)) -> list[str]
         )
         for _ in range(count)
     ]
+
+
+def searches() -> list[tuple[str, str]]:
+    """A question and a passage of three to twelve sentences."""
+    rng = random.Random(0)
+    passages = reviews(sentences=(3, 12))
+    return [(f"How was {rng.choice(_SUBJECTS).lower()}?", passage) for passage in passages]
 
 
 def stories(count: int = 512) -> list[tuple[str, int]]:

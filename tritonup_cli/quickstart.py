@@ -21,6 +21,7 @@ _TRY = {
     "linear_regression_model": "3.5",
     "sentiment": "A joy to use.",
     "smollm": "The three primary colors are",
+    "word_count": "one two three",
 }
 
 

@@ -10,32 +10,28 @@ SETTINGS = json.loads(os.environ["PEER"])
 DEVICE = SETTINGS["device"]
 DISTILBERT = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
+MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 
-sys.path.append(str(Path(__file__).parents[2] / "model_repository/sentiment_classifier/1"))
+sys.path.append(str(Path(__file__).parents[2]))
 
 
 def load():
-    model = {"transformers": transformers, "own": own, "smollm": smollm}[SETTINGS["model"]]()
+    models = {"transformers": transformers, "own": own, "smollm": smollm, "encode": Encode}
+    model = models[SETTINGS["model"]]()
     print("model loaded", file=sys.stderr, flush=True)
     return model
 
 
 def import_libraries():
-    importlib.import_module("distilbert")
-    if SETTINGS["model"] == "transformers":
-        for name in (
-            "auto.modeling_auto",
-            "auto.tokenization_auto",
-            "distilbert.modeling_distilbert",
-        ):
-            importlib.import_module(f"transformers.models.{name}")
+    for name in ("auto.modeling_auto", "auto.tokenization_auto", "distilbert.modeling_distilbert"):
+        importlib.import_module(f"transformers.models.{name}")
 
 
 def precision():
-    """The classifier's: bfloat16 on a CPU that has it, and float32 elsewhere."""
-    from distilbert import product_type
+    """That of our engine's matrix products here."""
+    from tritonup.backends.served.engine.hardware import Hardware
 
-    return product_type("auto", DEVICE)
+    return Hardware(DEVICE, "auto").product_type
 
 
 def transformers():
@@ -58,20 +54,36 @@ def transformers():
 
 
 def own():
-    """The code of our example, which leaves only the servers to differ."""
-    from distilbert import Classifier
-    from huggingface_hub import hf_hub_download
-    from tokenizers import BertWordPieceTokenizer
+    """Our engine, which leaves only the servers to differ."""
+    import torch
 
-    tokenizer = BertWordPieceTokenizer(hf_hub_download(DISTILBERT, "vocab.txt"), lowercase=True)
-    tokenizer.enable_truncation(512)
-    classifier = Classifier(DISTILBERT, 0 if DEVICE == "cuda" else None)
+    from tritonup.backends.served.engine import checkpoint, download, pipeline, settings, text
 
+    chosen = settings.Settings("text-classification", DISTILBERT)
+    folder = download.download(DISTILBERT, None)
+    task = text.TextClassification(checkpoint.Checkpoint(folder, chosen, DEVICE))
+    runner = pipeline.Pipeline(task, 1, lambda: None)
+
+    @torch.inference_mode()
     def classify(requests):
-        ids = [tokenizer.encode(request["text"]).ids for request in requests]
-        return [{"probs": row} for row in classifier(ids).tolist()]
+        rows = [pipeline.Row((request["text"].encode(),), {}) for request in requests]
+        return [{"probs": row.tolist()} for row in runner.run(rows)]
 
     return classify
+
+
+class Encode:
+    """sentence-transformers, as its own examples use it."""
+
+    batch = 32
+
+    def __init__(self):
+        from sentence_transformers import SentenceTransformer
+
+        self.model = SentenceTransformer(MINILM, device=DEVICE, model_kwargs={"dtype": precision()})
+
+    def __call__(self, requests):
+        return self.model.encode([request["text"] for request in requests], batch_size=self.batch)
 
 
 def smollm():
@@ -80,7 +92,8 @@ def smollm():
     from transformers import AutoModelForCausalLM, AutoTokenizer
 
     tokenizer = AutoTokenizer.from_pretrained(SMOLLM, padding_side="left")
-    dtype = torch.bfloat16 if DEVICE == "cuda" else precision()
+    dtype = precision()
+    dtype = torch.bfloat16 if DEVICE == "cuda" else dtype
     model = AutoModelForCausalLM.from_pretrained(SMOLLM, dtype=dtype).to(DEVICE)
     model.generation_config.eos_token_id = None
 

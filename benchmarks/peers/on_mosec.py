@@ -21,7 +21,7 @@ if __name__ == "__main__":
     import_libraries()  # Once, and not in each worker.
     server = mosec.Server()
     routes = {}
-    for workers, batch, wait_ms in SETTINGS["settings"]:
+    for workers, batch, wait_ms, _ in SETTINGS["settings"]:
         runtime = mosec.Runtime(
             Worker,
             num=workers,

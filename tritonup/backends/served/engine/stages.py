@@ -42,6 +42,8 @@ class Step:
 
 @dataclass(frozen=True)
 class Stages:
+    listed: bool
+    """Whether the model has a `modules.json`. Without one, the library's defaults hold."""
     folder: str
     """Where in the model its transformer is."""
     pooling: tuple[str, ...]
@@ -77,7 +79,7 @@ def _read(read: Read) -> Stages:
     modules = [(_kind(each["type"]), _folder(each["path"])) for each in read("modules.json") or []]
     kind, folder = modules[0] if modules else ("Transformer", "")
     if kind != "Transformer":
-        raise _unsupported(f"its first stage is {kind}")
+        raise unsupported(f"its first stage is {kind}")
     # sentence-transformers reads its other files only when the model lists its stages.
     shared = (read("config_sentence_transformers.json") or {}) if modules else {}
     options = _transformer_options(read, folder) if modules else {}
@@ -87,6 +89,7 @@ def _read(read: Read) -> Stages:
     prompts |= {name: text or "" for name, text in (shared.get("prompts") or {}).items()}
     default = shared.get("default_prompt_name")
     stages = Stages(
+        listed=bool(modules),
         folder=folder,
         pooling=("lasttoken",) if causal and config.get("is_causal", True) else ("mean",),
         pools_prompt=True,
@@ -104,7 +107,7 @@ def _read(read: Read) -> Stages:
         elif kind in ("Dense", "LayerNorm", "Normalize") and place > 0:
             stages = replace(stages, steps=(*stages.steps, _step(kind, folder, read)))
         elif kind != "Dropout" or place == 0:
-            raise _unsupported(f"its stage number {place + 2} is {kind}")
+            raise unsupported(f"its stage number {place + 2} is {kind}")
     return stages
 
 
@@ -125,12 +128,12 @@ def _transformer_options(read: Read, folder: str) -> dict[str, Any]:
     options: dict[str, Any] = next(filter(None, files), {})
     for key in _UNSUPPORTED_OPTIONS:
         if set(options.get(key) or ()) - {"trust_remote_code"}:
-            raise _unsupported(f"it sets `{key}`")
+            raise unsupported(f"it sets `{key}`")
     if "message" in (options.get("modality_config") or {}):
-        raise _unsupported("it reads its texts through a chat template")
+        raise unsupported("it reads its texts through a chat template")
     task = options.get("transformer_task", "feature-extraction")
     if task not in ("feature-extraction", "sequence-classification"):
-        raise _unsupported(f"its transformer's task is {task}")
+        raise unsupported(f"its transformer's task is {task}")
     return options
 
 
@@ -139,7 +142,7 @@ def _with_pooling(stages: Stages, config: dict[str, Any]) -> Stages:
     named = config.get("pooling_mode") or flagged or "mean"
     modes = (named,) if isinstance(named, str) else tuple(named)
     for mode in set(modes) - set(_POOLING):
-        raise _unsupported(f"its pooling is {mode}")
+        raise unsupported(f"its pooling is {mode}")
     return replace(stages, pooling=modes, pools_prompt=config.get("include_prompt", True))
 
 
@@ -149,7 +152,7 @@ def _step(kind: str, folder: str, read: Read) -> Step:
     config = read(posixpath.join(folder, "config.json"))
     for key in ("module_input_name", "module_output_name"):
         if config.get(key) not in (None, "sentence_embedding"):
-            raise _unsupported(f"its Dense stage works on {config[key]}")
+            raise unsupported(f"its Dense stage works on {config[key]}")
     activation = _activation(config.get("activation_function") or "torch.nn.Tanh")
     return Step(kind, folder, config["out_features"], activation, bool(config.get("use_residual")))
 
@@ -166,9 +169,9 @@ def _score_activation(shared: dict[str, Any], config: dict[str, Any]) -> str:
 def _activation(class_path: str) -> str:
     name = class_path.rpartition(".")[2]
     if not class_path.startswith("torch.") or name not in _ACTIVATIONS:
-        raise _unsupported(f"its activation is {class_path}")
+        raise unsupported(f"its activation is {class_path}")
     return name
 
 
-def _unsupported(reason: str) -> ValueError:
+def unsupported(reason: str) -> ValueError:
     return ValueError(f"The engine cannot serve this model, because {reason}. {_OWN_CODE}")

@@ -15,6 +15,7 @@ from .padded import Padded
 from .pipeline import BadInput, Item, Row
 from .pooling import load_step, pool
 from .settings import CPU_BATCH_TOKENS, GPU_BATCH_TOKENS
+from .stages import unsupported
 from .tokenizer import Tokenizer, Tokens, decoded
 
 _BYTES_A_TOKEN = 4
@@ -28,6 +29,9 @@ class _TextTask:
         self.budget = checkpoint.settings.max_batch_tokens or usual
         self.chunk_bytes = max(self.budget, GPU_BATCH_TOKENS) * _BYTES_A_TOKEN
         self._tokenizer = Tokenizer(checkpoint)
+        like_a_chat = self._tokenizer.has_chat_template and not self._stages.listed
+        if like_a_chat and checkpoint.settings.task != "text-classification":
+            raise unsupported("it reads its texts through a chat template")
         model = checkpoint.model(kind)
         self._vocabulary = getattr(checkpoint.config, "vocab_size", None) or float("inf")
         self.network: Bert | Padded

@@ -30,6 +30,7 @@ class Tokenizer:
         self.limit = _length_limit(checkpoint, own.model_max_length)
         pads = (getattr(checkpoint.config, "pad_token_id", None), own.pad_token_id, 0)
         self.pad: int = next(pad for pad in pads if pad is not None and pad >= 0)
+        self.has_chat_template = bool(own.chat_template)
         self._typed = "token_type_ids" in own.model_input_names
         self._lower = checkpoint.stages.lower_case
         # Rust's tokenizer is called directly: it frees the GIL, and threads may share it.

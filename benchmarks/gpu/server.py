@@ -1,0 +1,92 @@
+"""The real Triton around our backends, from the cache or from an unpacked kit."""
+
+import os
+import random
+import signal
+import subprocess
+import sys
+import sysconfig
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import requests
+
+from benchmarks.gpu.repository import REQUIREMENTS
+from benchmarks.verdict import note
+from tritonup import backends
+from tritonup.repository import Release
+from tritonup.rollout.arguments import triton_command
+
+_START_SECONDS = 400
+
+
+@dataclass(frozen=True)
+class Programs:
+    python: Path
+    library_dir: Path
+    """That of `libpython`."""
+    triton: Path
+    """The wheel's `tritonserver` folder."""
+
+
+@dataclass(frozen=True)
+class Server:
+    http_url: str
+    grpc_url: str
+    metrics_url: str
+    log: Path
+
+
+def find_programs(kit: Path | None, *, gpu: bool) -> Programs:
+    if kit:
+        library = Path(sysconfig.get_config_var("LIBDIR"))
+        return Programs(Path(sys.executable), library, kit / "packages/pytriton/tritonserver")
+    from tritonup.targets.local import environment, interpreter, wheel
+
+    found = interpreter.find_interpreter(note)
+    known = backends.PORTABLE.values()
+    needed = [line for b in known for line in (b.gpu_requirements if gpu else b.requirements)]
+    python = environment.ensure_environment(found, [*REQUIREMENTS, *needed], note) / "bin/python3"
+    return Programs(
+        python, found.library_dir, wheel.ensure_triton(found, note).executable.parents[1]
+    )
+
+
+@contextmanager
+def serving(release: Release, programs: Programs, folder: Path) -> Iterator[Server]:
+    release.stage(folder / "staged", link=True)
+    for name in release.backends:
+        backends.install(name, folder / "backends")
+    (folder / "backends/python").symlink_to(programs.triton / "backends/python")
+    port, log = random.randrange(10_000, 32_000), folder / "triton.log"
+    command = triton_command(
+        folder / "staged",
+        executable=programs.triton / "bin/tritonserver",
+        backends=folder / "backends",
+        port=port,
+        address="127.0.0.1",
+        drain_seconds=0,
+        control=[f"--model-load-thread-count={len(os.sched_getaffinity(0))}"],
+    )
+    first = {"PATH": programs.python.parent, "LD_LIBRARY_PATH": programs.library_dir}
+    env = os.environ | {name: f"{each}:{os.environ.get(name, '')}" for name, each in first.items()}
+    with log.open("w") as out:
+        triton = subprocess.Popen(command, env=env, stdout=out, stderr=out, start_new_session=True)
+    try:
+        deadline = time.monotonic() + _START_SECONDS
+        while "Started Metrics Service" not in (said := log.read_text(errors="replace")):
+            if triton.poll() is not None or time.monotonic() > deadline:
+                raise SystemExit(f"Triton did not start:\n{said[-6000:]}")
+            time.sleep(0.2)
+        http, metrics = (f"http://127.0.0.1:{number}" for number in (port, port + 2))
+        requests.get(f"{http}/v2/health/ready", timeout=30).raise_for_status()
+        yield Server(http, f"127.0.0.1:{port + 1}", f"{metrics}/metrics", log)
+    finally:
+        triton.terminate()  # So that it frees its shared memory.
+        with suppress(subprocess.TimeoutExpired):
+            triton.wait(20)
+        with suppress(ProcessLookupError):
+            os.killpg(triton.pid, signal.SIGKILL)
