@@ -11,7 +11,7 @@ TRITON = "nvidia-pytriton==0.7.0"
 NUMPY = "numpy<2"
 TORCH = (NUMPY, "torch==2.13.0", "transformers")
 # What else pip finds on a host. NumPy 2 is there to break whoever lets pip upgrade the image's.
-EXTRAS = ((NUMPY, "gguf", "onnxruntime", "six"), ("numpy>=2",), (TRITON,))
+EXTRAS = ((NUMPY, "gguf", "onnxruntime", "six"), ("numpy>=2",), (TRITON,), ("llguidance",))
 MODELS = (
     "HuggingFaceTB/SmolLM2-135M-Instruct",
     "distilbert/distilbert-base-uncased-finetuned-sst-2-english",

@@ -131,6 +131,8 @@ def _vllm(folder: Path) -> Path:
     backends = folder / "root/opt/tritonserver/backends"
     backends.mkdir(parents=True)
     install("vllm", backends)
+    with zipfile.ZipFile(next(downloads.wheels("llguidance").glob("*.whl"))) as wheel:
+        wheel.extractall(backends / "vllm")  # NVIDIA's image has it too.
     _pack(folder)
     return folder
 
