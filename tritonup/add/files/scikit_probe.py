@@ -4,6 +4,7 @@ It is a script for a Python that has the model's packages, and calls the model a
 """
 
 import json
+import math
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -75,7 +76,7 @@ def learn(step: Any, columns: list[Column]) -> bool:
     elif type(step).__name__.endswith("Imputer"):
         marker = getattr(step, "missing_values", None)
         for index, column in enumerate(columns):
-            column.imputed = isinstance(marker, float) and np.isnan(marker)
+            column.imputed = isinstance(marker, float) and math.isnan(marker)
             usual = step.statistics_[index] if hasattr(step, "statistics_") else np.nan
             if isinstance(usual, str) or np.isfinite(usual):
                 column.holds(usual if isinstance(usual, str) else float(usual), settled=False)

@@ -119,7 +119,8 @@ def _traced(path: Path, arguments: list[str]) -> dict[str, Stated]:
         with zipfile.ZipFile(path) as archive:
             root = archive.namelist()[0].partition("/")[0]
             with archive.open(f"{root}/traced_inputs.pkl") as stream:
-                examples = list_stream(stream).root["forward"]
+                # Each container is the first argument of a call that tags it with its type.
+                examples = list_stream(stream).root.arguments[0]["forward"].arguments[0]
         found = {}
         for name, tensor in zip(arguments, examples, strict=True):
             storage, _, shape = tensor.arguments[:3]
