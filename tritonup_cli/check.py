@@ -142,4 +142,5 @@ def _as_json(outcome: CheckResult) -> dict[str, object]:
             }
             for finding in outcome.findings
         ],
+        **({"gpuMemory": outcome.memory} if outcome.memory else {}),
     }

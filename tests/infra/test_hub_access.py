@@ -19,4 +19,6 @@ def test_nothing_is_rented_until_the_stacks_token_may_read_llama(tmp_path, digit
     project.set_secret("do-gpu", "env.HF_TOKEN", APPROVED_TOKEN)
     preview = project.pulumi("preview").output
     assert "to create" in preview and "Hugging Face" not in preview
+    assert "The stack does not serve `smollm`" in preview
+    assert "The cheapest on DigitalOcean is gpu-4000adax1-20gb ($0.76 an hour)" in preview
     assert "hf_rig" not in project.log and "Traceback" not in project.log

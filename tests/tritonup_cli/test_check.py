@@ -6,6 +6,9 @@ from typer.testing import CliRunner
 
 from tests.support.project import Project
 from tests.tritonup.check.support.build import X_TO_Y, python_model, write
+from tests.tritonup.sizing import support as known
+from tritonup.check.project import describe_fit
+from tritonup.settings.stack_file import ProjectFiles
 from tritonup_cli.main import build_app
 
 PROJECT = {"Pulumi.yaml": "name: demo\nstackConfigDir: stacks\n", "docs/": None}
@@ -23,8 +26,8 @@ def check(tmp_path, monkeypatch):
     return run
 
 
-def stack(*lines):
-    return {"stacks/Pulumi.s.yaml": "config:\r\n" + "".join(f"  demo:{x}\r\n" for x in lines)}
+def stack(*lines, name="s"):
+    return {f"stacks/Pulumi.{name}.yaml": "config:\r\n" + "".join(f"  demo:{x}\r\n" for x in lines)}
 
 
 def test_an_error_exits_with_1_and_shows_file_line_cause_and_fix(check):
@@ -79,6 +82,39 @@ def test_a_note_names_the_folders_that_a_stack_does_not_serve(check):
     ]
     for everything in (stack("target: local"), stack("target: local", "models: good, bad")):
         assert "does not serve" not in check(everything, "-s", "s").stdout
+
+
+def test_without_a_stack_one_note_says_what_each_stack_leaves_out(check):
+    files = GOOD | python_model("model_repository/new") | stack("target: local", name="all")
+    files |= stack("target: local", "models: [good]", name="a")
+    files |= stack("target: ssh", "models: good", name="b")  # It has no `host` yet.
+    files |= stack("target: local", "models: x", "modelRepository: elsewhere", name="c")
+    files |= {"stacks/Pulumi.d.yaml": "config: ["}
+    assert check(files).stdout.splitlines() == [
+        "stacks: note: `models` leaves out `new` in a, b.",
+        "    To serve a model, add it to the stack's `models`.",
+        "Checked 2 models: 0 errors, 0 warnings.",
+    ]
+
+
+def test_add_and_check_say_the_same_of_the_gpu(check, tmp_path):
+    models = known.chat("a", known.LLAMA_8B) | known.embedder()
+    files = {f"model_repository/{path}": content for path, content in models.items()}
+    files |= stack("target: digitalocean", "size: gpu-h100x1-80gb") | stack(
+        "target: local", name="a"
+    )
+    files |= stack("target: digitalocean", name="t")
+    *table, _ = check(files, "-ss").stdout.splitlines()
+    assert "The cheapest on DigitalOcean is gpu-6000adax1-48gb ($1.57 an hour)." in table
+    assert describe_fit(ProjectFiles.find(tmp_path), "e") == [
+        "GPU memory for the stack s, estimated:",
+        *table[1:],
+        "The models of the stack t do not fit its RTX 4000 Ada. Set `size` to gpu-6000adax1-48gb "
+        "($1.57 an hour).",
+    ]
+    assert json.loads(check({}, "-ss", "--json").stdout)["gpuMemory"] == table
+    check(GOOD)
+    assert describe_fit(ProjectFiles.find(tmp_path), "good") == []
 
 
 def test_the_members_of_a_chosen_ensemble_are_not_said_to_be_left_out(check):

@@ -91,7 +91,7 @@ def refuse_kind(engine: Engine, kind: str, target: ServerProfile | None) -> None
 
 
 def _asks_for_vectors(engine: Engine) -> bool:
-    """NVIDIA's backend has an input for embeddings, which a sample or the config then names."""
+    """NVIDIA's backend has an input for embeddings, which a sample or a config then names."""
     source, values = engine.report.source, engine.values
     inputs = {
         *(source.sample.inputs if source.sample else ()),
@@ -100,7 +100,7 @@ def _asks_for_vectors(engine: Engine) -> bool:
     chosen = (
         values.get(key) in (*_POOLING_TASKS, "pooling") for key in ("runner", "convert", "task")
     )
-    return _EMBEDDING_INPUT in inputs or any(chosen)
+    return _EMBEDDING_INPUT in inputs | engine.report.fed or any(chosen)
 
 
 def _gguf_kind(header: Header) -> str:

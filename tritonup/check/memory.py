@@ -16,7 +16,7 @@ from tritonup.sizing import fit
 from tritonup.sizing.hardware import Catalogue, Gpus, in_gib
 from tritonup.sizing.language import DEFAULT_SHARE, SHARE, LanguageModel
 from tritonup.sizing.needs import HOLD_THEIR_FILE, Need, needs_of, of_file, on_each_gpu
-from tritonup.sizing.shares import divide
+from tritonup.sizing.shares import divide, own_shares
 from tritonup.sizing.summary import name_offer
 
 _MOST_SHARE = 0.95
@@ -206,9 +206,8 @@ class _Judge:
 
 
 def _about_shares(needs: list[Need]) -> str:
-    claiming = [need for need in needs if need.language and not need.given_share]
-    own = [n.name for n in claiming if n.known and n.language and n.language.own_share]
-    if own and any(need.added for need in needs):
+    claiming = any(need.language and not need.given_share for need in needs)
+    if own := own_shares(needs):
         return f"Remove `{SHARE}` from {quoted(own)}, so that tritonup divides the card by need. "
     return f"Lower `{SHARE}`, which is {DEFAULT_SHARE} unless it is set. " if claiming else ""
 

@@ -1,5 +1,6 @@
 """Run every check that needs no target, on each model in turn."""
 
+from collections import defaultdict
 from dataclasses import dataclass
 
 from tritonup.check.batching import check_batching
@@ -16,6 +17,7 @@ from tritonup.check.stray_files import check_stray_files
 from tritonup.check.tensors import check_tensors
 from tritonup.check.versions import check_versions
 from tritonup.check.warmup import check_warmup
+from tritonup.repository.config import composed
 from tritonup.repository.selection import Selection
 from tritonup.repository.versions import served_versions
 
@@ -31,10 +33,15 @@ class Checked:
 
 def check_models(selection: Selection) -> list[Checked]:
     called = {member for source in selection.sources.values() for member in source.members}
+    fed: dict[str, set[str]] = defaultdict(set)
+    for source in selection.sources.values():
+        for step in source.config.ensemble_scheduling.step:
+            fed[composed(step.model_name)].update(step.input_map)
     members: dict[str, Member] = {}
     checked = []
     for name, source in selection.sources.items():
         report, served = ModelFindings(source), served_versions(source)
+        report.fed = fed[name]
         check_identity(report)
         check_versions(report, needs_file=bool(expected_names(source)))
         contents = check_model_files(report, served)

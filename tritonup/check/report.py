@@ -20,6 +20,8 @@ class ModelFindings:
         self.source = source
         self.config = source.config
         self.findings: list[Finding] = []
+        self.fed: set[str] = set()
+        """The inputs that ensembles give it."""
 
     def sure(self, *fields: str) -> bool:
         """Whether these top-level fields were read whole."""

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from tritonup.repository.files import list_files
 from tritonup.repository.release import Release
@@ -93,14 +93,8 @@ def _spreads(
     for over in (count for count in (2, 4, 8) if count <= gpu_count):
         split = [name for name in largest if not languages[name].shape.heads % over]
         for names in (tuple(split[: index + 1]) for index in range(len(split))):
-            changed = [_split(need, over) if need.name in names else need for need in needs]
+            changed = [n.with_values({_SPLIT: over}) if n.name in names else n for n in needs]
             yield names, over, divide(changed)
-
-
-def _split(need: Need, over: int) -> Need:
-    if not (language := need.language):
-        return need
-    return replace(need, language=replace(language, values={**language.values, _SPLIT: over}))
 
 
 def predicted_bytes(release: Release, card_bytes: int, gpu_count: int = 1) -> dict[str, int]:

@@ -3,7 +3,7 @@
 import posixpath
 from collections import Counter
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from tritonup.backends.served.engine import settings as engine
@@ -70,6 +70,12 @@ class Need:
     def enough(self) -> int:
         """What it is likely to run in."""
         return self.beside_share + (self.language.within_share if self.language else 0)
+
+    def with_values(self, values: dict[str, Any]) -> "Need":
+        """What a language model would need with these keys changed in its `model.json`."""
+        if not (language := self.language):
+            return self
+        return replace(self, language=replace(language, values={**language.values, **values}))
 
     def copies(self, gpu_count: int) -> dict[int, int]:
         """The number of its instances on each GPU of a machine."""

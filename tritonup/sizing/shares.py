@@ -46,12 +46,23 @@ def _divide_one(placed: list[tuple[Need, int]]) -> dict[tuple[str, int], float]:
             total += count * need.language.within_share
         else:
             free -= count * need.share
-    shares = {
-        key: min(math.floor(_STEPS * free * within / total) / _STEPS, DEFAULT_SHARE)
+    if free < 1 / _STEPS:
+        return {}  # The others leave nothing, and `check` names them.
+    return {
+        key: min(math.ceil(_STEPS * free * within / total) / _STEPS, DEFAULT_SHARE)
         for key, within in asking.items()
     }
-    # Where the others leave nothing, `check` names them.
-    return {key: max(share, 1 / _STEPS) for key, share in shares.items()} if free > 0.001 else {}
+
+
+def own_shares(needs: Sequence[Need]) -> list[str]:
+    """The models that claim a share, and would be given one if they did not."""
+    if not any(need.added for need in needs):
+        return []
+    return [n.name for n in needs if n.known and n.language and n.language.own_share]
+
+
+def without_own_shares(needs: Sequence[Need]) -> list[Need]:
+    return divide([need.with_values({SHARE: None}) if need.known else need for need in needs])
 
 
 def with_shares(models: tuple[Model, ...], sources: Collection[ModelFolder]) -> tuple[Model, ...]:

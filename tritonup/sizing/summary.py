@@ -4,9 +4,11 @@ from collections.abc import Sequence
 from pkgutil import resolve_name
 
 from tritonup.repository.findings import printable, quoted
-from tritonup.sizing.fit import Offer, cheapest, holds, total
+from tritonup.sizing.fit import Offer, cheapest, holds
 from tritonup.sizing.hardware import GIB, Catalogue, Gpus, in_gib
+from tritonup.sizing.language import SHARE
 from tritonup.sizing.needs import CONTEXT, Need, on_each_gpu
+from tritonup.sizing.shares import own_shares, without_own_shares
 from tritonup.targets import CLOUDS, Cloud
 
 _MOST_LISTED = 20
@@ -53,13 +55,13 @@ def _figures(need: Need) -> str:
         return "size unknown"
     language, count = need.language, _instances(need)
     weights, cache = (language.weights, language.cache) if language else (need.weights, 0)
-    parts = [f"weights {weights / GIB:,.1f}"]
+    parts = [f"weights {_gib(weights)}"]
     if language and cache:
         tokens = "" if language.fixed_cache else f" for {language.tokens:,} tokens"
-        parts.append(f"KV cache {cache / GIB:,.1f}{tokens}")
+        parts.append(f"KV cache {_gib(cache)}{tokens}")
     elif language:
         parts.append("KV cache unknown")
-    parts.append(f"overhead {(need.enough - weights - cache) / GIB:,.1f}")
+    parts.append(f"overhead {_gib(need.enough - weights - cache)}")
     words = f"{in_gib(need.enough * count):>9}: {f'{count} instances, each ' * (count > 1)}"
     words += ", ".join(parts)
     if language and language.gpus > 1:
@@ -69,6 +71,11 @@ def _figures(need: Need) -> str:
     if language and not need.given_share and not language.fixed_cache:
         words += f"; it claims {need.share:.0%} of the card"
     return words
+
+
+def _gib(size: int) -> str:
+    """Rounded up where it would show as nothing."""
+    return f"{size / GIB:,.1f}" if size > GIB // 10 else f"{max(size / GIB, 0.01):.2f}"
 
 
 def _together(needs: Sequence[Need], gpus: Gpus | None) -> str:
@@ -81,9 +88,10 @@ def _together(needs: Sequence[Need], gpus: Gpus | None) -> str:
     card = f"the stack's {gpus.card} ({in_gib(gpus.bytes_each)})"
     if holds(needs, gpus):
         return f"{words} It fits {card}."
-    claimed = max(total(placed, gpus.bytes_each) for placed in each)
-    claims = f", of which they claim {in_gib(claimed)}" * (claimed > max(enough, gpus.bytes_each))
-    return f"{words} It does not fit {card}{claims}."
+    words += f" It is too much for {card}"
+    if (names := own_shares(needs)) and holds(without_own_shares(needs), gpus):
+        return f"{words}, unless you remove `{SHARE}` from {quoted(names)}."
+    return f"{words}{', given the shares that models claim' * (enough <= gpus.bytes_each)}."
 
 
 def _cheapest(needs: Sequence[Need], catalogue: Catalogue) -> str:
