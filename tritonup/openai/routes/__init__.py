@@ -1,0 +1,1 @@
+"""One module for each route, whose `answer` takes a `Call`."""
