@@ -18,8 +18,10 @@ def draft_exported(path: Path, name: str, options: Options) -> Draft:
     except ValueError as reason:
         raise AddError(f"{path} cannot be served. {reason}") from None
     inputs, outputs = (list(map(_port, side)) for side in (archive.inputs, archive.outputs))
-    first = archive.inputs[0].sizes[:1]
-    most, notes = batch_size(options, _obstacle(archive), first[0].most if first else None)
+    firsts = [size for value in archive.inputs for size in value.sizes[:1]]
+    bound = min((size.most for size in firsts if size.most), default=None)
+    tied = len({size.formula for size in firsts}) == 1
+    most, notes = batch_size(options, _obstacle(archive), bound, tied=tied)
     # Later releases read the present layout. The earlier one was not kept stable.
     torch = f"torch=={archive.torch}.*" if archive.old_layout else f"torch>={archive.torch}"
     files = describing_files(
@@ -62,13 +64,13 @@ def _obstacle(archive: Archive) -> str:
             "the model was exported for one batch size; for batches, export it with "
             f"`dynamic_shapes={{{archive.inputs[0].name!r}: {{0: torch.export.Dim('batch')}}}}`"
         )
-    if len(firsts) > 1:
+    batches = [size for value in archive.inputs for size in value.sizes[:1]]
+    if "" in firsts or firsts != {size.formula for size in batches}:
         return "the tensors do not share one first dimension that varies"
-    batch = values[0].sizes[0]
-    if batch.symbols != {batch.formula} or any(
-        batch.formula in size.symbols for value in values for size in value.sizes[1:]
+    if any(size.symbols != {size.formula} for size in batches) or any(
+        firsts & size.symbols for value in values for size in value.sizes[1:]
     ):
         return "the first dimension is tied to another size"
-    if batch.least > 1:
-        return f"the first dimension must be at least {batch.least}"
+    if (least := max(size.least for size in batches)) > 1:
+        return f"the first dimension must be at least {least}"
     return "in training mode one request could change another's answer" * archive.training

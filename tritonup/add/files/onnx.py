@@ -51,9 +51,8 @@ def draft_onnx(path: Path, name: str, options: Options) -> Draft:
     obstacle = ""
     if not all_vary_first([*inputs, *outputs]):
         obstacle = "the model was not exported with a first dimension that varies in every tensor"
-    elif options.max_batch_size is None and not _one_batch([*needed.values(), *given.values()]):
-        obstacle = "the tensors' first dimensions have different names, and so may not be a batch"
-    most, notes = batch_size(options, obstacle)
+    tied = _one_batch([*needed.values(), *given.values()])
+    most, notes = batch_size(options, obstacle, tied=tied)
     files = describing_files(
         "onnxruntime",
         inputs,

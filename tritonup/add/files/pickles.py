@@ -15,7 +15,7 @@ import zlib
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, BinaryIO, ClassVar
+from typing import IO, Any, ClassVar
 
 _CHUNK = 1 << 20
 
@@ -65,7 +65,7 @@ def list_file(path: Path) -> Contents:
         return list_stream(unpack(raw) if unpack else raw)
 
 
-def list_stream(stream: BinaryIO) -> Contents:
+def list_stream(stream: IO[bytes]) -> Contents:
     """Raises `NotPickle`."""
     contents = Contents()
     try:
@@ -83,7 +83,7 @@ class _Lister(pickle._Unpickler):
     stack: list[Any]
     dispatch: ClassVar[dict[int, Callable[[Any], None]]] = dict(pickle._Unpickler.dispatch)
 
-    def __init__(self, stream: BinaryIO, contents: Contents) -> None:
+    def __init__(self, stream: IO[bytes], contents: Contents) -> None:
         super().__init__(stream, encoding="latin-1")
         self._stream, self._contents = stream, contents
         self._classes: dict[tuple[str, str], type] = {}
@@ -129,7 +129,7 @@ class _Lister(pickle._Unpickler):
 class _Inflated(io.RawIOBase):
     """A bare zlib stream, for which the standard library has no file."""
 
-    def __init__(self, raw: BinaryIO) -> None:
+    def __init__(self, raw: IO[bytes]) -> None:
         self._raw, self._inflater = raw, zlib.decompressobj()
 
     def readable(self) -> bool:
@@ -146,7 +146,7 @@ class _Inflated(io.RawIOBase):
         return 0
 
 
-_DECOMPRESSORS: dict[bytes, Callable[[BinaryIO], Any]] = {
+_DECOMPRESSORS: dict[bytes, Callable[[IO[bytes]], Any]] = {
     b"\x78": lambda raw: io.BufferedReader(_Inflated(raw)),
     b"\x1f\x8b": gzip.open,
     b"BZh": bz2.open,

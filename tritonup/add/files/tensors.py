@@ -53,9 +53,14 @@ def all_vary_first(ports: Sequence[Port]) -> bool:
     return all(port.shape[:1] == (-1,) for port in ports)
 
 
-def batch_size(options: Options, obstacle: str, most: int | None = None) -> tuple[int, list[str]]:
-    """`max_batch_size`, and notes. `obstacle` is a clause on why the model takes no batches."""
-    wanted = options.max_batch_size
+def batch_size(
+    options: Options, obstacle: str, most: int | None = None, *, tied: bool = True
+) -> tuple[int, list[str]]:
+    """`max_batch_size`, and notes. `obstacle` is a clause on why the model takes no batches.
+
+    `tied` is false where the file lets the tensors' first dimensions differ.
+    """
+    wanted, usual = options.max_batch_size, min(most or _USUAL_BATCH, _USUAL_BATCH)
     if wanted and obstacle:
         raise AddError(f"`--max-batch-size` cannot apply, because {obstacle}. Leave it out.")
     if wanted and most and wanted > most:
@@ -64,7 +69,12 @@ def batch_size(options: Options, obstacle: str, most: int | None = None) -> tupl
         return wanted, []
     if obstacle:
         return 0, [f"Requests run one at a time, because {obstacle}."]
-    return min(most or _USUAL_BATCH, _USUAL_BATCH), [
+    if not tied:
+        return 0, [
+            "Requests run one at a time, because the file does not show that the first dimension "
+            f"is one batch. If it is, add the file with `--max-batch-size {usual}`."
+        ]
+    return usual, [
         "The first dimension varies, so requests are joined along it into batches. If it is not "
         "a batch, add the file with `--max-batch-size 0`."
     ]

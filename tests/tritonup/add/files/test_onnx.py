@@ -44,6 +44,9 @@ def test_only_a_shared_first_dimension_that_varies_is_a_batch(tmp_path, given, r
 def test_the_batch_size_can_be_chosen_where_the_model_allows_it(tmp_path):
     config = checked(draft(identity(tmp_path, "[n, 3]"), max_batch_size=0), tmp_path)
     assert (config.max_batch_size, dims(config.input)) == (0, {"x": [-1, 3]})
+    doubtful = identity(tmp_path, "[n, 3]", "[m, 3]")
+    assert "`--max-batch-size 32`" in draft(doubtful).notes[0]
+    assert checked(draft(doubtful, max_batch_size=8), tmp_path).max_batch_size == 8
     assert "cannot apply" in refusal(identity(tmp_path, "[1, 3]"), max_batch_size=8)
 
 
