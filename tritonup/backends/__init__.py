@@ -44,7 +44,10 @@ PORTABLE: Mapping[str, PortableBackend] = MappingProxyType(
             PortableBackend(
                 "vllm",
                 "Transformers with continuous batching (portable)",
-                ("gguf>=0.17", "huggingface-hub", "numpy", "torch>=2.5", "transformers>=5"),
+                (
+                    *("gguf>=0.17", "huggingface-hub", "llguidance>=1.9", "numpy"),
+                    *("torch>=2.5", "transformers>=5"),
+                ),
             ),
             # Each of its tasks needs other packages, which the model's requirements.txt lists.
             PortableBackend("tritonup", "tritonup's engine", ("numpy",), package="engine"),

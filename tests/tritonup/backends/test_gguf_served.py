@@ -126,7 +126,19 @@ def test_hf_config_path_stretches_the_context_once_and_not_twice(answers, archit
 def test_each_kind_of_vocabulary_gives_the_tokens_that_llama_cpp_does(answers, kind):
     vocabulary, text, tokens = CASES[kind]
     ids = [vocabulary["tokens"].index(token) for token in tokens.split()]
-    assert answers["tokenized"][kind] == {"ids": ids, "text": text}
+    found = answers["tokenized"][kind]
+    assert (found["ids"], found["text"]) == (ids, text)
+
+
+@pytest.mark.parametrize("kind", CASES)
+def test_each_kind_of_vocabulary_can_be_held_to_a_structure(answers, kind):
+    assert answers["tokenized"][kind]["guided"] == ["ab c\n", "bc  abc"]
+
+
+def test_a_served_file_gives_structured_output(stack):
+    structure = json.dumps({"choice": [" Rome", " Paris"]})
+    answer = generate(stack, "four_bits", PROMPTS[0], temperature=0, structured_outputs=structure)
+    assert answer["text_output"] == " Paris"
 
 
 def test_a_split_gemma_on_the_hub_is_served_and_no_other_weights_are_downloaded(stack, answers):

@@ -12,6 +12,8 @@ from tests.support import gguf_writer
 from tests.tritonup.backends.support.gguf_vocabularies import CASES
 from tritonup.backends.served.vllm import loader
 from tritonup.backends.served.vllm.gguf_model import GgufModel
+from tritonup.backends.served.vllm.guide import Guides
+from tritonup.backends.served.vllm.params import Structure
 from tritonup.backends.served.vllm.scheduler import Chunk
 from tritonup.backends.served.vllm.settings import Settings
 
@@ -144,7 +146,23 @@ def tokenized():
         path = gguf_writer.write(FOLDER / f"{name}.gguf", "llama", values, tensors)
         tokenizer = GgufModel([path]).tokenizer()
         bare = tokenizer.encode(text, add_special_tokens=False)
-        yield name, {"ids": tokenizer.encode(text), "text": tokenizer.decode(bare)}
+        found = {"ids": tokenizer.encode(text), "text": tokenizer.decode(bare)}
+        yield name, found | {"guided": guided(tokenizer)}
+
+
+def guided(tokenizer):
+    """The texts that random logits lead to, when one of two is asked for."""
+    size, ends, texts = len(tokenizer), [tokenizer.eos_token_id], set()
+    guides = Guides(tokenizer.backend_tokenizer.to_str, size, ends)
+    for guide in guides.start(Structure("choice", json.dumps(["ab c\n", "bc  abc"])), 20):
+        tokens = []
+        while (
+            token := guide.restrict(torch.rand(size).numpy(), may_end=True).argmax()
+        ) not in ends:
+            guide.accept(token)
+            tokens.append(token)
+        texts.add(tokenizer.decode(tokens))
+    return sorted(texts)
 
 
 FOLDER, SNAPSHOT, PROMPTS = Path(sys.argv[1]), Path(sys.argv[2]), json.load(sys.stdin)

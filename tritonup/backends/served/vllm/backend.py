@@ -6,7 +6,7 @@ import secrets
 import threading
 import time
 import traceback
-from concurrent.futures import Future
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -15,14 +15,15 @@ import triton_python_backend_utils as pb_utils
 from ..config import flag, limit_spinning, own_threads, parameter
 from ..failures import Failures
 from ..imports import lasting
-from . import settings
+from . import settings, strict
 from .contract import INPUTS, OUTPUTS, Exchange, fail
-from .params import BadRequest
+from .params import BadRequest, Structure
 from .scheduler import Scheduler
 from .waiting import WatchedExchange
 
 # Each look at a request's cancellation is a round trip to Triton's own process.
 _CANCEL_POLL_SECONDS = 0.25
+_COMPILERS = 4
 
 
 class TritonPythonModel:
@@ -55,6 +56,7 @@ class TritonPythonModel:
             "MODEL": int(parameter(config, "GPU_DEVICE_IDS").split(",")[0] or 0),
         }.get(args["model_instance_kind"])
         self._arrivals: queue.SimpleQueue[Exchange | None] = queue.SimpleQueue()
+        self._compilers = ThreadPoolExecutor(_COMPILERS, thread_name_prefix="grammar")
         self._open: list[Exchange] = []
         self._closing = False
         loaded: Future[None] = Future()
@@ -82,16 +84,31 @@ class TritonPythonModel:
         for request in requests:
             sender = request.get_response_sender()
             try:
-                self._arrivals.put(WatchedExchange(request, sender, self._language))
+                exchange = WatchedExchange(request, sender, self._language)
+                if exchange.structure:  # Aside, so that neither arrivals nor steps wait for it.
+                    self._compilers.submit(self._compile, exchange, exchange.structure)
+                else:
+                    self._arrivals.put(exchange)
             except Exception as error:
-                _report(sender, error, self._failures)
+                self._report(sender, error, is_strict=strict.is_asked(request.parameters()))
 
     def finalize(self) -> None:
         """Finish the requests under way, so that a reload loses none."""
+        self._compilers.shutdown()
         self._arrivals.put(None)
         self._thread.join()
         self._counters.close()
         self._failures.close()
+
+    def _compile(self, exchange: Exchange, structure: Structure) -> None:
+        try:
+            guides = self._language.guides.start(structure, len(exchange.generations))
+        except BaseException as error:  # A panic in Rust is no Exception.
+            self._report(exchange.sender, error, is_strict=exchange.strict)
+            return
+        for generation, guide in zip(exchange.generations, guides, strict=True):
+            generation.guide = guide
+        self._arrivals.put(exchange)
 
     def _serve(self) -> None:
         polled = time.monotonic()
@@ -106,7 +123,8 @@ class TritonPythonModel:
                 # Were this thread to die, every later request would wait for ever.
                 self._scheduler.clear()
                 while self._open:
-                    _report(self._open.pop().sender, error, self._failures)
+                    exchange = self._open.pop()
+                    self._report(exchange.sender, error, is_strict=exchange.strict)
 
     def _admit(self) -> None:
         """Take in what has arrived, waiting only when there is nothing to do."""
@@ -132,13 +150,27 @@ class TritonPythonModel:
                 if not exchange.respond():
                     continue
             except Exception as error:
-                _report(exchange.sender, error, self._failures)
+                self._report(exchange.sender, error, is_strict=exchange.strict)
             self._close(exchange)
 
     def _close(self, exchange: Exchange) -> None:
         self._open.remove(exchange)
         for generation in exchange.generations:
             self._scheduler.remove(generation)
+
+    def _report(self, sender: Any, error: BaseException, *, is_strict: bool) -> None:
+        try:
+            self._failures.add()
+            if isinstance(error, BadRequest):
+                message, code = str(error), pb_utils.TritonError.INVALID_ARG
+            else:
+                pb_utils.Logger.log_error("".join(traceback.format_exception(error)))
+                message, code = f"Generation failed: {error!r}", pb_utils.TritonError.INTERNAL
+            if is_strict:  # NVIDIA's backend does not tell whose fault it was.
+                message, code = strict.ERROR_PREFIX + message, pb_utils.TritonError.INTERNAL
+            fail(sender, message, code)
+        except pb_utils.TritonModelException as unsent:
+            pb_utils.Logger.log_error(f"A failure could not be sent to its client: {unsent}")
 
 
 class _Counters:
@@ -167,15 +199,3 @@ class _Counters:
     def close(self) -> None:
         self._metrics.clear()  # Triton requires that metrics go before their families.
         self._families.clear()
-
-
-def _report(sender: Any, error: Exception, failures: Failures) -> None:
-    try:
-        failures.add()
-        if isinstance(error, BadRequest):
-            fail(sender, str(error), pb_utils.TritonError.INVALID_ARG)
-        else:
-            pb_utils.Logger.log_error("".join(traceback.format_exception(error)))
-            fail(sender, f"Generation failed: {error!r}", pb_utils.TritonError.INTERNAL)
-    except pb_utils.TritonModelException as unsent:
-        pb_utils.Logger.log_error(f"A failure could not be sent to its client: {unsent}")

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import triton_python_backend_utils as pb_utils
 
+from . import strict
 from .generation import Generation, Language
 from .params import BadRequest, parse
 
@@ -35,6 +36,7 @@ class Exchange:
 
     def __init__(self, request: Any, sender: Any, language: Language) -> None:
         self.sender = sender
+        self.strict = strict.is_asked(request.parameters())
         given = {
             tensor.name(): values.flat[0]
             for tensor in request.inputs()
@@ -48,12 +50,19 @@ class Exchange:
             raise BadRequest("A stream cannot echo the prompt. Drop exclude_input_in_output.")
         self._extras = [name for name in _EXTRAS if given.get(f"return_{name}")]
         has_own = "sampling_parameters" in given
+        if self.strict and not has_own:
+            raise BadRequest(f"With {strict.SWITCH}, send the input sampling_parameters.")
         parameters = _text(given, "sampling_parameters") if has_own else request.parameters()
         sampling = parse(parameters, language.vocabulary)
+        if self.strict:
+            strict.check(parameters, sampling)
         text = _text(given, "text_input")
         prompt = language.tokenize(text, sampling)
         self.prompt_tokens = len(prompt)
         self.generations = [Generation(language, prompt, sampling, n) for n in range(sampling.n)]
+        for generation in self.generations:
+            generation.limit_comes_first = self.strict
+        self.structure = sampling.structure
         self._echo = text if echo else ""
 
     def respond(self) -> bool:
@@ -81,7 +90,8 @@ class Exchange:
             elif name == "logprobs":
                 arrays[name] = _strings([json.dumps(each.logprobs) for each in news])
             elif name == "num_input_tokens":
-                arrays[name] = np.array([self.prompt_tokens], dtype=np.uint32)
+                count = np.array(self.prompt_tokens, dtype=np.uint32)
+                arrays[name] = count if self.strict else count[None]  # NVIDIA's has no dimension.
             else:
                 arrays[name] = np.array([each.tokens for each in news], dtype=np.uint32)
         return pb_utils.InferenceResponse([pb_utils.Tensor(*item) for item in arrays.items()])

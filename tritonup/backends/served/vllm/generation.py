@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from .guide import Guide, Guides
 from .params import BadRequest, Sampling
 from .sampler import Logits, Sampler, top_logprobs
 from .text import TextStream
@@ -21,6 +22,7 @@ class Language:
     vocabulary: int
     longest_token: int
     max_model_len: int
+    guides: Guides
 
     def tokenize(self, prompt: str, sampling: Sampling) -> list[int]:
         room = self.max_model_len - 1
@@ -40,8 +42,9 @@ class Language:
 
     def _too_long(self, size: str) -> BadRequest:
         return BadRequest(
-            f"The prompt has {size}, which leaves no room for an answer within max_model_len, "
-            f"{self.max_model_len} tokens. Shorten it, or raise max_model_len in model.json."
+            f"The prompt has {size}, which leaves no room for an answer within the maximum model "
+            f"length of {self.max_model_len} tokens. Shorten it, or raise max_model_len in "
+            "model.json."
         )
 
 
@@ -62,6 +65,9 @@ class Generation:
         self.finish_reason: str | None = None
         self.error: Exception | None = None
         self.cumulative_logprob = 0.0
+        self.guide: Guide | None = None
+        self.limit_comes_first = False
+        """Whether an end token that reaches the limit gives `length`, as it does in vLLM 0.11."""
         self._language, self._sampling = language, sampling
         self._start = self._reported = len(prompt)
         room = language.max_model_len - len(prompt)
@@ -90,15 +96,26 @@ class Generation:
         """Add the token that follows, given the logits of the last one."""
         made = len(self.tokens) - self._start
         may_stop = made >= self._sampling.min_tokens
-        token = self._sampler.choose(logits, () if may_stop else self._end_tokens)
+        banned = frozenset() if may_stop else self._end_tokens
+        if guide := self.guide:
+            # Before the logprobs, as in vLLM: they are then shares of what was allowed.
+            logits = guide.restrict(logits, may_end=may_stop and not self._sampling.ignore_eos)
+            banned = banned.difference(guide.ends)
+        token = self._sampler.choose(logits, banned)
         self.tokens.append(token)
         if self._sampling.logprobs is not None:
             self._record(top_logprobs(logits, token, self._sampling.logprobs), token)
         ends = token in self._end_tokens
-        if not ends or self._sampling.include_stop_str_in_output:
-            ends |= self._text.add(token, may_stop=may_stop)
-        if ends or made + 1 >= self._limit:
-            self.finish_reason = "stop" if ends else "length"
+        if guide:
+            ends |= token in guide.ends
+            if not ends:
+                guide.accept(token)
+        shown = not ends or self._sampling.include_stop_str_in_output
+        cut = shown and self._text.add(token, may_stop=may_stop)
+        full = made + 1 >= self._limit
+        if ends or cut or full:
+            stopped = cut or (ends and not (full and self.limit_comes_first))
+            self.finish_reason = "stop" if stopped else "length"
             self._text.end()
 
     def report(self) -> Progress:

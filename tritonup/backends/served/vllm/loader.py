@@ -8,6 +8,7 @@ import transformers
 
 from .checkpoint import Checkpoint
 from .generation import Language
+from .guide import Guides
 from .network import PackedNetwork
 from .scheduler import Limits
 from .settings import DTYPES, Settings
@@ -29,13 +30,21 @@ def load(settings: Settings, gpu: int | None) -> tuple[PackedNetwork, Language, 
 
     ends = model.generation_config.eos_token_id
     ends = [*(ends if isinstance(ends, list) else [ends]), tokenizer.eos_token_id]
+    end_tokens = frozenset(token for token in ends if token is not None)
+    vocabulary, words = config.get_text_config().vocab_size, tokenizer.get_vocab()
+    guides = Guides(
+        lambda: tokenizer.backend_tokenizer.to_str(),
+        max(vocabulary, max(words.values()) + 1),  # Either may have tokens that the other lacks.
+        [token for token in end_tokens if token < vocabulary],
+    )
     language = Language(
         encode=partial(tokenizer.encode, verbose=False),
         decode=partial(tokenizer.decode, clean_up_tokenization_spaces=False),
-        end_tokens=frozenset(token for token in ends if token is not None),
-        vocabulary=config.get_text_config().vocab_size,
-        longest_token=max(map(len, tokenizer.get_vocab())),
+        end_tokens=end_tokens,
+        vocabulary=vocabulary,
+        longest_token=max(map(len, words)),
         max_model_len=max_model_len,
+        guides=guides,
     )
     cached = _cache_bytes(settings, device) // network.layout.bytes_per_token
     return network, language, Limits(settings.max_num_seqs, settings.max_num_batched_tokens, cached)

@@ -10,10 +10,38 @@ from typing import Any
 MAX_CHOICES = 64
 MAX_LOGPROBS = 20
 MAX_STOPS = 64
+MAX_STRUCTURE_CHARACTERS = 200_000
+# NVIDIA's backend takes the first from release 25.11, and the second before.
+SPELLINGS = ("structured_outputs", "guided_decoding")
+_KINDS: dict[str, tuple[str, type | tuple[type, ...]]] = {
+    "json": ("a JSON schema", (dict, str)),
+    "json_object": ("true", bool),
+    "choice": ("a list of one or more strings", list),
+    "regex": ("a regular expression", str),
+    "grammar": ("a grammar in Lark or GBNF", str),
+}
+# These ask for what the engine does anyway.
+_IDLE_OPTIONS = ("disable_any_whitespace", "disable_fallback")
 
 
 class BadRequest(ValueError):
     """The client's mistake, in words for the client."""
+
+
+def bad_structure(problem: str) -> BadRequest:
+    """It starts as vLLM's does. llguidance may quote the whole grammar."""
+    shown = problem if len(problem) <= 600 else f"{problem[:300]} ... {problem[-300:]}"
+    return BadRequest(f"Grammar error: {shown.encode(errors='replace').decode()}")
+
+
+@dataclass(frozen=True)
+class Structure:
+    """What an answer must look like."""
+
+    kind: str
+    """json, choice, regex or grammar"""
+    text: str
+    """For the first two it is JSON."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +66,7 @@ class Sampling:
     skip_special_tokens: bool = True
     logprobs: int | None = None
     truncate_prompt_tokens: int | None = None
+    structure: Structure | None = None
 
 
 def parse(text: str, vocabulary: int) -> Sampling:
@@ -53,9 +82,15 @@ def parse(text: str, vocabulary: int) -> Sampling:
     for key, value in given.items():
         if value is None and key != "max_tokens":
             continue
+        if key in SPELLINGS:
+            if "structure" in values:
+                raise BadRequest(f"Send only one of {' and '.join(SPELLINGS)}.")
+            values["structure"] = _structure(key, value)
+            continue
         if key not in rules:
-            near = difflib.get_close_matches(key[:100], rules, 1)
-            hint = f"Did you mean {near[0]}?" if near else f"It has: {', '.join(rules)}."
+            known = [*rules, *SPELLINGS]
+            near = difflib.get_close_matches(key[:100], known, 1)
+            hint = f"Did you mean {near[0]}?" if near else f"It has: {', '.join(known)}."
             raise BadRequest(f"This engine has no sampling parameter {key[:100]!r}. {hint}")
         expected, convert = rules[key]
         try:
@@ -66,6 +101,35 @@ def parse(text: str, vocabulary: int) -> Sampling:
     if sampling.max_tokens is not None and sampling.min_tokens > sampling.max_tokens:
         raise BadRequest(f"min_tokens must not exceed max_tokens, which is {sampling.max_tokens}.")
     return sampling
+
+
+def _structure(key: str, given: Any) -> Structure:
+    """It may be an object, or as NVIDIA's backend needs it, a string of JSON."""
+    try:
+        given = json.loads(given) if isinstance(given, str) else given
+        names = [
+            n for n, v in _only(dict, given).items() if v is not None and n not in _IDLE_OPTIONS
+        ]
+    except RecursionError:
+        raise bad_structure(f"{key} is nested too deeply. Flatten it.") from None
+    except (ValueError, TypeError):
+        raise BadRequest(f'{key} must be a JSON object, such as {{"choice": ["a"]}}.') from None
+    if len(names) != 1 or names[0] not in _KINDS:
+        raise BadRequest(f"{key} must have exactly one of {', '.join(_KINDS)}, not {names!r:.200}.")
+    kind, value = names[0], given[names[0]]
+    expected, types = _KINDS[kind]
+    strings = kind != "choice" or (isinstance(value, list) and set(map(type, value)) == {str})
+    if not isinstance(value, types) or value is False or not strings:
+        raise BadRequest(f"{kind} in {key} must be {expected}, not {value!r:.100}.")
+    if kind == "json_object":
+        kind, value = "json", {"type": "object"}
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    if len(text) > MAX_STRUCTURE_CHARACTERS:
+        raise bad_structure(
+            f"{kind} has {len(text):,} characters, and at most {MAX_STRUCTURE_CHARACTERS:,} are "
+            "allowed. Make it smaller."
+        )
+    return Structure(kind, text)
 
 
 _Rule = tuple[str, Callable[[Any], Any]]

@@ -14,7 +14,7 @@ _SILENT_SECONDS = 1
 
 
 class WatchedExchange(Exchange):
-    """A stream that gets no tokens sends an empty response now and then."""
+    """A stream that gets no tokens sends an empty response now and then. NVIDIA's doesn't."""
 
     def __init__(self, request: Any, sender: Any, language: Language) -> None:
         super().__init__(request, sender, language)
@@ -24,7 +24,7 @@ class WatchedExchange(Exchange):
         now = time.monotonic()
         if any(each.unreported or each.error for each in self.generations):
             self._heard = now
-        elif self._stream and now - self._heard > _SILENT_SECONDS:
+        elif self._stream and not self.strict and now - self._heard > _SILENT_SECONDS:
             self._heard = now
             self.sender.send(self._response())
         return super().respond()
