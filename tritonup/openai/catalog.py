@@ -96,20 +96,25 @@ class Catalog:
 
     async def served(self) -> dict[str, Model]:
         """By each name that callers can use."""
-        models = {}
+        models, failure = {}, None
         for name in self._folders():
-            with suppress(ApiError):
+            try:
                 if not _SHADOW.match(name) and (model := await self._recheck(name)).kind:
                     models[name] = model
+            except ApiError as error:
+                failure = failure if error.status == 404 else error
+        if failure and not models:  # An empty list would hide that Triton is down.
+            raise failure
         aliases = self._settings().aliases
         names = {name: name for name in models} | aliases
         return {name: models[meant] for name, meant in names.items() if meant in models}
 
     async def warm(self) -> None:
         """Read the tokenizers before the first request needs them."""
-        for model in (await self.served()).values():
-            with suppress(ApiError):
-                if model.kind is not Kind.SPEECH:
+        for name in self._folders() if self._repository.is_dir() else ():
+            with suppress(Exception):  # The first request will say what is wrong.
+                model = await self._recheck(name)
+                if model.kind not in (None, Kind.SPEECH):
                     await model.facts(Language if model.kind is Kind.LANGUAGE else Encoder)
 
     def _folders(self) -> list[str]:
