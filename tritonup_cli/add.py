@@ -15,6 +15,7 @@ from tritonup.add.stacks import in_words, read_stacks
 from tritonup.add.trying import call_to_try, obstacles
 from tritonup.check.project import describe_fit
 from tritonup.settings.stack_file import ProjectFiles
+from tritonup.stack import USUAL_STACK
 from tritonup_cli.asking import confirm
 from tritonup_cli.inference.terminal import say
 from tritonup_cli.source_options import NameOption, PickleOption, RemoteCodeOption, TaskOption
@@ -89,7 +90,7 @@ def add(
     describe(project, draft, added)
     if source and Path(source).is_dir() and Path(source).resolve() != added.folder:
         _warn_of_a_stray(Path(source), added.folder.parent)
-    first = stack or ("local" if "local" in added.serving else next(iter(added.serving), "NAME"))
+    first = stack or min(added.serving, key=lambda one: one != USUAL_STACK, default=USUAL_STACK)
     say(f"Next:\n  pulumi up --stack {first}\n  {call_to_try(draft, first)}")
 
 

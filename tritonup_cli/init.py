@@ -9,6 +9,7 @@ import typer
 from tritonup.add.draft import Draft
 from tritonup.errors import TritonupError
 from tritonup.settings.stack_file import ProjectFiles
+from tritonup.stack import USUAL_STACK
 from tritonup_cli.asking import confirm
 from tritonup_cli.inference.terminal import say
 from tritonup_cli.scaffold import require_room, undone_on_failure, write_project
@@ -71,4 +72,4 @@ def _start_with(draft: Draft, folder: Path) -> str:
         added = add_model(project, draft, may_replace=lambda _: False)
     typer.echo(f"Wrote the project {written} in {folder}.")
     describe(project, draft, added)
-    return call_to_try(draft, "local")
+    return call_to_try(draft, USUAL_STACK)

@@ -1,5 +1,7 @@
 """The start pages, typed in as they stand by a reader who has never used Pulumi."""
 
+import json
+import shutil
 import sys
 
 import pytest
@@ -7,8 +9,8 @@ import pytest
 from tests.docs.blocks import blocks
 from tests.docs.reader import Reader
 from tests.docs.terminal import Terminal
-from tests.docs.twins import write_twins
-from tests.rig import downloads, projects
+from tests.docs.twins import write_twin, write_twins
+from tests.rig import projects
 from tests.support.environment import CHECKOUT
 from tests.support.triton import free_ports
 from tritonup.settings.stack_file import ProjectFiles
@@ -16,14 +18,17 @@ from tritonup.settings.stack_file import ProjectFiles
 pytestmark = pytest.mark.integration
 
 
-def shown_answer():
+def shown_numbers():
     page = (CHECKOUT / "docs/start/your-own-model.md").read_text()
     [shown] = [block.text for block in blocks("", page) if block.language == "console"]
-    return shown
+    return json.loads(f"[{shown.partition('[[')[2].partition(', ...')[0]}]")
 
 
-def test_the_start_pages_take_a_new_model_from_init_to_a_droplet(rig, monkeypatch):
-    monkeypatch.setattr(downloads, "EXTRAS", (*downloads.EXTRAS, ("pillow",)))
+def embedding(printed):
+    return json.loads(printed.removeprefix("embedding: "))[0]
+
+
+def test_the_start_pages_take_a_new_model_from_init_to_a_droplet(rig):
     api, home = rig.digitalocean, rig.new_workdir()
     api.flavour = "preinstalled"
     env = projects.new_project(home, api).env
@@ -43,16 +48,20 @@ def test_the_start_pages_take_a_new_model_from_init_to_a_droplet(rig, monkeypatc
         reader = Reader("start", terminal, edits=edits, answers=answers)
         try:
             assert reader.read(through="tritonup infer sentiment").startswith("probs: [[")
-            assert reader.read(through="tritonup infer colour") == shown_answer()
-            assert "This is not an image." in terminal.run("! tritonup infer colour words")
+            vector = embedding(reader.read(through="tritonup infer embed"))
+            assert len(vector) == 384
+            assert vector[:4] == pytest.approx(shown_numbers(), abs=0.005)  # Allows for bfloat16.
+            assert "Deleted" in reader.read(through="tritonup remove")
         finally:
             terminal.run(f"cd {files.root}; . .tritonup/env; pulumi destroy -fy --stack local")
 
+        shutil.rmtree(files.root / "model_repository/embed")
+        write_twin(files.root / "model_repository", "embed")
         terminal.env = env | {"PWD": str(home), "PULUMI_SKIP_CONFIRMATIONS": "true"}
         assert "$565 a month" in reader.read(through="pulumi up")
-        assert reader.read(through="tritonup infer colour") == shown_answer()
+        assert embedding(reader.read(through="tritonup infer embed")) == [13, 4]
         reader.read()
-    assert '"name":"label"' in reader.printed("curl --cacert")
+    assert '"name":"embedding"' in reader.printed("curl --cacert")
     assert api.leftovers(tags=True) == []
 
 

@@ -10,6 +10,8 @@ TOURS = {
     "clone": ["README.md"],
     "installed": ["first-deployment.md#Create a project"],
     "start": ["first-deployment.md", "your-own-model.md", "first-gpu.md"],
+    "models": ["models.md"],
+    "python": ["python-models.md"],
     "digitalocean": [
         *("digitalocean.md", "security.md", "commands.md", "monitoring.md", "tuning.md"),
         *("spending-limits.md", "reap.md", "alerts.md"),

@@ -11,6 +11,7 @@ from tritonup.add.stacks import USUAL_REPOSITORY, StackModels, changing, read_st
 from tritonup.repository.findings import quoted
 from tritonup.settings.models_list import NotEditable
 from tritonup.settings.stack_file import ProjectFiles
+from tritonup.stack import USUAL_STACK
 
 
 @dataclass
@@ -49,8 +50,8 @@ def choose_repository(project: ProjectFiles, stacks: list[StackModels], stack: s
     """That of `stack`, or the one that all share, or that of the stack `local`."""
     by_stack = {one.name: one.repository for one in stacks}
     folders = set(by_stack.values()) or {project.root / USUAL_REPOSITORY}
-    if stack or (len(folders) > 1 and "local" in by_stack):
-        return by_stack[stack or "local"]
+    if stack or (len(folders) > 1 and USUAL_STACK in by_stack):
+        return by_stack[stack or USUAL_STACK]
     if len(folders) > 1:
         raise AddError("The stacks differ in `modelRepository`. Choose one with --stack.")
     return folders.pop()

@@ -55,7 +55,7 @@ def write_config(
 
 def quote(text: str) -> str:
     """A string of the protobuf text format."""
-    return f'"{text_encoding.CEscape(text, as_utf8=True)}"'
+    return f'"{text_encoding.CEscape(text.encode(), as_utf8=True)}"'
 
 
 def _tensors(side: str, tensors: Sequence[Tensor]) -> list[str]:

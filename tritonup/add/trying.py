@@ -35,11 +35,11 @@ def obstacles(project: ProjectFiles, folder: Path, stacks: list[str]) -> list[st
     return found
 
 
-def call_to_try(draft: Draft, stack: str | None) -> str:
+def call_to_try(draft: Draft, stack: str) -> str:
     words = ["tritonup", "infer", draft.name, *_arguments(draft)]
-    call = shlex.join([*words, "--stack", stack] if stack else words)
+    call = shlex.join([*words, "--stack", stack])
     own = _OWN_FILES.get(draft.task)
-    return f"{call}    # for your own, write --file {own} in place of --sample" if own else call
+    return f"{call}\nTo send your own file, write `--file {own}` for `--sample`." if own else call
 
 
 def _arguments(draft: Draft) -> list[str]:

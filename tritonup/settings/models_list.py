@@ -95,7 +95,7 @@ def _names(value: object) -> tuple[str, ...] | None:
 def _entry(text: str, key: str | None) -> tuple[yaml.Node, yaml.Node] | None:
     """The list's key and its value, unless a merge brings them in from elsewhere."""
     top = yaml.compose(text, Loader=TextLoader)
-    configs = (value for name, value in top.value if name.value == "config")
+    configs = (value for name, value in (top.value if top else ()) if name.value == "config")
     return next((pair for config in configs for pair in config.value if pair[0].value == key), None)
 
 

@@ -13,6 +13,8 @@ from tritonup.settings.stack_file import ProjectFiles
 from tritonup.stack import private_backend
 from tritonup.stack.pulumi_cli import find_pulumi
 
+USUAL_STACK = "local"
+"""The one that a command means when none is named or selected."""
 OPENED: dict["Stack", dict[str, Any]] = {}
 """The stacks whose outputs this process has read. Their servers' errors may quote their secrets."""
 
@@ -60,10 +62,10 @@ class Stack:
 
 def _selected(project: ProjectFiles) -> str:
     if "PULUMI_BACKEND_URL" not in os.environ and not private_backend.user_has_login():
-        return "local"
+        return USUAL_STACK
     command = [str(find_pulumi()), "stack", "--show-name", "--non-interactive"]
     try:
         selected = run(command, doing="find the selected stack", timeout=60, cwd=project.root)
     except TritonupError:
-        return "local"
-    return selected.strip() or "local"
+        return USUAL_STACK
+    return selected.strip() or USUAL_STACK

@@ -73,6 +73,11 @@ def test_a_secret_or_shared_list_is_left_alone(tmp_path, lines):
         read(tmp_path, AROUND.format(lines).encode()).adding("new")
 
 
+def test_a_file_without_the_list_gets_none(tmp_path):
+    with pytest.raises(NotEditable):
+        read(tmp_path, b"").adding("new")
+
+
 names = st.sampled_from(["no", "null", "1e3", "007", "2024-01-01", "0x1F"]) | st.from_regex(
     r"[A-Za-z0-9][A-Za-z0-9._-]{0,8}", fullmatch=True
 )
