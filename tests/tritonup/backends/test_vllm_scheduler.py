@@ -15,7 +15,6 @@ LANGUAGE = Language(
     vocabulary=50,
     longest_token=2,
     max_model_len=300,
-    guides=None,
 )
 ROOMY = Limits(sequences=8, prompt_tokens_per_step=32, cached_tokens=10_000)
 

@@ -65,7 +65,7 @@ def start(language, structure, prompt=(65,), **given):
     sampling = parse(json.dumps(given), SIZE)
     generations = [Generation(language, list(prompt), sampling, n) for n in range(sampling.n)]
     if structure:
-        guides = language.guides.start(sampling.structure, sampling.n)
+        guides = language.guides_for(sampling.structure, sampling.n)
         for generation, guide in zip(generations, guides, strict=True):
             generation.guide = guide
     return generations
@@ -178,7 +178,7 @@ def chain(length):
         ({"choice": ["a", 1]}, "one or more strings"),
         ({"json_object": False}, "must be true"),
         ({"json": "{"}, "Grammar error: Expecting property name"),
-        ({"json": {"type": "array", "uniqueItems": True}}, "uniqueItems"),
+        ({"json": {"type": "array", "uniqueItems": True}}, r'error: failed .*"uniqueItems"\]$'),
         ({"json": {"$ref": "#"}}, "no text can satisfy it"),
         ({"regex": "(?=a)b"}, "look-around"),
         ({"choice": ["\ud800"]}, "Grammar error"),

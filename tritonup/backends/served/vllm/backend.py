@@ -102,7 +102,7 @@ class TritonPythonModel:
 
     def _compile(self, exchange: Exchange, structure: Structure) -> None:
         try:
-            guides = self._language.guides.start(structure, len(exchange.generations))
+            guides = self._language.guides_for(structure, len(exchange.generations))
         except BaseException as error:  # A panic in Rust is no Exception.
             self._report(exchange.sender, error, is_strict=exchange.strict)
             return

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from .guide import Guide, Guides
-from .params import BadRequest, Sampling
+from .params import BadRequest, Sampling, Structure
 from .sampler import Logits, Sampler, top_logprobs
 from .text import TextStream
 
@@ -22,7 +22,7 @@ class Language:
     vocabulary: int
     longest_token: int
     max_model_len: int
-    guides: Guides
+    guides: Guides | None = None
 
     def tokenize(self, prompt: str, sampling: Sampling) -> list[int]:
         room = self.max_model_len - 1
@@ -39,6 +39,11 @@ class Language:
         if not tokens:
             raise BadRequest("text_input is empty. Send a prompt.")
         return tokens
+
+    def guides_for(self, structure: Structure, count: int) -> list[Guide]:
+        if not self.guides:
+            raise BadRequest("This model has no structured output.")
+        return self.guides.start(structure, count)
 
     def _too_long(self, size: str) -> BadRequest:
         return BadRequest(

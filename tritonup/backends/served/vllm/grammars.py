@@ -7,6 +7,7 @@ thread can be stopped. This file is also that process's script, so it imports no
 import functools
 import importlib.util
 import json
+import re
 import subprocess
 import sys
 import threading
@@ -18,7 +19,7 @@ _WALL_SECONDS = 60
 _MEMORY_BYTES = 2**30
 _STACK_BYTES = 2**20  # Half of the least that a thread of the engine has.
 # Forcing works out all the text that must follow in one step, which can be endless.
-_OPTIONS = '%llguidance {"no_forcing": true}\n'
+_OPTIONS = '\n%llguidance {"no_forcing": true}\n'
 # Given a choice of whitespace, a small model may write nothing else.
 _LAYOUT = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
 
@@ -72,10 +73,12 @@ def _try(kind: str, text: str) -> None:
     from llguidance import LLMatcher, LLTokenizer
 
     try:
-        grammar = LLMatcher.grammar_from_lark(_OPTIONS + _lark(kind, text))
+        grammar = LLMatcher.grammar_from_lark(_lark(kind, text) + _OPTIONS)
         matcher = new_matcher(LLTokenizer("byte"), grammar)
         matcher.compute_bitmask()
         problem = matcher.get_error()
+        if kind != "grammar":  # Its place in our wrapping, and the quotation, would only confuse.
+            problem = re.sub(r"^at \d+\(\d+\): |\n +\d+ \| .*", "", problem, flags=re.DOTALL)
     except BaseException as error:  # A panic in Rust is no Exception.
         problem = str(error) or type(error).__name__
     json.dump(["", problem] if problem else [grammar, ""], sys.stdout)
