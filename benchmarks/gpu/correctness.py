@@ -111,8 +111,8 @@ def _on_the_gpu(
     yield Check(
         "Triton's GPU metrics", f"{name}: {', '.join(map(str, gpus)) or 'none'}", bool(gpus)
     )
-    too_much = infer(server, "greedy", {"x": floats([2 * size / memory.MIB])})
-    yield _recovers("pytorch", too_much, infer(server, "greedy", {"x": floats([1])}))
+    too_much = infer(server, "greedy", {"input": floats([2 * size / memory.MIB])})
+    yield _recovers("pytorch", too_much, infer(server, "greedy", {"input": floats([1])}))
     long = {"text": strings([["a long text " * 200]] * _FULL)}
     with memory.filled(programs.python):
         squeezed = infer(server, "text-classification", long)

@@ -19,7 +19,7 @@ def texts(count: int) -> list[str]:
 def inputs_for(model: str, count: int) -> dict[str, Any]:
     rng = np.random.default_rng(0)
     if model in ("pytorch", "onnxruntime", "torch-export"):
-        return {"x": rng.normal(size=(count, WIDTH)).astype(np.float32)}
+        return {"input": rng.normal(size=(count, WIDTH)).astype(np.float32)}
     columns: dict[str, list[Any]]
     if model == "image-classification":
         columns = {"image": [_bitmap(rng) for _ in range(min(count, 64))]}

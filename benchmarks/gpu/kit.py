@@ -1,6 +1,6 @@
 """What a GPU host with no network lacks, in one file. This needs only the standard library.
 
-Such a host has Python 3.12 with libpython, torch, transformers, Pillow, ONNX Runtime and grpcio.
+Such a host has Python 3.12 with libpython, torch, transformers, Pillow, ONNX and its Runtime.
 """
 
 import os
@@ -27,9 +27,9 @@ SHAPES = {
 # PyAV would double the kit, so speech is checked only where the host has it.
 _PACKAGES = (
     *("nvidia-pytriton==0.7.0", "numpy==1.26.4", "ml-dtypes==0.5.4", "tritonclient"),
-    *("python-rapidjson", "platformdirs", "llguidance", "gguf"),
+    *("grpcio", "protobuf", "python-rapidjson", "platformdirs", "gguf"),
 )
-_NEVER_RUN = ("tests", "python_backend_stubs", "*.a", "*.pyi", "bin/perf_analyzer*")
+_NEVER_RUN = ("tests", "python_backend_stubs", "*.a", "*.pyi", "libpython3-*")
 # Triton needs NumPy 1, and a host's builds of these need NumPy 2.
 _FOR_NUMPY_2 = ("numpy", "scipy", "sklearn", "scikit_learn", "pandas", "ml_dtypes", "jax", "cv2")
 

@@ -14,6 +14,7 @@ WIDTH = 64
 REQUIREMENTS = ("av", "onnx", "pillow", "torch", "transformers>=5")
 _CPU = "instance_group { kind: KIND_CPU }"
 _BATCH = {"image-classification": 64, "speech-to-text": 16}
+_TENSORS = ("input", "output")
 _FILES = {"pytorch": "model.pt", "onnxruntime": "model.onnx", "torch-export": "model.pt2"}
 
 
@@ -43,12 +44,14 @@ def write_repository(
             _write(version, config, model="weights", **settings)
         for name, file in _FILES.items():
             shutil.copy(sources / file, version := _version(root / f"{name}{suffix}"))
-            tensors = ([Tensor(tensor, "TYPE_FP32", [WIDTH])] for tensor in "xy")
+            tensors = ([Tensor(tensor, "TYPE_FP32", [WIDTH])] for tensor in _TENSORS)
             backend = "tritonup" if name == "torch-export" else name
             config = write_config(backend, *tensors, max_batch_size=256, more=placed)
             _write(version, config, **({"task": name, "model": file} if backend != name else {}))
     shutil.copy(sources / "greedy.pt", (version := _version(root / "greedy")) / "model.pt")
-    _write(version, write_config("pytorch", *([Tensor(name, "TYPE_FP32", [1])] for name in "xy")))
+    _write(
+        version, write_config("pytorch", *([Tensor(name, "TYPE_FP32", [1])] for name in _TENSORS))
+    )
 
 
 def _version(folder: Path) -> Path:

@@ -12,8 +12,6 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-import requests
-
 from benchmarks.gpu.repository import REQUIREMENTS
 from benchmarks.verdict import note
 from tritonup import backends
@@ -69,8 +67,10 @@ def serving(release: Release, programs: Programs, folder: Path) -> Iterator[Serv
         port=port,
         address="127.0.0.1",
         drain_seconds=0,
-        control=[f"--model-load-thread-count={len(os.sched_getaffinity(0))}"],
+        # A model that does not load then fails its own check, and no other.
+        control=["--exit-on-error=false", "--strict-readiness=false"],
     )
+    command.append(f"--model-load-thread-count={len(os.sched_getaffinity(0))}")
     first = {"PATH": programs.python.parent, "LD_LIBRARY_PATH": programs.library_dir}
     env = os.environ | {name: f"{each}:{os.environ.get(name, '')}" for name, each in first.items()}
     with log.open("w") as out:
@@ -82,7 +82,8 @@ def serving(release: Release, programs: Programs, folder: Path) -> Iterator[Serv
                 raise SystemExit(f"Triton did not start:\n{said[-6000:]}")
             time.sleep(0.2)
         http, metrics = (f"http://127.0.0.1:{number}" for number in (port, port + 2))
-        requests.get(f"{http}/v2/health/ready", timeout=30).raise_for_status()
+        for line in (line for line in said.splitlines() if "UNAVAILABLE" in line):
+            note(" ".join(line.split())[:600])
         yield Server(http, f"127.0.0.1:{port + 1}", f"{metrics}/metrics", log)
     finally:
         triton.terminate()  # So that it frees its shared memory.

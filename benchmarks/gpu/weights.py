@@ -24,7 +24,7 @@ class Greedy(torch.nn.Module):
     """Takes as many MiB as it is told."""
 
     def forward(self, x):
-        return torch.ones(int(x[0]) * 2**18, device=x.device)[:1]
+        return torch.ones(int(x[0]) * 1024 * 256, device=x.device)[:1]
 
 
 def randomise(folder, kind, small):
@@ -59,7 +59,8 @@ def main(folder, small):
     batched = ({0: torch.export.Dim("batch", max=256)},)
     exported = torch.export.export(network, example, dynamic_shapes=batched)
     torch.export.save(exported, folder / "model.pt2")
-    names = {"input_names": ["x"], "output_names": ["y"], "dynamic_axes": {"x": [0], "y": [0]}}
+    names = {"input_names": ["input"], "output_names": ["output"]}
+    names["dynamic_axes"] = {"input": {0: "batch"}, "output": {0: "batch"}}
     torch.onnx.export(network, example, folder / "model.onnx", dynamo=False, **names)
     json.dump(counts, sys.stdout)
 

@@ -26,6 +26,11 @@ def for_device(config: ModelConfig, settings: Settings, *, gpu: bool) -> ModelCo
         if not gpu:  # Otherwise it has no kind, so that it also loads where no GPU is found.
             group.kind = group.KIND_CPU
     sizes = changed.dynamic_batching.preferred_batch_size
-    if not gpu and TASKS[settings.task].inputs and config.HasField("dynamic_batching") and not sizes:
+    if (
+        not gpu
+        and TASKS[settings.task].inputs
+        and config.HasField("dynamic_batching")
+        and not sizes
+    ):
         sizes.extend(size for size in _CPU_BATCH_SIZES if size <= config.max_batch_size)
     return changed

@@ -16,6 +16,7 @@ from PIL import Image
 from sentence_transformers import CrossEncoder, SentenceTransformer
 
 from tests.tritonup.backends.engine import tiny_models
+from tritonup.backends.served.engine.download import download
 
 RATE = 16_000
 
@@ -70,6 +71,12 @@ def transcribe(name, path):
     return processor.batch_decode(tokens, skip_special_tokens=True)[0].strip()
 
 
+def in_bfloat16(models, task, rows, output):
+    """The engine's answers, as a newer processor computes them by default."""
+    folder = download(models[task], None)
+    return tiny_models.ours(folder, task, rows, precision="bfloat16")[output].tolist()
+
+
 @torch.inference_mode()
 def main(folder, asked):
     for name in ("images", "sounds", "tiny"):
@@ -90,6 +97,10 @@ def main(folder, asked):
         "speech": {
             name: transcribe(models["speech"], folder / "sounds" / name)
             for name in ("a.wav", "long.flac")
+        },
+        "bfloat16": {
+            "embedding": in_bfloat16(models, "embedding", [[text] for text in texts], "embedding"),
+            "reranking": in_bfloat16(models, "reranking", asked["pairs"], "score"),
         },
         "tiny": tiny_models.compare_all(folder / "tiny"),
     }

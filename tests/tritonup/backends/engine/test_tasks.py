@@ -173,6 +173,9 @@ def test_every_architecture_pooling_and_prompt_equals_the_reference(expected):
 
 
 def test_bfloat16_rounds_the_answers_only_a_little(expected):
+    rounded = expected["bfloat16"]
+    np.testing.assert_allclose(rounded["embedding"], expected["embedding"], atol=0.005)
+    np.testing.assert_allclose(np.ravel(rounded["reranking"]), expected["reranking"], atol=0.1)
     assert all(1e-4 < apart < 0.05 for apart in expected["tiny"]["bfloat16"].values())
 
 

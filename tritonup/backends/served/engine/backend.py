@@ -3,20 +3,18 @@
 import importlib
 import json
 import os
-from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import triton_python_backend_utils as pb_utils
 
-from ..batching import Batcher
 from ..config import Config, limit_spinning, own_threads
 from ..failures import Failures
 from ..imports import lasting
-from ..tensor_backend import respond, warn_of_cpu
+from ..tensor_backend import warn_of_cpu
 from .settings import TASKS, Settings, parse
 from .source import locate
+from .tensors import TensorServer
 
 # By name, because each needs packages that only its own models install.
 _CODE = {
@@ -42,26 +40,24 @@ class TritonPythonModel:
         if device == "cpu":  # The other cores are busy with the model's other instances.
             os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
         path = locate(settings, folder)
-        self._answer: Callable[[list[Any]], list[Any]]
-        self._close: Callable[[], None] = lambda: None
+        self._server: Any
         if TASKS[settings.task].inputs:
             from .checkpoint import Checkpoint
             from .rows import RowServer
 
             task = load(Checkpoint(path, settings, device))
-            self._answer = server = RowServer(task, settings.task, config, folder)
-            self._close = server.close
+            self._server = RowServer(task, settings.task, config, folder)
         else:
-            self._answer = partial(respond, Batcher(config, load(path, config, device)))
+            self._server = TensorServer(load(path, config, device), config)
         if settings.task != "scikit-learn":
             _settle_torch(config, device)
         self._failures = Failures(args)
 
     def execute(self, requests: list[Any]) -> list[Any]:
-        return self._failures.among(self._answer(requests))
+        return self._failures.among(self._server(requests))
 
     def finalize(self) -> None:
-        self._close()
+        self._server.close()
         self._failures.close()
 
 
