@@ -90,7 +90,7 @@ def _sentencepiece(header: Header, ids: dict[str, int]) -> Any:
         if token[:cut] in ids and token[cut:] in ids
     ]
     tokenizer = Tokenizer(BPE(ids, merges, unk_token=header.token("unknown"), byte_fallback=True))
-    writing = [normalizers.Replace(" ", _SPACE)]
+    writing: list[Any] = [normalizers.Replace(" ", _SPACE)]
     reading = [decoders.Replace(_SPACE, " "), decoders.ByteFallback(), decoders.Fuse()]
     if header.get("tokenizer.ggml.add_space_prefix", True):
         writing.append(normalizers.Prepend(_SPACE))
