@@ -9,6 +9,8 @@ import socket
 import sys
 from pathlib import Path
 
+from prometheus_client import disable_created_metrics
+
 from tritonup.errors import TritonupError
 from tritonup.openai.app import Front
 from tritonup.openai.listening import bind, serve
@@ -34,6 +36,7 @@ def main() -> None:
     # The cores belong to the models.
     os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
     os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    disable_created_metrics()  # type: ignore[no-untyped-call]
     gc.freeze()  # A full collection would walk every imported module, and stall all streams.
     try:
         settings = SettingsFile(options.settings)

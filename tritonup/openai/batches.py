@@ -1,19 +1,21 @@
 """Send rows of strings to a model, in as many requests as its batch size needs."""
 
 import asyncio
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tritonup.openai.call import Call
-from tritonup.openai.catalog import TENSORS, Model
+from tritonup.openai.catalog import TENSORS, Kind, Model
 from tritonup.openai.errors import ApiError, failed, invalid
+from tritonup.openai.sharing import Columns
 
 _USUAL_LIMIT = 512
 _ROWS_A_PLACE = 32  # So that the queue is bounded in rows too.
 _AT_ONCE = 8
+_SHARED_ROWS = 8  # Few, so that Triton can still spread the work over a model's instances.
 
 
 def admit(call: Call, rows: int) -> None:
@@ -23,7 +25,7 @@ def admit(call: Call, rows: int) -> None:
 async def run(
     call: Call,
     model: Model,
-    columns: Sequence[Sequence[bytes]],
+    columns: Columns,
     parameters: Mapping[str, str | None],
     param: str,
 ) -> NDArray[Any]:
@@ -34,11 +36,11 @@ async def run(
     size, count = model.signature.max_batch_size or 1, len(columns[0])
     given = {name: value for name, value in parameters.items() if value is not None}
 
-    async def batch(start: int) -> NDArray[Any]:
-        rows = min(size, count - start)
+    async def send(batch: Columns) -> NDArray[Any]:
+        rows = len(batch[0])
         inputs = {
-            name: ([rows, *[1] * ranks[name]][: ranks[name]], column[start : start + rows])
-            for name, column in zip(names, columns, strict=True)
+            name: ([rows, *[1] * ranks[name]][: ranks[name]], column)
+            for name, column in zip(names, batch, strict=True)
         }
         try:
             flat = await call.upstream.infer(model.name, inputs, output, given)
@@ -53,13 +55,15 @@ async def run(
             raise failed(f"`{model.name}` gave NaN or infinity. Serve it at a higher precision.")
         return flat.reshape(rows, -1)
 
+    if count < (most := min(size, _SHARED_ROWS)) and model.kind is not Kind.SPEECH:
+        return await model.sharing.run(tuple(given.items()), most, send, columns)
     if count <= size:
-        return await batch(0)
+        return await send(columns)
     turns = asyncio.Semaphore(_AT_ONCE)
 
     async def in_turn(start: int) -> NDArray[Any]:
         async with turns:
-            return await batch(start)
+            return await send([column[start : start + size] for column in columns])
 
     tasks = [asyncio.create_task(in_turn(start)) for start in range(0, count, size)]
     try:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing
 from dataclasses import dataclass, field
-from secrets import token_hex
+from random import getrandbits
 from typing import Any
 
 from aiohttp import web
@@ -32,7 +32,7 @@ class Call:
     load: Counter[str]
     """What all calls together have under way, by model."""
     closing: Callable[[], bool]
-    id: str = field(default_factory=lambda: token_hex(12))
+    id: str = field(default_factory=lambda: f"{getrandbits(96):024x}")
     model: str = ""
     status: int = 499
     prompt_tokens: int = 0
@@ -77,6 +77,7 @@ class Call:
         inputs, output = TENSORS[kind]
         cause = f"`{name}` is {model.kind.value}, and this" if model.kind else "This"
         tensors = f", one that takes `{'` and `'.join(inputs)}` and gives `{output}`"
+        tensors = " of the `vllm` backend" if kind is Kind.LANGUAGE else tensors
         raise invalid(
             "model",
             f"{cause} route needs {kind.value}{'' if model.kind else tensors}. Name another "

@@ -12,11 +12,12 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from tritonup.client.signature import Signature
-from tritonup.errors import InferenceError, suggest
+from tritonup.errors import suggest
 from tritonup.openai.encoder import Encoder
 from tritonup.openai.errors import ApiError, unavailable
 from tritonup.openai.language import Language
 from tritonup.openai.settings import RECHECK_SECONDS, FrontSettings
+from tritonup.openai.sharing import Sharing
 from tritonup.openai.upstream import Upstream
 
 Facts = TypeVar("Facts")
@@ -50,7 +51,10 @@ class Model:
     """Changes with the folder's content."""
     created: int
     checked: float = field(default_factory=time.monotonic)
+    sharing: Sharing = field(default_factory=Sharing)
     reading: "asyncio.Task[Any] | None" = None
+    last_read: Any = None
+    """Stands in while the files are broken, since Triton then goes on with the old model too."""
 
     async def facts(self, read: Callable[[Path], Facts]) -> Facts:
         """What its files say. They are read once, in a thread, and again after a failure."""
@@ -60,18 +64,18 @@ class Model:
         try:
             if not reading.done():
                 await asyncio.wait_for(asyncio.shield(reading), _READ_SECONDS)
-            facts: Facts = reading.result()
+            self.last_read = reading.result()
         except asyncio.TimeoutError:  # noqa: UP041 (they differ in Python 3.10)
             raise unavailable(f"The tokenizer of `{self.name}` is still on its way.") from None
         except Exception as error:
-            self.reading = None
-            if not isinstance(error, InferenceError | OSError | ValueError):
-                raise
-            cause = str(error).partition("\n")[0]
-            raise unavailable(
-                f"The files of `{self.name}` cannot be read: {cause}\nThe front needs them, and "
-                "HF_TOKEN if the model is gated."
-            ) from None
+            if self.last_read is None:
+                self.reading = None
+                cause = str(error).partition("\n")[0].rstrip(".")
+                raise unavailable(
+                    f"The files of `{self.name}` cannot be read: {cause}. The front needs them, "
+                    "and HF_TOKEN if the model is gated."
+                ) from None
+        facts: Facts = self.last_read
         return facts
 
 
@@ -137,11 +141,12 @@ class Catalog:
             stamp, created = _stamp(folder), int(folder.stat().st_mtime)
         except OSError:
             raise unavailable(f"The folder of `{name}` is being replaced. Try again.") from None
-        model = Model(name, signature, _kind(signature), folder, stamp, created)
+        model = Model(name, signature, _kind(signature, folder), folder, stamp, created)
         if (known := self._models.get(name)) and known.kind is model.kind:
+            model.last_read = known.last_read
             # Until Triton has loaded a new version, the folder of the old one may be gone.
             gone = version is not None and folder.name != str(version)
-            if known.stamp == stamp or (gone and known.reading):
+            if (known.stamp == stamp or gone) and not _failed(known.reading):
                 model.reading, model.stamp = known.reading, known.stamp
         self._models[name] = model
         return model
@@ -165,9 +170,14 @@ def _shared(work: Coroutine[Any, Any, Facts]) -> "asyncio.Task[Facts]":
     return task
 
 
-def _kind(signature: Signature) -> Kind | None:
+def _failed(task: "asyncio.Task[Any] | None") -> bool:
+    return bool(task and task.done() and (task.cancelled() or task.exception()))
+
+
+def _kind(signature: Signature, folder: Path) -> Kind | None:
     if signature.decoupled or signature.stateful:
-        return Kind.LANGUAGE if signature.generates_text else None
+        is_vllm = signature.generates_text and (folder / "model.json").is_file()
+        return Kind.LANGUAGE if is_vllm else None
     inputs = {spec.name: spec.datatype for spec in signature.required_inputs}
     outputs = {spec.name: spec.datatype for spec in signature.outputs}
     for kind, (names, output) in TENSORS.items():

@@ -40,7 +40,7 @@ class ResponseFormat(Shape):
         schemas.check(schema, schema_param)
         shown = json.dumps(schema, ensure_ascii=False)
         note = f"{purpose}\nAnswer with JSON that follows this schema: {shown}".lstrip()
-        return Constraint({"json": schema}, param, note)
+        return Constraint({"json": schemas.closed(schema)}, param, note)
 
 
 class StructuredOutputs(Shape):
@@ -58,6 +58,7 @@ class StructuredOutputs(Shape):
             raise invalid(param, f"`{param}` must have one of `choice`, `regex` and `json`.")
         if self.json_ is not None:
             schemas.check(self.json_, f"{param}.json")
+            rule = {"json": schemas.closed(self.json_)}
         return Constraint(rule, param)
 
 

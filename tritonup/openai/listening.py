@@ -53,9 +53,10 @@ async def serve(front: Front, listener: socket.socket, drain_seconds: float) -> 
     _log.info("Finishing %d requests.", front.active)
     busy = started = time.monotonic()
     while (now := time.monotonic()) - started < drain_seconds and now - busy < _LINGER_SECONDS:
-        if front.active:
+        open_now = [one.transport for one in runner.server.connections if one.transport]
+        if front.active or any(one.get_write_buffer_size() for one in open_now):
             busy = now
-        elif not (door.entering or any(one.transport for one in runner.server.connections)):
+        elif not (door.entering or open_now):
             break
         await asyncio.sleep(0.05)
     warming.cancel()

@@ -18,13 +18,15 @@ _DEFINITIONS = ("$defs", "definitions")
 _NAMED = ("properties", "patternProperties", "dependentSchemas", *_DEFINITIONS)
 _LISTED = ("anyOf", "oneOf", "allOf", "prefixItems")
 _ALONE = ("items", "additionalProperties", "propertyNames", "contains", "not", "if", "then", "else")
+_COMBINING = {"allOf", "not", "if", "dependentSchemas", "dependentRequired"}
+_ALTERNATIVES = {"anyOf", "oneOf", "$ref"}
+_OPEN_ENDED = {"additionalProperties", "patternProperties", "minProperties"}
 _COUNTS = tuple(end + what for end in ("min", "max") for what in ("Items", "Length", "Properties"))
 
 
 def check(schema: dict[str, Any], param: str) -> None:
     try:
-        size = len(json.dumps(schema, separators=(",", ":"), allow_nan=False))
-        if size > MOST_BYTES:
+        if (size := _size(schema)) > MOST_BYTES:
             raise ValueError(f"It has {size:,} bytes, and may have {MOST_BYTES:,}. Shorten it")
         _check(schema, schema, 1, targets := set[int]())
         if len(targets) > MOST_TARGETS:
@@ -91,13 +93,36 @@ def _target(root: dict[str, Any], reference: Any) -> Any:
     raise ValueError(f"`$ref` must point to a part of this schema, and {reference!r:.80} does not")
 
 
+def closed(schema: dict[str, Any]) -> dict[str, Any]:
+    """A checked schema whose objects have only the properties that they list, unless they say so.
+
+    One of vLLM's engines assumes that. Under the others, a model goes on inventing keys.
+    """
+    result: dict[str, Any] = json.loads(json.dumps(schema))
+    objects, waiting = [], [result]
+    while waiting:
+        if isinstance(one := waiting.pop(), dict):
+            waiting += _parts(one)
+            if one.keys() & _COMBINING or ("properties" in one and one.keys() & _ALTERNATIVES):
+                return schema  # An object may be described in several places.
+            if "properties" in one and not one.keys() & _OPEN_ENDED:
+                objects.append(one)
+    for one in objects:
+        if one["properties"].keys() >= set(one.get("required", ())):
+            one["additionalProperties"] = False
+    return result
+
+
 class Joined:
     """Checked schemas that become parts of a larger one, where their `$ref`s would go astray."""
 
-    def __init__(self) -> None:
+    def __init__(self, param: str) -> None:
+        self._param, self._added = param, 0
         self._definitions: dict[str, Any] = {}
 
     def add(self, root: dict[str, Any]) -> Any:
+        self._added += _size(root)
+        self._require_small(self._added)
         names: dict[int, str] = {}
         waiting: list[tuple[str, Any]] = []
 
@@ -114,15 +139,21 @@ class Joined:
             self._definitions[name] = _copy(target, moved)
         return result
 
-    def finish(self, schema: dict[str, Any], param: str) -> dict[str, Any]:
+    def finish(self, schema: dict[str, Any]) -> dict[str, Any]:
         whole = schema | ({"$defs": self._definitions} if self._definitions else {})
-        if (size := len(json.dumps(whole, separators=(",", ":")))) > MOST_BYTES:
-            raise invalid(
-                param,
-                f"The schemas have {size:,} bytes together, and may have {MOST_BYTES:,}. "
-                f"Send fewer `{param}`.",
-            )
+        self._require_small(_size(whole))
         return whole
+
+    def _require_small(self, size: int) -> None:
+        if size > MOST_BYTES:
+            raise invalid(
+                self._param,
+                f"The schemas have over {MOST_BYTES:,} bytes together. Send fewer `{self._param}`.",
+            )
+
+
+def _size(schema: dict[str, Any]) -> int:
+    return len(json.dumps(schema, separators=(",", ":"), allow_nan=False))
 
 
 def _copy(schema: Any, moved: Callable[[str], str]) -> Any:

@@ -55,7 +55,7 @@ class Offer:
         ]
 
     def arguments(self, name: str) -> Constraint:
-        return Constraint({"json": self.functions[name].arguments}, "tools")
+        return Constraint({"json": schemas.closed(self.functions[name].arguments)}, "tools")
 
     def constraint(self, answer: Constraint | None, key: str) -> Constraint | None:
         """`answer` is the form of an answer that is no call, and `key` names a call's arguments."""
@@ -63,13 +63,13 @@ class Offer:
             return self.arguments(*self.functions)
         if self.mode == "auto" and not answer:
             return None
-        joined = schemas.Joined()
+        joined = schemas.Joined("tools")
         calls = [
             {
                 "type": "object",
                 "properties": {
                     "name": {"type": "string", "enum": [name]},
-                    key: joined.add(function.arguments),
+                    key: joined.add(schemas.closed(function.arguments)),
                 },
                 "required": ["name", key],
                 "additionalProperties": False,
@@ -85,7 +85,7 @@ class Offer:
             schema = {"anyOf": [*calls, joined.add(answer.rule.get("json", {"type": "object"}))]}
         elif self.parallel:
             schema = {"type": "array", "items": schema, "minItems": 1}
-        return Constraint({"json": joined.finish(schema, "tools")}, "tools")
+        return Constraint({"json": joined.finish(schema)}, "tools")
 
 
 def offer(tools: list[Tool], choice: Any, *, parallel: bool, formatted: bool) -> Offer | None:

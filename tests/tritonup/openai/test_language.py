@@ -3,6 +3,7 @@
 import json
 import shutil
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from http.client import HTTPConnection
@@ -31,12 +32,14 @@ from tests.tritonup.openai.support import (
 )
 from tritonup.openai import shipping
 from tritonup.openai.adapter import Adapter
+from tritonup.openai.settings import RECHECK_SECONDS
 
 pytestmark = pytest.mark.integration
 PROMPT = "<|im_start|>user\nHi<|im_end|>\n<|im_start|>assistant\n"
 PROMPT_TOKENS = 21
 PARIS = '{"city": "Paris"}'
 SCHEMA = {"type": "object", "properties": {"ok": {"type": "boolean"}}, "required": ["ok"]}
+CLOSED = {"additionalProperties": False}
 NAMED = {"type": "function", "function": {"name": "weather"}}
 each_spelling = pytest.mark.parametrize("name", ["chat", "llama"])
 
@@ -199,7 +202,7 @@ def test_an_impossible_token_has_a_logprob_that_json_can_hold(api):
 @pytest.mark.parametrize(
     ("asked", "rule"),
     [
-        (formatted(), {"json": SCHEMA}),
+        (formatted(), {"json": SCHEMA | CLOSED}),
         ({"response_format": {"type": "json_object"}}, {"json_object": True}),
         ({"response_format": {"type": "text"}}, None),
         ({"structured_outputs": {"choice": ["a", "b"]}}, {"choice": ["a", "b"]}),
@@ -261,7 +264,7 @@ def test_a_named_tool_is_forced_and_its_arguments_stream(api, models, name):
     assert (first["index"], first["function"]) == (0, {"name": "weather", "arguments": ""})
     assert [one["function"]["arguments"] for one in more] == ['{"city": ', '"Paris"}']
     call = models[name].calls[-1]
-    assert call.constraint == {"json": WEATHER["function"]["parameters"]}
+    assert call.constraint == {"json": WEATHER["function"]["parameters"] | CLOSED}
     assert call.prompt.endswith(('"weather", "arguments":', '"weather", "parameters":'))
     assert calls_in(api.chat(**asked, max_tokens=1))[2] == "length"
 
@@ -304,7 +307,7 @@ def test_the_arguments_of_a_strict_tool_are_written_under_its_schema(api, models
 
     assert calls_in(api.chat("llama", tools=[WEATHER]))[1] == [("weather", '{"town": 1}')]
     assert calls_in(api.chat("llama", tools=[strict])) == (None, [("weather", PARIS)], "tool_calls")
-    assert llama.calls[-1].constraint == {"json": WEATHER["function"]["parameters"]}
+    assert llama.calls[-1].constraint == {"json": WEATHER["function"]["parameters"] | CLOSED}
 
 
 def test_with_tools_and_a_form_the_model_may_use_either(api, chat):
@@ -359,7 +362,7 @@ def test_a_response_can_be_sent_back_as_input(api, chat):
 
     assert (second["status"], second["text"]) == ("incomplete", text)
     assert second["incomplete_details"] == {"reason": "max_output_tokens"}
-    assert chat.calls[-1].constraint == {"json": SCHEMA}
+    assert chat.calls[-1].constraint == {"json": SCHEMA | CLOSED}
     assert chat.calls[-1].prompt.startswith("<|im_start|>system\nBe brief.")
     assert "assistant\nHello!<|im_end|>" in chat.calls[-1].prompt
 
@@ -454,6 +457,9 @@ def test_a_changed_model_is_noticed_and_the_backends_limit_still_holds(stack, ap
         wait_for(lambda: prompt() == "new Hi")
         refused = api.post("/v1/completions", model="chat", prompt="a" * 3000)
         assert refusal(refused) == (400, "prompt", "context_length_exceeded")
+        (version / "model.json").write_text("broken")
+        time.sleep(RECHECK_SECONDS)
+        assert prompt() == "new Hi"
     finally:
         (version / "model.json").write_text(before)
         (version / "chat_template.jinja").unlink()

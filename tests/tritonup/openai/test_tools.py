@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from tests.tritonup.openai.support import BARE_TEMPLATE, TAGGED_TEMPLATE, TIME, WEATHER
 from tritonup.client.chat import ChatTemplate
+from tritonup.openai import schemas
 from tritonup.openai.errors import ApiError
 from tritonup.openai.formats import Constraint
 from tritonup.openai.tool_prompt import Dialect, find_dialect, fold
@@ -126,6 +127,29 @@ def test_tools_keep_their_own_definitions_in_a_joined_schema():
 
     assert [allows(*pair) for pair in (("f", "a"), ("g", 1))] == [True, True]
     assert [allows(*pair) for pair in (("f", 1), ("g", "a"), ("h", 1))] == [False] * 3
+
+
+@pytest.mark.parametrize(
+    ("more", "is_closed"),
+    [
+        ({}, True),
+        ({"additionalProperties": True}, False),
+        ({"required": ["unlisted"]}, False),
+        ({"allOf": [{"properties": {"b": {}}}]}, False),
+        ({"anyOf": [{"properties": {"b": {}}}]}, False),
+    ],
+)
+def test_a_model_may_invent_no_keys_unless_the_schema_needs_more(more, is_closed):
+    inner = {"properties": {"a": {"type": "object"}}} | more
+    expected = inner | ({"additionalProperties": False} if is_closed else {})
+    assert schemas.closed({"items": inner}) == {"items": expected}
+
+
+def test_tools_that_are_too_large_together_cannot_be_forced():
+    large = {"description": "a" * 70_000}
+    tools = [{"type": "function", "function": {"name": n, "parameters": large}} for n in "fg"]
+    with pytest.raises(ApiError, match="Send fewer `tools`"):
+        offered(tools, "required").constraint(None, "arguments")
 
 
 def test_allowed_tools_narrow_the_offer():

@@ -43,7 +43,7 @@ vectors = litellm.embedding(
 assert len(vectors.data[0]["embedding"]) == 8
 with Path(sys.argv[1]).open("rb") as speech:
     heard = litellm.transcription(**WHERE, model="openai/hear", file=speech, response_format="json")
-assert "weather" in heard.text
+assert "market" in heard.text
 
 documents = ["Bananas are yellow.", "Paris is the capital of France."]
 for provider in ("cohere", "hosted_vllm", "infinity", "jina_ai", "litellm_proxy"):

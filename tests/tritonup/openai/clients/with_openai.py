@@ -40,7 +40,7 @@ with client.chat.completions.stream(**CHAT, max_tokens=12, stream_options=usage)
     pieces = [event.delta for event in stream if event.type == "content.delta"]
     assert len(pieces) > 3 and "Paris" in "".join(pieces)
     # The first count is the front's, and the second the backend's.
-    assert stream.get_current_completion_snapshot().usage.prompt_tokens == whole.usage.prompt_tokens
+    assert stream.current_completion_snapshot.usage.prompt_tokens == whole.usage.prompt_tokens
 
 parsed = client.chat.completions.parse(**CHAT, response_format=Answer).choices[0].message.parsed
 assert isinstance(parsed.place, Place)

@@ -12,7 +12,7 @@ speech = Path(sys.argv[1])
 question = [{"role": "user", "content": "What is the capital of France?"}]
 
 transcribe = client.audio.transcriptions.create
-assert "weather" in transcribe(model="whisper-1", file=speech).text
+assert "market" in transcribe(model="whisper-1", file=speech).text
 assert "market" in transcribe(model="whisper-1", file=speech, language="en", response_format="text")
 for param, asked in (("language", {"file": speech, "language": "xx"}), ("file", {"file": b"no"})):
     try:
