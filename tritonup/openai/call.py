@@ -18,9 +18,11 @@ from tritonup.openai.upstream import Upstream
 
 _MOST_HELD_BYTES = 512 * 2**20
 _BODIES = "/"  # In the count of what is under way. No model can have this name.
-# The last keeps a proxy of the user's own from collecting the events.
-_EVENTS = {"Content-Type": "text/event-stream", "Cache-Control": "no-cache"}
-_EVENTS |= {"X-Accel-Buffering": "no"}
+_EVENTS = {
+    "Content-Type": "text/event-stream",
+    "Cache-Control": "no-cache",
+    "X-Accel-Buffering": "no",  # For a proxy of the user's own, which would collect the events.
+}
 
 
 @dataclass
@@ -52,7 +54,8 @@ class Call:
         self, more: Callable[[], Awaitable[bytes]], limit: int, param: str | None = None
     ) -> bytes:
         """Counts as it reads, since a body may be compressed or have no stated length."""
-        parts, size = [], 0
+        parts: list[bytes] = []
+        size = 0
         stated = 0 if param else self.request.content_length or 0
         while max(size, stated) <= limit:
             try:
@@ -117,7 +120,8 @@ class Call:
                 "Content-Type": "text/plain; charset=utf-8" if is_text else "application/json"
             },
         )
-        return self._stamped(response)
+        self._stamp(response)
+        return response
 
     async def stream(
         self, events: AsyncGenerator[bytes, None], on_error: Callable[[ApiError], bytes]
@@ -125,7 +129,7 @@ class Call:
         async with aclosing(events):
             # Until the first event, a failure can still have a status of its own.
             first = await anext(events)
-            response = self._stamped(web.StreamResponse(headers=_EVENTS))
+            self._stamp(response := web.StreamResponse(headers=_EVENTS))
             await response.prepare(self.request)
             await response.write(first)
             try:
@@ -140,11 +144,10 @@ class Call:
                 await response.write(on_error(told))
         return response
 
-    def _stamped(self, response: Any) -> Any:
+    def _stamp(self, response: web.StreamResponse) -> None:
         response.headers["X-Request-Id"] = f"req_{self.id}"
         if self.closing():
             response.force_close()
-        return response
 
     def _take(self, name: str, count: int, limit: int) -> bool:
         """What is too large for the limit may still run alone."""

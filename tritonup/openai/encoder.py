@@ -37,7 +37,7 @@ class Encoder:
         limit = engine.get("max_length") or min(usual, _positions(config))
         self.limit = int(limit) if limit < _NO_LIMIT else None
         self.cuts = bool(engine.get("max_length"))
-        self.prompts = {None: stages.default_prompt, **stages.prompts}
+        self.prompts = dict([(None, stages.default_prompt), *stages.prompts.items()])
         self.gives_logits = stages.score_activation != "Sigmoid"
 
 

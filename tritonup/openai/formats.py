@@ -63,7 +63,8 @@ class StructuredOutputs(Shape):
 
 
 def chosen(form: ResponseFormat | None, own: StructuredOutputs | None) -> Constraint | None:
-    usual = form and form.constraint("response_format", "response_format.json_schema.schema")
+    param = "response_format"
+    usual = form.constraint(param, f"{param}.json_schema.schema") if form else None
     if usual and own:
         raise invalid("structured_outputs", "Send `structured_outputs` or `response_format`.")
     return own.constraint() if own else usual

@@ -19,6 +19,7 @@ from tritonup.openai.upstream import Piece
 Item = TypeVar("Item")
 _SPELLINGS = ("structured_outputs", "guided_decoding")
 _UNKNOWN_ROOM = 4096
+_MOST_WAITING = 256
 # A stream's errors have no code, and NVIDIA's backend calls them all internal anyway.
 _OTHER_SPELLING = re.compile(r"lora_name|'str' object has no attribute")
 _PAST_CONTEXT = re.compile(r"max_model_len|maximum (model|context) length")
@@ -44,7 +45,7 @@ class Prompt:
 async def language_for(call: Call, name: str, choices: int) -> Language:
     model = await call.find(name, Kind.LANGUAGE)
     language = await model.facts(Language)
-    call.admit(choices, 2 * language.sequences)  # As many may wait as run.
+    call.admit(choices, language.sequences + _MOST_WAITING)
     return language
 
 

@@ -13,7 +13,7 @@ from tritonup.client.chat import ChatTemplate
 from tritonup.client.chat_files import finder, read_json, read_text
 from tritonup.client.chat_gguf import find_header
 from tritonup.openai.counting import Counter
-from tritonup.openai.tool_prompt import find_dialect
+from tritonup.openai.prompter import Prompter
 
 _CONTEXT_KEYS = ("max_position_embeddings", "n_positions", "max_seq_len", "seq_length")
 _USUAL_SEQUENCES = 256
@@ -45,7 +45,7 @@ class Language:
         if (own := folder / "chat_template.jinja").is_file():
             template = replace(template, source=read_text(own), tool_source="")
         self.template = template if template.source else None
-        self.dialect = find_dialect(template)
+        self.prompter = Prompter(template)
 
     def _place(self, key: str) -> str:
         """A path if the version's folder has one of that name, as in the backend."""

@@ -1,7 +1,7 @@
 """A conversation, from OpenAI's form to the one that chat templates read."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from hashlib import sha256
 from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import BeforeValidator, model_validator
@@ -11,7 +11,7 @@ from tritonup.errors import InferenceError
 from tritonup.openai.errors import invalid
 from tritonup.openai.language import Language
 from tritonup.openai.shapes import Refused, Shape, fault, listed
-from tritonup.openai.tool_prompt import Turn, fold, with_note
+from tritonup.openai.tool_prompt import Turn, with_note
 
 MOST_MESSAGES = 10_000
 # For each type of part, the key of its text.
@@ -77,7 +77,10 @@ class Message(Shape):
     def turn(self) -> Turn:
         role = "system" if self.role == "developer" else self.role
         turn: Turn = {"role": role, "content": self.content or self.refusal or ""}
-        turn |= {key: value for key in ("name", "tool_call_id") if (value := vars(self)[key])}
+        if self.name:
+            turn["name"] = self.name
+        if self.tool_call_id is not None:
+            turn["tool_call_id"] = _short(self.tool_call_id)
         if self.tool_calls:
             turn["tool_calls"] = list(map(_call, self.tool_calls))
         return turn
@@ -90,7 +93,12 @@ def _call(call: _ToolCall) -> dict[str, Any]:
     except ValueError:  # A call that was cut short is still part of the history.
         arguments = call.function.arguments
     function = {"name": call.function.name, "arguments": arguments}
-    return {"id": call.id, "type": "function", "function": function}
+    return {"id": _short(call.id), "type": "function", "function": function}
+
+
+def _short(call_id: str) -> str:
+    """Mistral's templates take only ids of nine characters."""
+    return sha256(call_id.encode()).hexdigest()[:9]
 
 
 def render(
@@ -108,14 +116,7 @@ def render(
             "This model has no chat template. Call /v1/completions, or save a template as "
             "chat_template.jinja beside its model.json.",
         )
-    turns = with_note(turns, note)
-    uses_tools = tools or any("tool_calls" in turn or turn["role"] == "tool" for turn in turns)
-    if uses_tools and language.dialect.native:
-        # Some templates that know tools still refuse parallel calls, or OpenAI's form of id.
-        with suppress(InferenceError):
-            return language.template.render(turns, tools=tools or None, variables=variables)
     try:
-        plain = fold(turns, tools, language.dialect) if uses_tools else turns
-        return language.template.render(plain, variables=variables)
+        return language.prompter.prompt(with_note(turns, note), tools, variables)
     except InferenceError as error:
         raise invalid(param, str(error)) from None

@@ -36,7 +36,7 @@ TAGGED_TEMPLATE = (
 BARE_TEMPLATE = (
     "{{ bos_token }}{% for tool in tools or [] %}{{ tool | tojson(indent=1) }}{% endfor %}"
     "{% for m in messages %}"
-    "{% if m.role == 'system' and not loop.first %}{{ raise_exception('Too late.') }}{% endif %}"
+    "{% if m.role == 'assistant' and loop.first %}{{ raise_exception('User first.') }}{% endif %}"
     "[{{ m.role }}]{% if 'tool_calls' in m %}"
     "{% if m.tool_calls | length > 1 %}{{ raise_exception('One call.') }}{% endif %}"
     '{"name": "{{ m.tool_calls[0].function.name }}", '

@@ -3,7 +3,11 @@
 import base64
 import json
 import shutil
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import numpy as np
 import pytest
@@ -14,6 +18,9 @@ from tests.tritonup.openai.support import Api, front, message, refusal, write_se
 from tritonup.add.config import Tensor, write_config
 from tritonup.backends.served.engine.settings import TASKS
 from tritonup.openai.adapter import Adapter
+from tritonup.progress import silent
+from tritonup.repository import build_release
+from tritonup.targets.local.server import Launch, LocalServer
 
 pytestmark = pytest.mark.integration
 SETTINGS = {"aliases": {"text-embedding-3-small": "embed", "lost": "gone"}, "maxAudioBytes": 2**21}
@@ -54,10 +61,9 @@ def served(repository):
 
 
 @pytest.fixture(scope="module")
-def api(served, repository, tmp_path_factory):
-    with front(
-        tmp_path_factory.mktemp("front"), served.grpc_url, repository, **SETTINGS
-    ) as running:
+def api(served, tmp_path_factory):
+    live = served.log.with_name("live")
+    with front(tmp_path_factory.mktemp("front"), served.grpc_url, live, **SETTINGS) as running:
         yield running
 
 
@@ -190,6 +196,39 @@ def test_new_settings_are_noticed_and_broken_ones_change_nothing(api):
     assert answers()
     write_settings(api.folder, SETTINGS)
     wait_for(lambda: not answers())
+
+
+def test_an_update_of_a_model_is_noticed_and_no_caller_gets_anothers_answer(
+    api, served, repository
+):
+    done, launch = threading.Event(), Launch(urlsplit(served.http_url).port, {}, 600)
+
+    def ask(size):
+        own, counts = Api(api.url), set()
+        while not done.is_set():
+            answer = own.ok("/v1/embeddings", model="embed", input="a" * size)
+            assert answer["data"][0]["embedding"][0] == size
+            counts.add(answer["usage"]["total_tokens"] - size)
+            time.sleep(0.005)
+        return counts
+
+    def deploy(old, new, *, adds_bos):
+        version = (repository / "embed" / old).rename(repository / "embed" / new)
+        plain = write_tokenizer(repository.with_name("spare"), adds_bos=adds_bos)
+        shutil.copy(plain / "tokenizer.json", version / "weights")
+        server = LocalServer(served.log.parent.name)
+        server.deploy(build_release(repository, ()), launch, silent, previous=launch)
+        body = {"model": "embed", "input": "a"}
+        wait_for(lambda: api.ok("/v1/embeddings", **body)["usage"]["total_tokens"] == 1 + adds_bos)
+
+    with ThreadPoolExecutor(4) as pool:
+        asking = [pool.submit(ask, size) for size in range(1, 5)]
+        try:
+            deploy("1", "2", adds_bos=False)
+            deploy("2", "1", adds_bos=True)
+        finally:
+            done.set()
+    assert [one.result() for one in asking] == [{0, 1}] * 4
 
 
 def test_the_adapter_gives_the_same_answers_and_only_to_its_key(api, served, repository):

@@ -29,6 +29,7 @@ from tests.tritonup.openai.support import (
     read_events,
     refusal,
     said,
+    write_settings,
 )
 from tritonup.openai import shipping
 from tritonup.openai.adapter import Adapter
@@ -37,6 +38,7 @@ from tritonup.openai.settings import RECHECK_SECONDS
 pytestmark = pytest.mark.integration
 PROMPT = "<|im_start|>user\nHi<|im_end|>\n<|im_start|>assistant\n"
 PROMPT_TOKENS = 21
+ALIASES = {"gpt-4o-mini": "chat"}
 PARIS = '{"city": "Paris"}'
 SCHEMA = {"type": "object", "properties": {"ok": {"type": "boolean"}}, "required": ["ok"]}
 CLOSED = {"additionalProperties": False}
@@ -59,12 +61,12 @@ def stack(tmp_path_factory):
     models = {
         "chat": nv.write_model(repository, "chat"),
         "llama": nv.write_model(repository, "llama", release="25.09", tokenizer=bare),
-        "qwen": nv.write_model(repository, "qwen", tokenizer=tagged, max_num_seqs=1),
+        "qwen": nv.write_model(repository, "qwen", tokenizer=tagged),
     }
-    folder, aliases = tmp_path_factory.mktemp("front"), {"gpt-4o-mini": "chat"}
+    folder = tmp_path_factory.mktemp("front")
     with (
         nv.serve(repository) as served,
-        front(folder, served.grpc_url, repository, aliases=aliases) as api,
+        front(folder, served.grpc_url, repository, aliases=ALIASES) as api,
     ):
         yield SimpleNamespace(api=api, models=models, served=served, repository=repository)
 
@@ -177,9 +179,9 @@ def test_messages_reach_the_template_as_text_and_it_may_refuse_them(api, models)
     assert models["qwen"].calls[0].prompt == (
         "[system]Be brief.<|im_end|>[user]{{ 1 + 1 }}\né<|im_end|>[assistant](no thought)"
     )
-    refused = api.try_chat("llama", messages[::-1])
+    refused = api.try_chat("llama", [{"role": "assistant", "content": "Hi"}])
     assert refusal(refused) == (400, "messages", "invalid_value")
-    assert "Too late." in message(refused)
+    assert "User first." in message(refused)
 
 
 def test_logprobs_cover_the_answers_tokens_and_not_its_end(api):
@@ -416,12 +418,18 @@ def test_a_client_that_leaves_stops_its_generation(api, chat, n):
 
 def test_a_full_model_says_when_to_come_back_and_the_others_still_answer(api, models):
     models["qwen"].answer("a", endless=True, pace=0.05)
-    with api.open(model="qwen"):
-        assert refusal(api.try_chat("qwen", n=2)) == (429, None, "overloaded")
+    write_settings(api.folder, {"aliases": ALIASES, "maxRequests": 2})
+    try:
         with api.open(model="qwen"):
-            assert 1 <= int(api.try_chat("qwen").headers["Retry-After"]) <= 60
-            assert api.try_chat("chat").ok
-    wait_for(lambda: api.try_chat("qwen", n=3, max_tokens=1).ok, 20)
+            wait_for(lambda: not api.try_chat("qwen", n=2, max_tokens=1).ok, 20)
+            with api.open(model="qwen"):
+                assert refusal(full := api.try_chat("qwen")) == (429, None, "overloaded")
+                assert 1 <= int(full.headers["Retry-After"]) <= 60
+                assert api.try_chat("chat").ok
+        wait_for(lambda: api.try_chat("qwen", n=3, max_tokens=1).ok, 20)  # Alone, it may be larger.
+    finally:
+        write_settings(api.folder, {"aliases": ALIASES})
+        time.sleep(RECHECK_SECONDS)
 
 
 def test_use_is_counted_by_key_and_nothing_secret_is_logged(stack, api, chat):

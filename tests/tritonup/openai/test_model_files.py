@@ -70,6 +70,25 @@ def test_a_base_model_cannot_chat_until_it_is_given_a_template(tmp_path):
     assert render(Language(tmp_path), HI, "messages") == "Hi"
 
 
+@pytest.mark.parametrize(
+    ("turn", "prompt"),
+    [
+        ("{{ m.content }}", "[system]A[user]B[system]C"),
+        ("{% for part in m.content %}{{ part.text }}{% endfor %}", "[system]A[user]B[system]C"),
+        ("{{ m.content if loop.first or m.role != 'system' }}", "[system]A[user]B[user]C"),
+        ("{{ m.content if m.role != 'system' }}", "[user]A\n\nB\n\nC"),
+        ("{{ m.content if loop.index < 3 else raise_exception('No.') }}", "[user]A\n\nB\n\nC"),
+    ],
+    ids=["takes all", "takes only parts", "drops a later system", "drops any system", "refuses"],
+)
+def test_every_message_reaches_the_model_whatever_its_template_takes(tmp_path, turn, prompt):
+    template = "{% for m in messages %}[{{ m.role }}]" + turn + "{% endfor %}"
+    write_tokenizer(tmp_path / "weights", template=template)
+    given = [("system", "A"), ("user", "B"), ("system", "C")]
+    turns = [{"role": role, "content": text} for role, text in given]
+    assert render(described(Language, tmp_path), turns, "messages") == prompt
+
+
 def test_a_template_cannot_leave_its_sandbox(tmp_path):
     write_tokenizer(tmp_path / "weights", template="{{ raise_exception.__globals__.keys() }}")
     with pytest.raises(ApiError, match="unsafe"):

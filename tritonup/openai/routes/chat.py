@@ -54,7 +54,7 @@ async def answer(call: Call) -> web.StreamResponse:
         asked.tools, asked.tool_choice, parallel=asked.parallel_tool_calls, formatted=bool(form)
     )
     language = await language_for(call, asked.model, asked.n)
-    constraint = tools.constraint(form, language.dialect.key) if tools else form
+    constraint = tools.constraint(form, language.prompter.dialect.key) if tools else form
     text = render(
         language,
         [message.turn() for message in asked.messages],
@@ -64,7 +64,7 @@ async def answer(call: Call) -> web.StreamResponse:
         variables=asked.chat_template_kwargs,
     )
     if tools and tools.mode == "named":
-        text += language.dialect.opening(*tools.functions)
+        text += language.prompter.dialect.opening(*tools.functions)
     job = _Job(call, asked, await measure(language, text, "messages"), constraint, tools)
     steps = merged([job.steps(index) for index in range(asked.n)])
     if asked.stream:
@@ -136,7 +136,7 @@ class _Job:
         if self.constraint or not tools.functions[found.name].strict:
             return found.arguments, True
         asked, language = self.asked, self.prompt.language
-        text = self.prompt.text + found.before + language.dialect.opening(found.name)
+        text = self.prompt.text + found.before + language.prompter.dialect.opening(found.name)
         try:
             prompt = await measure(language, text, "messages")
         except ApiError:  # The context is full.
@@ -177,7 +177,7 @@ def _whole(parts: list[Choice]) -> Choice:
         else:
             calls[-1]["function"]["arguments"] += piece["function"]["arguments"]
     text = "".join(delta.get("content") or "" for delta in deltas)
-    message = {"role": "assistant", "content": text, "refusal": None}
+    message: dict[str, Any] = {"role": "assistant", "content": text, "refusal": None}
     if calls:
         message |= {"content": text or None, "tool_calls": calls}
     found = [part["logprobs"] for part in parts if part["logprobs"]]

@@ -109,7 +109,7 @@ class _Response:
         self._call, self._numbers = call, itertools.count()
         self._item = {"id": f"msg_{call.id}", "type": "message", "role": "assistant"}
         shown = form.model_dump(by_alias=True, exclude_unset=True) if form else {"type": "text"}
-        self._started = {
+        self._started: dict[str, Any] = {
             "id": f"resp_{call.id}",
             "object": "response",
             "created_at": int(time.time()),
@@ -148,7 +148,8 @@ class _Response:
         }
 
     async def events(self, pieces: AsyncGenerator[Piece, None]) -> AsyncGenerator[bytes, None]:
-        event, made = self._event, []
+        event = self._event
+        made: list[Piece] = []
         at = {"item_id": self._item["id"], "output_index": 0, "content_index": 0}
         async with aclosing(pieces):
             async for piece in pieces:
@@ -165,7 +166,7 @@ class _Response:
                     yield event("response.output_text.delta", **at, delta=piece.text, logprobs=[])
         whole = self.finished(made)
         item = whole["output"][0]
-        part: Any = item["content"][0]
+        part = item["content"][0]
         yield (
             event("response.output_text.done", **at, text=part["text"], logprobs=[])
             + event("response.content_part.done", **at, part=part)
