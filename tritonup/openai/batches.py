@@ -47,6 +47,7 @@ async def run(
         except ApiError as error:
             if error.status != 400:
                 raise
+            # The engine says "The model has no prompt …" or "… no language …".
             named = (name for name in given if f"has no {name.partition('_')[0]}" in error.message)
             raise invalid(next(named, param), error.message) from None
         if not flat.size or flat.size % rows:

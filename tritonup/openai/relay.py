@@ -81,9 +81,9 @@ def _explained(model: str) -> Iterator[None]:
             raise ApiError(429, "overloaded", str(error)) from None
         if error.status in (401, 403):
             raise ApiError(error.status, "permission_denied", str(error)) from None
-        raise (
-            invalid(None, str(error)) if error.status == 400 and known.status == 500 else known
-        ) from None
+        if error.status == 400 and known.status != 503:
+            raise invalid(None, str(error)) from None
+        raise known from None
     except TooSlowError as error:
         raise ApiError(504, "timeout", str(error)) from None
     except UnreachableError as error:

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterator
+from graphlib import CycleError, TopologicalSorter
 from typing import Any
 from urllib.parse import unquote
 
@@ -28,14 +29,15 @@ def check(schema: dict[str, Any], param: str) -> None:
     try:
         if (size := _size(schema)) > MOST_BYTES:
             raise ValueError(f"It has {size:,} bytes, and may have {MOST_BYTES:,}. Shorten it")
-        _check(schema, schema, 1, targets := set[int]())
+        _check(schema, schema, 1, targets := dict[int, Any]())
         if len(targets) > MOST_TARGETS:
             raise ValueError(f"It refers to over {MOST_TARGETS} definitions. Use fewer")
+        _refuse_circles(schema, targets)
     except ValueError as error:
         raise invalid(param, f"`{param}` is not a usable JSON schema. {error}.") from None
 
 
-def _check(schema: Any, root: dict[str, Any], depth: int, targets: set[int]) -> None:
+def _check(schema: Any, root: dict[str, Any], depth: int, targets: dict[int, Any]) -> None:
     if isinstance(schema, bool):
         return
     if not isinstance(schema, dict):
@@ -59,11 +61,29 @@ def _check(schema: Any, root: dict[str, Any], depth: int, targets: set[int]) -> 
         if not isinstance(schema.get(key, {}), dict):
             raise ValueError(f"`{key}` must be an object")
     if "$ref" in schema:
-        targets.add(id(_target(root, schema["$ref"])))
+        target = _target(root, schema["$ref"])
+        targets[id(target)] = target
     if isinstance(schema.get("items"), list):  # It can end vLLM's engine.
         raise ValueError("`items` is a list. Write it as `prefixItems`")
     for part in _parts(schema):
         _check(part, root, depth + 1, targets)
+
+
+def _refuse_circles(root: dict[str, Any], targets: dict[int, Any]) -> None:
+    """A schema may contain itself, as a tree does. One that is itself has no first character."""
+
+    def stands_for(schema: Any) -> Iterator[int]:
+        if isinstance(schema, dict):
+            if "$ref" in schema:
+                yield id(_target(root, schema["$ref"]))
+            for key in ("anyOf", "oneOf", "allOf"):
+                for part in schema.get(key, ()):
+                    yield from stands_for(part)
+
+    try:
+        TopologicalSorter({key: set(stands_for(one)) for key, one in targets.items()}).prepare()
+    except CycleError:
+        raise ValueError("Its `$ref`s lead in a circle. Give one of them a type instead") from None
 
 
 def _parts(schema: dict[str, Any]) -> Iterator[Any]:

@@ -132,6 +132,7 @@ def test_the_likeliest_mistakes_get_their_remedy(api):
 
 def test_a_good_request_is_told_to_wait_for_triton(api):
     nothing = {"store": False, "logit_bias": {}, "stop": [], "audio": None, "tools": []}
+    nothing |= with_schema({"type": "array", "items": {"$ref": "#"}})
     body = b"\xef\xbb\xbf" + json.dumps({"model": "m", "messages": HELLO} | nothing).encode()
     response = api.send("POST", CHAT, data=body)
     assert refusal(response) == (503, None, "unavailable")
@@ -147,6 +148,7 @@ def test_a_good_request_is_told_to_wait_for_triton(api):
         ({"properties": {"a": "string"}}, "where a schema belongs"),
         ({"type": "array", "items": [{}]}, "prefixItems"),
         ({"type": "array", "minItems": 10**9}, "minItems"),
+        ({"anyOf": [{"type": "null"}, {"$ref": "#"}]}, "circle"),
         ({"$ref": "other.json"}, "part of this schema"),
         ({"$ref": "#/default", "default": nested(50)}, "part of this schema"),
         ({"$defs": {f"{n}": {"$ref": f"#/$defs/{n // 2}"} for n in range(999)}}, "definitions"),
