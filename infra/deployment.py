@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import pulumi
 
 from tritonup.app.release import app_props
 from tritonup.errors import TritonupError
+from tritonup.front.companion import Companion
 from tritonup.guard.ledger import Identity
 from tritonup.repository import Release
 from tritonup.settings import Settings
@@ -38,6 +40,14 @@ def release_props(settings: Settings, release: Release) -> dict[str, Any]:
     """The inputs from which a provider can `rebuild` the release."""
     found_by = {"repository": str(settings.model_repository), "models": list(release.selected)}
     return {**found_by, "release": release.id, **app_props(settings)}
+
+
+def front_of(settings: Settings, release: Release) -> Companion | None:
+    """The stack's OpenAI front, without the aliases that lead to no model of the release."""
+    if not (front := settings.front()):
+        return None
+    served = {model.name for model in release.models}
+    return replace(front, aliases={a: name for a, name in front.aliases.items() if name in served})
 
 
 def identity_of(deployment_id: str) -> Identity:

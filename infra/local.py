@@ -7,10 +7,11 @@ import secrets
 import pulumi
 from pulumi import dynamic
 
-from infra.deployment import Deployment, release_props
+from infra.deployment import Deployment, front_of, release_props
 from infra.dynamic import InPlaceProvider, Props, Provider, changed, plain_errors, planned, report
 from tritonup import backends
 from tritonup.app.release import ENGINE, rebuild
+from tritonup.front import companion
 from tritonup.repository import Release
 from tritonup.rollout.changes import UpdatePlan, manifest_of, reload_obstacles, to_rows
 from tritonup.targets.local import ports, runtime, wheel
@@ -21,7 +22,7 @@ _RESTARTS_ON = ("runtime", "requirements", "port", "env", "form")
 _UNHEALTHY = "it or a model is down, or it no longer serves the files that were deployed"
 _ALSO_RECORDED = (
     *("healthy", "release", "repository", "models", "app"),
-    *("obstacles", "loadSeconds", "secretNames"),
+    *("obstacles", "loadSeconds", "secretNames", "front", "frontDown"),
 )
 
 
@@ -41,6 +42,7 @@ class Local(Deployment):
         portable = backends.digest(runtime.portable_backends(release))
         requirements = "\n".join(runtime.requirements(release))
         obstacles = reload_obstacles(release, gpu=runtime.has_gpu(), native_vllm=False)
+        front = front_of(settings, release)
         claim = _Claim(ClaimProvider(), f"{name}-claim", {}, pulumi.ResourceOptions(parent=self))
         server = _Server(
             ServerProvider(),
@@ -60,15 +62,18 @@ class Local(Deployment):
                 "healthy": True,
                 "logFile": None,
                 **({"bound": None} if release.app else {}),
+                **(front.props() if front else {}),
             },
             pulumi.ResourceOptions(parent=self, additional_secret_outputs=["env"]),
         )
         # Through the server, so that after a failed update they still say what serves.
         urls = server.port.apply(lambda port: ports.urls(int(port)))
+        base_url = server.port.apply(lambda port: ports.base_url(int(port)))
         self.publish(
             release,
             {
                 **{key: urls[key] for key in ports.urls(settings.port)},
+                **({companion.OUTPUT: base_url} if front else {}),
                 "release": server.release,
                 "engines": server.bound.apply(lambda names: dict.fromkeys(names or (), ENGINE))
                 if release.app
@@ -110,11 +115,16 @@ class ServerProvider(Provider):
 
     def read(self, id_: str, props: Props) -> dynamic.ReadResult:
         # A dead server stays in the state, since it may have left children and files.
-        healthy = LocalServer(id_).healthy(int(props["port"]))
-        return dynamic.ReadResult(id_, {**props, "healthy": healthy})
+        server, port = LocalServer(id_), int(props["port"])
+        outs = {**props, "healthy": server.healthy(port)}
+        if props.get("front"):
+            outs["frontDown"] = not server.front.listening(port)
+        return dynamic.ReadResult(id_, outs)
 
     def diff(self, _id: str, _olds: Props, _news: Props) -> dynamic.DiffResult:
-        if words := str(_plan(_olds, _news)):
+        old, new = map(companion.Companion.of, (_olds, _news))
+        about_front = companion.preview(None if new and _olds.get("frontDown") else old, new)
+        if words := "\n".join(filter(None, (str(_plan(_olds, _news)), *about_front))):
             report(words)
         keys = (*_RESTARTS_ON, *_ALSO_RECORDED)
         return dynamic.DiffResult(changes=bool(changed(_olds, _news, keys)))
@@ -144,4 +154,5 @@ def _launch(props: Props) -> Launch:
         json.loads(props["env"]),
         props["loadSeconds"],
         props.get("secretNames") or (),
+        companion.Companion.of(props),
     )

@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from provisioning import image, layout, plan, triton
+from provisioning import front, image, layout, plan, triton
 from provisioning.facts import Facts
 from provisioning.host_spec import HostSpec
 from provisioning.launch import HostUpdate
@@ -57,6 +57,7 @@ def _deploy(remote: Remote, release: Release, wanted: HostSpec, report: OnProgre
         port=wanted.gateway.port,
         toolkit_repository=wanted.toolkit_repository,
         file_sizes={file.sha256: file.size for model in release.models for file in model.files},
+        front=bool(wanted.front),
     )
     facts = prepare(remote, needs, progress)
     with ThreadPoolExecutor(1) as pool:
@@ -77,6 +78,12 @@ def _deploy(remote: Remote, release: Release, wanted: HostSpec, report: OnProgre
     versions = version_of(triton_files), version_of(gateway_files)
     used = wanted.image, layer
     record = HostRecord(release.id, manifest_of(release), *versions, used, app=bool(release.app))
+    front_files = None
+    if wanted.front:
+        own = image.for_the_front(remote, contents, wanted.env, progress)
+        front_files = front.service_files(image=own, env=wanted.env)
+        version, settings = version_of(front_files), wanted.front.settings()
+        record = replace(record, images=(*used, own), front=version, front_settings=settings)
     launch = HostUpdate(remote, release, record, wanted, progress)
     if launch.restarts and wanted.gpu:
         image.check_gpu(remote, contents, progress)
@@ -87,7 +94,7 @@ def _deploy(remote: Remote, release: Release, wanted: HostSpec, report: OnProgre
         )
     except HubRefusedError as error:
         raise DeployError(f"{error}\n{launch.untouched}") from None
-    launch.run(triton_files, gateway_files)
+    launch.run(triton_files, gateway_files, front_files)
     engines = dict.fromkeys(launch.asked, ENGINE) if release.app else contents.engines(release)
     return Deployed(record, engines, contents.backends)
 

@@ -18,6 +18,7 @@ from tritonup.backends import PORTABLE
 from tritonup.errors import DeployError
 from tritonup.images import engines_of
 from tritonup.installed_packages import read_report
+from tritonup.openai import shipping
 from tritonup.repository import Release
 from tritonup.retry import attempts
 
@@ -173,6 +174,32 @@ def with_requirements(
             f"{failure(_INSTALL, 'pip install -c constraints.txt -r requirements.txt', done)}\n"
             f"Fix the models' requirements.txt. The image's own {', '.join(contents.pins)} "
             "cannot be replaced: for other versions of those, set `image`."
+        )
+    return tag
+
+
+def for_the_front(
+    remote: Remote, contents: ImageContents, env: Mapping[str, str], progress: StepReporter
+) -> str:
+    """The name of an image with the OpenAI front's packages, apart from the image's own."""
+    for_pip = sorted((name, value) for name, value in env.items() if name.startswith("PIP_"))
+    key = json.dumps([contents.id, layout.FRONT_PACKAGES, shipping.REQUIREMENTS, for_pip])
+    tag = f"tritonup-models:{hashlib.sha256(key.encode()).hexdigest()[:16]}"
+    if _exists(remote, tag):
+        return tag
+    apart = {"PIP_TARGET": layout.FRONT_PACKAGES, "PIP_COMPILE": "false", "PIP_CONSTRAINT": ""}
+    files = {
+        "requirements.txt": "\n".join(shipping.REQUIREMENTS),
+        "constraints.txt": "",
+        "env": env_file({**env, **apart}),
+    }
+    with progress.step("Installing the OpenAI front"):
+        done = _run_pip(remote, "build-layer.sh", files, base=contents.id, tag=tag)
+    if done.code:
+        raise DeployError(
+            f"{failure('install the OpenAI front', 'pip install -r requirements.txt', done)}\n"
+            "It needs an image with pip and Python 3.10 or later, and a package index. To do "
+            "without it, set `openai` to false."
         )
     return tag
 

@@ -3,10 +3,10 @@
 from collections.abc import Collection
 from contextlib import suppress
 
-from provisioning import gateway, layout, record, templates, triton
+from provisioning import front, gateway, layout, record, templates, triton
 from provisioning.host_spec import HostSpec
 from provisioning.progress import StepReporter
-from provisioning.proof import prove_through
+from provisioning.proof import prove_front_through, prove_through
 from provisioning.remote import HostUnreachableError, Remote, SupersededError
 from provisioning.versions import Files
 from tritonup.cpu_fallback import cpu_fallback
@@ -46,6 +46,9 @@ class HostUpdate:
         self.changes, self.restarts = plan.changes, bool(plan.restarts_because)
         self._gateway_stays = old and old.gateway == new.gateway and "gateway" in self._before.sound
         self._gateway_moved = self._triton_moved = False
+        self._front_is_stored = bool(
+            old and old.front == new.front and "front-folder" in self._before.sound
+        )
         self.asked: list[str] = []
         """The models that the proof has asked."""
 
@@ -57,10 +60,14 @@ class HostUpdate:
         bill = " It still bills, until a `pulumi up` replaces it or `pulumi destroy` deletes it."
         return "This host serves nothing." + (bill if self._wanted.rented else "")
 
-    def run(self, triton_files: Files, gateway_files: Files) -> None:
+    def run(
+        self, triton_files: Files, gateway_files: Files, front_files: Files | None = None
+    ) -> None:
         """Serve, prove and record the release. The error of a failure says what serves instead."""
         try:
             self._stage(triton_files, gateway_files)
+            if front_files and not self._front_is_stored:
+                front.install(self._remote, front_files)
             run = self._restart() if self.restarts else self._before.run
             if self._wanted.gpu:
                 self._require_gpu(run)
@@ -75,6 +82,7 @@ class HostUpdate:
         except DeployError as error:
             raise DeployError(f"{error}\n{self._go_back(error)}".rstrip()) from None
         with suppress(DeployError):  # The release serves, and the state must say so.
+            front.settle(self._remote)
             record.prune(self._remote, self._new)
 
     def _stage(self, triton_files: Files, gateway_files: Files) -> None:
@@ -86,7 +94,7 @@ class HostUpdate:
         if old:
             if "fence" not in sound:
                 triton.fence(remote, self._new.triton)
-            undo = templates.script("undo.sh")
+            undo = templates.script("undo.sh") + front.settle_script()
             remote.run(templates.script("arm-undo.sh"), doing="prepare the rollback", stdin=undo)
 
     def _restart(self) -> str:
@@ -124,6 +132,27 @@ class HostUpdate:
             )
 
     def _prove(self, only: Collection[str] | None = None) -> None:
+        """In a swap, the old models and the new are both loaded now, so aliases can move."""
+        if not (wanted := self._wanted.front):
+            return self._prove_triton(only)
+        remote, new = self._remote, self._new
+        try:
+            with self._progress.step("Starting the OpenAI front", quiet=self._front_is_stored):
+                rewritten = not self._front_is_stored
+                front.try_out(remote, new.front, new.front_settings, rewritten=rewritten)
+            self._prove_triton(only)
+            # The gateway keeps its connections to an old front, which could answer for the new.
+            replaces = bool(self._old and self._old.front not in ("", new.front))
+            door = self._wanted.gateway
+            self._progress.report(
+                prove_front_through(door, remote, wanted, self._release, also_directly=replaces)
+            )
+        except DeployError:
+            with suppress(DeployError):
+                front.settle(remote)
+            raise
+
+    def _prove_triton(self, only: Collection[str] | None) -> None:
         remote, door, report = self._remote, self._wanted.gateway, self._progress.report
         # Only now, so that a new key does not lock clients out of a release that fails to load.
         if not self._gateway_stays:
@@ -147,7 +176,7 @@ class HostUpdate:
                 with self._progress.step("Putting the previous release back"):
                     triton.restart(remote, old, on_trial=False, seconds=self._wanted.load_seconds)
             script = templates.script("give-up.sh", settled=int(swapped_back))
-            remote.run(script, doing="end the update", timeout=300)
+            remote.run(script + front.settle_script(), doing="end the update", timeout=300)
         except HostUnreachableError:
             return f"The host does not answer. {_BY_ITSELF if old else ''}"
         except SupersededError as error:

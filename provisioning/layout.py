@@ -12,6 +12,7 @@ USAGE = f"{ROOT}/usage"
 """The gateway's line for each request, and the sums of all such lines."""
 FRONT_USAGE_LOG = f"{ROOT}/front-usage/requests.log"
 """The OpenAI front's line for each request."""
+FRONT_VERSIONS = f"{ROOT}/openai"
 
 RUN = "/run/tritonup"
 """What a reboot must forget."""
@@ -21,6 +22,8 @@ UNSETTLED = f"{RUN}/unsettled"
 """Exists while Triton may serve something else than the proven release."""
 REVIVALS = f"{RUN}/revivals"
 """When, in seconds since the boot, Triton was restarted for a model that had died."""
+FRONT_RUN = f"{RUN}/openai"
+"""The front's settings of the moment, and the version that is on trial."""
 DEAD_MODELS = "/run/tritonup-triton"
 """Has a file for each model that has lost a process. systemd removes it when Triton stops."""
 GUARD_METRICS = "/run/tritonup-guard/metrics"  # nginx.conf names it too.
@@ -36,6 +39,8 @@ FRONT = "tritonup-openai"
 GATEWAY_USER = "tritonup-gateway"
 APP_ENVIRONMENT = "/opt/tritonup-app"
 """In the container of an app."""
+FRONT_PACKAGES = "/opt/tritonup-openai"
+"""In the front's container."""
 
 # Triton's own ports, on loopback. They are below the range that Linux hands to clients.
 HTTP_PORT, GRPC_PORT, METRICS_PORT = TRITON_PORTS = (28000, 28001, 28002)

@@ -32,6 +32,7 @@ class Needs:
     toolkit_repository: str
     file_sizes: Mapping[str, int]
     """The release's files, by hash."""
+    front: bool = False
 
 
 @dataclass(frozen=True)
@@ -161,6 +162,11 @@ def _require_ports(facts: Facts, needs: Needs) -> None:
         raise DeployError(
             f"Something else listens on port {min(taken)} of the host. Stop it, or choose "
             "three other ports with `pulumi config set port FIRST`."
+        )
+    if needs.front and layout.FRONT_PORT in facts.taken_ports:
+        raise DeployError(
+            f"Something else listens on port {layout.FRONT_PORT} of the host, which the OpenAI "
+            "front needs on loopback. Stop it, or set `openai` to false."
         )
     if taken := facts.taken_ports & set(layout.TRITON_PORTS):
         raise DeployError(

@@ -2,10 +2,13 @@
 
 from collections.abc import Collection
 
+from provisioning import layout
 from provisioning.gateway import Gateway
 from provisioning.remote import Remote
 from tritonup.client import HttpClient
 from tritonup.errors import DeployError
+from tritonup.front.companion import Companion
+from tritonup.front.proof import prove_front
 from tritonup.progress import OnProgress
 from tritonup.proof import Answer, prove
 from tritonup.repository import Release
@@ -42,3 +45,18 @@ def prove_through(
     report(f"Notice: {url} is closed to this computer, so tritonup tests it through SSH")
     with remote.forward(gateway.port) as port, client(f"https://127.0.0.1:{port}") as tunnelled:
         return prove(tunnelled, release, only=only)
+
+
+def prove_front_through(
+    gateway: Gateway, remote: Remote, front: Companion, release: Release, *, also_directly: bool
+) -> str:
+    """After `prove_through`, which has judged whether this computer may need a tunnel."""
+    if also_directly:
+        with remote.forward(layout.FRONT_PORT) as port:
+            prove_front(f"http://127.0.0.1:{port}/v1", front, release)
+    url, login = gateway.urls()["httpUrl"], {"api_key": gateway.api_key, "ca_cert": gateway.ca_cert}
+    with HttpClient(url, api_key=gateway.api_key, ca_cert=gateway.ca_cert, timeout=10) as knock:
+        if knock.ready():
+            return prove_front(f"{url}/v1", front, release, **login)
+    with remote.forward(gateway.port) as port:
+        return prove_front(f"https://127.0.0.1:{port}/v1", front, release, **login)

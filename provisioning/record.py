@@ -30,6 +30,14 @@ class HostRecord:
     gateway: str
     images: tuple[str, ...]
     app: bool = False
+    front: str = ""
+    """The version of the OpenAI front, if there is one."""
+    front_settings: str = ""
+
+    @property
+    def versions(self) -> list[str]:
+        """What, besides the release, tells one update from another."""
+        return [self.triton, self.gateway, *filter(None, (self.front, self.front_settings))]
 
     def text(self) -> str:
         """Lines of ASCII that the host's scripts can read too."""
@@ -42,6 +50,8 @@ class HostRecord:
             *(f"model={entry.key} {quote(name, safe='')}" for name, entry in self.manifest.items()),
             *(["app=yes"] if self.app else []),
         ]
+        if self.front:
+            lines += [f"front={self.front}", f"front_settings={self.front_settings}"]
         return "\n".join(lines)
 
 
@@ -57,6 +67,7 @@ class Status:
     sound: frozenset[str]
     """The checks of `status.sh` that passed."""
     lost_a_model: bool = False
+    front_amiss: bool = False
 
     @property
     def fault(self) -> str:
@@ -74,7 +85,8 @@ class Status:
     @property
     def blemishes(self) -> list[str]:
         """What else is not as it was deployed."""
-        return [words for check, words in _BLEMISHES.items() if check not in self.sound]
+        found = [words for check, words in _BLEMISHES.items() if check not in self.sound]
+        return found + ["the OpenAI front is down or was edited"] * self.front_amiss
 
     @property
     def edited(self) -> list[str]:
@@ -85,7 +97,7 @@ class Status:
 
 def status_script() -> str:
     """What prints the input of `parse_status`."""
-    return templates.script("status.sh") + templates.script("app/status.sh")
+    return "".join(map(templates.script, ("status.sh", "app/status.sh", "front-status.sh")))
 
 
 def status(remote: Remote) -> Status:
@@ -102,6 +114,7 @@ def parse_status(listing: KeyValues) -> Status:
         intact=frozenset(json.loads(listing.first("audit") or "[]")),
         sound=frozenset(listing.all("sound")),
         lost_a_model=bool(listing.first("dead")),
+        front_amiss="front" in listing.all("amiss"),
     )
 
 
@@ -130,4 +143,5 @@ def _record(listing: KeyValues) -> HostRecord | None:
         return None
     versions = listing.first("triton"), listing.first("gateway")
     images, app = tuple(listing.all("image")), bool(listing.first("app"))
-    return HostRecord(listing.first("release"), manifest, *versions, images, app)
+    front = listing.first("front"), listing.first("front_settings")
+    return HostRecord(listing.first("release"), manifest, *versions, images, app, *front)

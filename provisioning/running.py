@@ -29,7 +29,8 @@ if TYPE_CHECKING:
 _GUARD_UNIT = "tritonup-guard.service"
 _MATCHES = {
     LogSource.TRITON: ["--unit", layout.TRITON_UNIT],
-    LogSource.GATEWAY: ["--unit", layout.GATEWAY_UNIT],
+    LogSource.GATEWAY: ["--unit", layout.GATEWAY_UNIT, "--unit", layout.AGENT_UNIT],
+    LogSource.OPENAI: ["--identifier", layout.FRONT],
     # Of systemd's lines only the warnings, since it announces a run every 15 seconds.
     LogSource.GUARD: [f"_SYSTEMD_UNIT={_GUARD_UNIT}", "+", f"UNIT={_GUARD_UNIT}", "PRIORITY=4"],
 }
@@ -63,7 +64,12 @@ class HostRunning(Running):
                 except TritonupError as error:
                     raise UnreachableError(f"{obstacle} SSH fails too: {error}") from None
                 forwarded = ServerAddress.on_loopback(ports, scheme="https")
-                server = replace(forwarded, api_key=server.api_key, ca_cert=server.ca_cert)
+                server = replace(
+                    forwarded,
+                    api_key=server.api_key,
+                    ca_cert=server.ca_cert,
+                    openai_url=server.openai_url and f"{forwarded.http_url}/v1",
+                )
                 if server.obstacle():
                     raise UnreachableError(
                         "The host is up, but its gateway does not answer. "

@@ -6,6 +6,9 @@ config:
   tritonup:target: digitalocean
   tritonup:size: gpu-4000adax1-20gb
   tritonup:region: tor1
+  tritonup:openai: true
+  tritonup:modelAliases:
+    gpt-4o-mini: llama-3.2
   tritonup:models:
     - linear_regression_model
     - llama-3.2

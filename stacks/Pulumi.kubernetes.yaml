@@ -6,6 +6,9 @@
 config:
   tritonup:target: kubernetes
   tritonup:replicas: 2
+  tritonup:openai: true
+  tritonup:modelAliases:
+    gpt-4o-mini: smollm
   tritonup:models:
     - linear_regression_model
     - sentiment

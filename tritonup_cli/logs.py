@@ -13,7 +13,11 @@ from tritonup.targets import Feature
 from tritonup_cli.ops.interrupt import until_stopped
 from tritonup_cli.options import StackOption
 
-_NEEDS = {LogSource.GATEWAY: Feature.GATEWAY, LogSource.GUARD: Feature.GUARD}
+_NEEDS = {
+    LogSource.GATEWAY: Feature.GATEWAY,
+    LogSource.GUARD: Feature.GUARD,
+    LogSource.OPENAI: Feature.OPENAI,
+}
 
 
 def logs(
@@ -25,7 +29,8 @@ def logs(
         int, typer.Option("--lines", "-n", min=0, max=100_000, help="How many of the last lines.")
     ] = 100,
     source: Annotated[
-        LogSource, typer.Option(help="Triton and its models, a host's nginx, or the cost guard.")
+        LogSource,
+        typer.Option(help="Triton and its models, a host's nginx, the cost guard, or the front."),
     ] = LogSource.TRITON,
 ) -> None:
     """Print a deployment's log: the host's journal, CloudWatch's, the pods' or the local file.

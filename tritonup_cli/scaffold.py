@@ -103,7 +103,10 @@ def _stack_text(text: str, name: str, only: str | None, *, own_models: bool) -> 
         encrypted = entry.startswith(_ENCRYPTION_KEYS) or re.search(r"(?m)^\s+secure:", entry)
         if only and entry.startswith("  tritonup:models:"):
             entry = f"  tritonup:models:\n    - {as_yaml(only)}\n"
-        if not encrypted and not (own_models and entry.startswith("  tritonup:models:")):
+        # These name the examples, which the project then lacks.
+        stale = own_models and entry.startswith("  tritonup:models:")
+        stale = stale or ((own_models or only) and entry.startswith("  tritonup:modelAliases:"))
+        if not encrypted and not stale:
             kept.append(re.sub(r"^(  (?:# ?)?)tritonup:", rf"\g<1>{name}:", entry))
     return "".join(kept)
 

@@ -12,6 +12,7 @@ from rich.live import Live
 
 from tritonup.client import served_models
 from tritonup.errors import TritonupError
+from tritonup.front.companion import OUTPUT
 from tritonup.guard.health import NOT_WORKING
 from tritonup.ops.report import DeploymentStatus, Health, ModelStatus
 from tritonup.ops.running import SLOW_SECONDS, Running
@@ -88,6 +89,7 @@ def _outline(running: Running) -> DeploymentStatus:
         release=outputs.get("release"),
         address=running.address,
         models=[ModelStatus(name, engines.get(name)) for name in served_models(outputs)],
+        openai_base_url=outputs.get(OUTPUT),
     )
 
 

@@ -10,7 +10,7 @@ import typer
 from tritonup.errors import UnreachableError
 from tritonup.ops.running import Running
 from tritonup.ops.server import Reader, ServerAddress, reading
-from tritonup.ops.tunnel import open_tunnel, require_free
+from tritonup.ops.tunnel import front_offset, open_tunnel, require_free
 from tritonup.stack import Stack
 from tritonup.targets import Feature
 from tritonup_cli.ops.interrupt import until_stopped
@@ -46,7 +46,7 @@ def tunnel(
         typer.echo(f"The `{running.target}` target needs no tunnel. It listens here already:")
         _show(ServerAddress.from_outputs(running.outputs))
         return
-    require_free(port)
+    require_free(port, max(3, front_offset(ServerAddress.from_outputs(running.outputs)) + 1))
     with until_stopped():
         wait = 0
         while True:
@@ -66,7 +66,8 @@ async def _serve(server: ServerAddress, port: int, *, by_ssh: bool) -> bool:
     async with open_tunnel(server, port):
         typer.echo(f"The tunnel is open{', through SSH' if by_ssh else ''}. Ctrl-C closes it.")
         http, grpc, metrics = (f"localhost:{port + n}" for n in range(3))
-        _show(ServerAddress(f"http://{http}", grpc, f"http://{metrics}/metrics"))
+        openai = server.openai_url and f"http://localhost:{port + front_offset(server)}/v1"
+        _show(ServerAddress(f"http://{http}", grpc, f"http://{metrics}/metrics", openai_url=openai))
         with reading(server) as reader:
             known: int | None = 200
             while not stop.is_set():
@@ -89,7 +90,8 @@ def _state(reader: Reader) -> int | None:
 
 
 def _show(server: ServerAddress) -> None:
+    openai = f"  OpenAI   {server.openai_url}\n" if server.openai_url else ""
     typer.echo(
-        f"  HTTP     {server.http_url}\n  gRPC     {server.grpc_url}\n"
+        f"  HTTP     {server.http_url}\n  gRPC     {server.grpc_url}\n{openai}"
         f"  Metrics  {server.metrics_url}"
     )

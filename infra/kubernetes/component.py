@@ -12,10 +12,11 @@ from typing import Any
 import pulumi
 import pulumi_kubernetes as k8s
 
-from infra.deployment import Deployment, release_props
+from infra.deployment import Deployment, front_of, release_props
 from infra.kubernetes import providers
 from provisioning.variables import require_deliverable
 from tritonup.errors import RepositoryError, SettingsError
+from tritonup.front import companion
 from tritonup.repository import Release
 from tritonup.targets.kubernetes import manifests, packing
 from tritonup.targets.kubernetes.settings import KubernetesSettings
@@ -82,6 +83,9 @@ class Kubernetes(Deployment):
             "metricsUrl": pulumi.Output.concat("http://", host, f":{settings.port + 2}/metrics"),
             **self._where(),
         }
+        if settings.front():
+            port = settings.port + companion.PORT_OFFSET
+            outputs[companion.OUTPUT] = pulumi.Output.concat("http://", host, f":{port}/v1")
         served = {"release": proof.release, "engines": proof.engines.apply(json.loads)}
         self.publish(release, {key: proved(value) for key, value in outputs.items()} | served)
 
@@ -97,6 +101,8 @@ class Kubernetes(Deployment):
             "loadSeconds": settings.load_timeout.total_seconds(),
             "hide": pulumi.Output.secret([env[key] for key in sorted(settings.secret_env_names())]),
         }
+        if front := front_of(settings, release):
+            step |= front.props()
         trial = providers.Trial(
             providers.TrialProvider(),
             f"{self._prefix}-trial",
@@ -176,6 +182,9 @@ class Kubernetes(Deployment):
         if storage.key_id and storage.secret:
             key = {"AWS_ACCESS_KEY_ID": storage.key_id, "AWS_SECRET_ACCESS_KEY": storage.secret}
             sources["storage_secret"] = self._secret("storage", key, folder)
+        if front := front_of(settings, release):
+            files = packing.front_files(front)
+            sources["front_files"] = self._immutable(k8s.core.v1.ConfigMap, "openai", files, folder)
         template = pulumi.Output.all(**sources).apply(
             lambda known: manifests.pod_template(settings, release, manifests.Sources(**known))
         )

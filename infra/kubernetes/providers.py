@@ -11,6 +11,7 @@ from pulumi import dynamic
 from infra.dynamic import InPlaceProvider, Props, changed, plain_errors, report
 from tritonup.app.release import rebuild
 from tritonup.errors import RepositoryError, SettingsError, TritonupError
+from tritonup.front.companion import Companion
 from tritonup.targets.kubernetes import packing, site
 from tritonup.targets.kubernetes.api import Cluster, ClusterError
 from tritonup.targets.kubernetes.rollout import Rollout, milestone
@@ -198,9 +199,8 @@ def _may_forget() -> bool:
 
 def _rollout(props: Props) -> Rollout:
     limits = (props["scheduleSeconds"], props["loadSeconds"])
-    return Rollout(
-        site.ClusterDeployment.of(props), rebuild(props), *limits, report, props.get("hide") or ()
-    )
+    place, hide = site.ClusterDeployment.of(props), props.get("hide") or ()
+    return Rollout(place, rebuild(props), *limits, report, hide, Companion.of(props))
 
 
 def _confirm(props: Props, proved_before: Props | None) -> Props:

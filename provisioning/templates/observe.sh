@@ -43,4 +43,5 @@ awk '$4 == "0A" { sub(/.*:/, "", $2); print $2 }' /proc/net/tcp | facts listenin
 awk '$4 == "0A" { sub(/.*:/, "", $2); print $2 }' /proc/net/tcp6 | facts listening
 systemctl is-active --quiet @{GATEWAY_UNIT} && facts own_port < @{RUN}/gateway/ports
 [ -e @{ROOT}/boot ] && printf 'own_port=%s\n' @{HTTP_PORT} @{GRPC_PORT} @{METRICS_PORT}
+systemctl list-units --no-legend '@{FRONT}@*' | grep -q running && echo own_port=@{FRONT_PORT}
 exit 0

@@ -31,12 +31,14 @@ def run(command: list[str], *, real_aws_provider: bool) -> int:
             aws.start(workdir / "aws", workdir / "bin", real_provider=real_aws_provider)
         )
         project.env |= cloud.env
-        projects.add_stack(project, "local", {})
+        front = {"openai": True}  # As the stacks are shipped.
+        projects.add_stack(project, "local", front)
         projects.add_stack(project, "sagemaker", dict(cloud.config))
-        projects.add_stack(project, "kubernetes", projects.join_cluster(project, rig.cluster))
+        in_cluster = projects.join_cluster(project, rig.cluster)
+        projects.add_stack(project, "kubernetes", in_cluster | front)
         host.wait_until_booted()
-        projects.add_stack(project, "ssh", projects.ssh_settings(host))
-        projects.add_stack(project, "do-gpu", projects.droplet_settings(rig.digitalocean))
+        projects.add_stack(project, "ssh", projects.ssh_settings(host) | front)
+        projects.add_stack(project, "do-gpu", projects.droplet_settings(rig.digitalocean) | front)
 
         try:
             child = subprocess.Popen(command, cwd=project.path, env=project.env)

@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 
 from tests.rig.cache import cached, sh
+from tritonup.openai.shipping import REQUIREMENTS as FRONT
 
 PYTHON = "3.11"  # Debian's, in the images.
 PLATFORMS = ["manylinux2014_x86_64", *(f"manylinux_2_{minor}_x86_64" for minor in range(17, 37))]
@@ -34,7 +35,8 @@ def wheels(*requirements: str, dependencies=True) -> Path:
 
 def index() -> list[Path]:
     """Every wheel that the hosts' pip index offers."""
-    return [wheel for group in (TORCH, *EXTRAS) for wheel in wheels(*group).glob("*.whl")]
+    groups = (TORCH, *EXTRAS, FRONT)
+    return [wheel for group in groups for wheel in wheels(*group).glob("*.whl")]
 
 
 def snapshot(model: str) -> Path:

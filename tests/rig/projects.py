@@ -30,6 +30,8 @@ def add_stack(project: Project, stack: str, settings: dict) -> None:
     models = shipped.get(f"{project.name}:models", EXAMPLES)
     if not settings.get("env.HF_TOKEN"):
         models = list(dict.fromkeys("smollm" if name == "llama-3.2" else name for name in models))
+        if settings.get("openai") and f"{project.name}:modelAliases" in shipped:
+            settings = {"modelAliases": {"gpt-4o-mini": "smollm"}} | settings
     settings = {"models": models} | settings
     secrets = {key: settings.pop(key) for key in SECRET_SETTINGS if settings.get(key)}
     project.init_stack(stack, **settings)

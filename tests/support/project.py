@@ -67,8 +67,10 @@ class Project:
         return self.run("tritonup", *arguments, **options)
 
     def init_stack(self, stack, **settings):
+        """The OpenAI front, which takes time to start, is off unless `settings` has `openai`."""
         self.pulumi("stack", "init", stack)
-        self.configure(stack, **settings)
+        off = {} if "openai" in settings else {"openai": None, "modelAliases": None}
+        self.configure(stack, **off | settings)
 
     def configure(self, stack, **settings):
         """Edit the stack's file, which is quicker than `pulumi config`. `None` removes a key."""

@@ -27,11 +27,11 @@ class Served:
 
 
 def free_ports():
-    """The first of three free ports in a row, below those that the kernel hands out."""
+    """The first of four free ports in a row, below those that the kernel hands out."""
     while True:
-        port = random.SystemRandom().randrange(10_000, 32_000, 3)
+        port = random.SystemRandom().randrange(10_000, 32_000, 4)
         try:
-            for number in ports.ports_from(port):
+            for number in (*ports.ports_from(port), ports.front_port(port)):
                 socket.create_server((ports.ADDRESS, number)).close()
         except OSError:
             continue

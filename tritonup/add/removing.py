@@ -51,6 +51,9 @@ def remove_model(
             removed.folder = folder if os.path.lexists(folder) else None
         _refuse_to_empty(leaving, name, harmless=not (others or keeping))
         edits = {one.name: edit for one in leaving if (edit := _unlisting(one, name, removed))}
+        for one in leaving:
+            if edit := _unaliasing(one, name, edits.get(one.name), removed):
+                edits[one.name] = edit
         if removed.folder:
             _ask_to_delete(project, folder, may_delete)
         with rewriting(edits, stacks):
@@ -131,6 +134,22 @@ def _unlisting(stack: StackModels, name: str, removed: Removed) -> bytes | None:
         removed.notes.append(f"{refusal} If it names `{name}`, take that out yourself.")
         return None
     removed.unlisted.append(stack.name)
+    return edit
+
+
+def _unaliasing(
+    stack: StackModels, name: str, edited: bytes | None, removed: Removed
+) -> bytes | None:
+    """`pulumi up` would warn of an alias of the model."""
+    if not (found := stack.listing.aliases_of(name)):
+        return None
+    aliases = quoted(found, 4)
+    try:
+        edit = stack.listing.without_aliases_of(name, edited or stack.listing.content)
+    except NotEditable as refusal:
+        removed.notes.append(f"{refusal} Take {aliases} out of it yourself.")
+        return None
+    removed.notes.append(f"The stack {stack.name} no longer has the alias {aliases}.")
     return edit
 
 

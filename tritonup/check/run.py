@@ -7,6 +7,7 @@ from pathlib import Path
 
 from tritonup.app.check import check_app
 from tritonup.app.source import AppSpec, read_app
+from tritonup.check.aliases import faulty_aliases
 from tritonup.check.encoders import check_generates
 from tritonup.check.fit import check_fit
 from tritonup.check.gguf import check_gguf_on_any_target
@@ -76,6 +77,9 @@ def check_repository(
         check_generates(engine, profile)
     if profile:
         check_fit(models, profile)
+        if front := profile.settings.front():
+            faults = faulty_aliases(front.aliases, selection)
+            profile.remarks += [(kind, "modelAliases", cause, fix) for kind, cause, fix in faults]
         findings += _about_settings(profile, stack_file)
         so_far = [*findings, *(each for model in models for each in model.report.findings)]
         if ask_hub and not any(finding.severity == "error" for finding in so_far):
@@ -115,6 +119,9 @@ def check_script(
         profile = profile_for(settings, ())
         # An app brings its own Triton, so the image's backends do not matter.
         profile.remarks = [one for one in profile.remarks if one[:2] != ("note", "image")]
+        if settings.openai:
+            cause = "An `app` gets no OpenAI front, which serves only a model repository."
+            profile.remarks.append(("note", "openai", cause, "Set `openai` to false."))
         findings = [*findings, *_about_settings(profile, stack_file)]
     return CheckResult((), _ordered(findings), app=spec.script)
 

@@ -1,11 +1,13 @@
 """Accept connections until SIGTERM, and then leave without dropping a request."""
 
 import asyncio
+import ctypes
 import logging
 import os
 import resource
 import signal
 import socket
+import struct
 import time
 from contextlib import suppress
 from typing import Any
@@ -17,6 +19,7 @@ from tritonup.openai.app import Front
 
 # nginx and the SDK give up an idle connection after 5 s. Closing it sooner could cross a request.
 _LINGER_SECONDS = 6
+_SO_ATTACH_REUSEPORT_CBPF, _BPF_RETURN = 51, 0x06
 _log = logging.getLogger(__name__)
 
 
@@ -26,10 +29,23 @@ def bind(address: str, port: int, inherited: int | None) -> socket.socket:
         if inherited is not None:
             return socket.socket(fileno=inherited)
         family = socket.AF_INET6 if ":" in address else socket.AF_INET
-        return socket.create_server((address, port), family=family, backlog=4096, reuse_port=True)
+        made = socket.create_server((address, port), family=family, backlog=4096, reuse_port=True)
     except (OSError, OverflowError) as error:
         place = f"port {port}" if inherited is None else f"descriptor {inherited}"
         raise DeployError(f"Cannot listen on {place}: {error}. Free it, or name another.") from None
+    _take_new_connections(made)
+    return made
+
+
+def _take_new_connections(listener: socket.socket) -> None:
+    """Linux would share them with the old front, and reset one that came just as that closed.
+
+    The filter picks the port's second socket. While there is no second, it has no effect.
+    """
+    pick_second = ctypes.create_string_buffer(struct.pack("HBBI", _BPF_RETURN, 0, 0, 1))
+    program = struct.pack("HP", 1, ctypes.addressof(pick_second))
+    with suppress(OSError):
+        listener.setsockopt(socket.SOL_SOCKET, _SO_ATTACH_REUSEPORT_CBPF, program)
 
 
 async def serve(front: Front, listener: socket.socket, drain_seconds: float) -> None:

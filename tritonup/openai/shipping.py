@@ -17,7 +17,7 @@ REQUIREMENTS = (
 
 _ROOT = Path(__file__).parents[1]
 _BORROWED = (
-    "errors",
+    *("errors", "web_pages"),
     *("client/chat", "client/chat_files", "client/chat_gguf", "client/signature"),
     "backends/served/engine/stages",
     *(f"backends/served/vllm/gguf_{part}" for part in ("files", "header", "tokenizer")),

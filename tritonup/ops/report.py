@@ -96,6 +96,9 @@ class DeploymentStatus:
     notes: list[str] = field(default_factory=list)
     guard: str | None = None
     """Of a rented server: one of the states in `tritonup.guard.health`."""
+    openai_base_url: str | None = None
+    openai_models: list[str] | None = None
+    """The names that the OpenAI front takes, if it answers."""
 
     def as_json(self) -> dict[str, Any]:
         return asdict(self, dict_factory=lambda pairs: {to_camel(k): v for k, v in pairs})

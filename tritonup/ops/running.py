@@ -9,6 +9,7 @@ from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from tritonup.errors import TritonupError, UnreachableError, UnsupportedError
+from tritonup.front.companion import OUTPUT
 from tritonup.guard.health import NOT_CHECKED, GuardHealth
 from tritonup.guard.servers import RentedServer
 from tritonup.ops import triton_status
@@ -35,6 +36,7 @@ class LogSource(StrEnum):
     TRITON = "triton"
     GATEWAY = "gateway"
     GUARD = "guard"
+    OPENAI = "openai"
 
 
 @dataclass
@@ -86,6 +88,17 @@ class Running:
                 f"The stack `{self.stack.name}` serves nothing. Run `pulumi up` first."
             )
         return self.outputs[output]
+
+    def require_front(self) -> str:
+        """The base URL of OpenAI's API."""
+        self.require_feature(Feature.OPENAI)
+        self.require("httpUrl")
+        if not self.outputs.get(OUTPUT):
+            raise UnsupportedError(
+                f"The stack `{self.stack.name}` runs no OpenAI front. If it serves a model "
+                "repository, run `pulumi config set openai true` and `pulumi up`."
+            )
+        return str(self.outputs[OUTPUT])
 
     def require_feature(self, feature: Feature | None = None) -> None:
         if self.target not in TARGETS:

@@ -8,6 +8,7 @@ from typing import Any, Self
 import requests
 
 from tritonup.errors import UnreachableError
+from tritonup.front.companion import OUTPUT
 from tritonup.http_session import Session, proxies_for
 
 _SECONDS = (5, 15)
@@ -22,18 +23,22 @@ class ServerAddress:
     metrics_url: str
     api_key: str | None = field(default=None, repr=False)
     ca_cert: str | None = None
+    openai_url: str | None = None
+    """The OpenAI front's, which ends in /v1."""
 
     @classmethod
     def from_outputs(cls, outputs: Mapping[str, Any]) -> Self:
         if not all(map(outputs.get, ("httpUrl", "grpcUrl", "metricsUrl"))):
             raise UnreachableError("The stack serves nothing. Run `pulumi up` first.")
         urls = (outputs["httpUrl"], outputs["grpcUrl"], outputs["metricsUrl"])
-        return cls(*urls, outputs.get("apiKey"), outputs.get("caCert"))
+        return cls(*urls, outputs.get("apiKey"), outputs.get("caCert"), outputs.get(OUTPUT))
 
     @classmethod
     def on_loopback(cls, ports: Iterable[int], *, scheme: str = "http") -> Self:
-        http, grpc, metrics = (f"127.0.0.1:{port}" for port in ports)
-        return cls(f"{scheme}://{http}", grpc, f"{scheme}://{metrics}/metrics")
+        """A fourth port is the front's."""
+        http, grpc, metrics, *front = (f"127.0.0.1:{port}" for port in ports)
+        openai = f"{scheme}://{front[0]}/v1" if front else None
+        return cls(f"{scheme}://{http}", grpc, f"{scheme}://{metrics}/metrics", openai_url=openai)
 
     def obstacle(self) -> str | None:
         """Why this computer cannot call it."""

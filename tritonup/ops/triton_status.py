@@ -2,11 +2,13 @@
 
 import time
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import replace
 from urllib.parse import quote
 
 from tritonup.backends import PORTABLE
 from tritonup.client.protocol import error_text
+from tritonup.errors import UnreachableError
 from tritonup.ops import heartbeat
 from tritonup.ops.figures import Reading
 from tritonup.ops.report import DeploymentStatus, Health, ModelStatus, Spend
@@ -46,7 +48,22 @@ def observe(reader: Reader, report: DeploymentStatus, before: Reading | None) ->
     if set(unready) - set(dead):
         report.notes.append("`tritonup logs` says why a model is not ready; `pulumi up` loads it.")
     note_dead(report, dead, "The host restarts Triton by itself, and `pulumi up` does so at once.")
+    if reader.server.openai_url:
+        _observe_front(reader, report)
     return now
+
+
+def _observe_front(reader: Reader, report: DeploymentStatus) -> None:
+    """Listing the models is no use of the server."""
+    with suppress(UnreachableError, ValueError, LookupError, TypeError):
+        listed = reader.get(f"{reader.server.openai_url}/models").json()["data"]
+        report.openai_models = [str(entry["id"]) for entry in listed]
+    if report.openai_models is None:
+        report.health = Health.DEGRADED
+        report.notes.append(
+            "The OpenAI front is not ready. `tritonup logs --source openai` may say why, and "
+            "`pulumi up` starts it."
+        )
 
 
 def note_dead(report: DeploymentStatus, names: Collection[str], advice: str) -> None:

@@ -9,14 +9,22 @@ from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 
 from tritonup.errors import TritonupError
+from tritonup.front.companion import PORT_OFFSET
 from tritonup.ops import tunnel_grpc, tunnel_http
 from tritonup.ops.server import ServerAddress
 
 _ADVICE = "Stop what uses it, such as the `local` stack, or pick other ports with --port FIRST."
 
 
-def require_free(port: int) -> None:
-    for number in range(port, port + 3):
+def front_offset(server: ServerAddress) -> int:
+    """Where a tunnel has the OpenAI front: behind a gateway, that shares the HTTP port."""
+    return 0 if server.openai_url in (None, f"{server.http_url}/v1") else PORT_OFFSET
+
+
+def require_free(port: int, count: int = 3) -> None:
+    if port + count > 65536:
+        raise TritonupError(f"The tunnel needs {count} ports in a row. Pick a lower --port.")
+    for number in range(port, port + count):
         for address in _loopback():
             try:
                 _listen(address, number).close()
@@ -36,6 +44,9 @@ async def open_tunnel(server: ServerAddress, port: int) -> AsyncIterator[None]:
                 tunnel_grpc.relay(server, addresses, port + 1),
                 tunnel_http.relay(server, server.metrics_url, addresses, port + 2),
             ):
+                await relays.enter_async_context(relay)
+            if server.openai_url and (offset := front_offset(server)):
+                relay = tunnel_http.relay(server, server.openai_url, addresses, port + offset)
                 await relays.enter_async_context(relay)
         except OSError as error:
             raise TritonupError(f"The tunnel did not open: {error}. {_ADVICE}") from None

@@ -1,10 +1,8 @@
 """Plain HTTP in, and TLS with the key out."""
 
-import ipaddress
 import ssl
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
-from urllib.parse import urlsplit
 
 import aiohttp
 from aiohttp import web
@@ -12,27 +10,13 @@ from multidict import CIMultiDict
 from yarl import URL
 
 from tritonup.ops.server import ServerAddress
+from tritonup.web_pages import from_a_web_page
 
-# Names that no stranger can point at loopback. Docker Desktop sends the second one here.
-_OWN_NAMES = ("localhost", "host.docker.internal")
 _NOT_PASSED = {
     *("connection", "keep-alive", "te", "trailer", "transfer-encoding", "upgrade", "expect"),
     *("host", "authorization", "proxy-authorization", "proxy-connection"),
 }
 _TIMEOUT = aiohttp.ClientTimeout(connect=10, sock_read=3600)  # As long as the gateway waits.
-
-
-def from_a_web_page(headers: Mapping[str, str]) -> bool:
-    """A browser names the page that calls, or shows in `Host` a name rebound to loopback."""
-    if "Origin" in headers or headers.get("Sec-Fetch-Site", "none") != "none":
-        return True
-    try:
-        name = urlsplit(f"//{headers.get('Host', 'localhost')}").hostname or ""
-        if name not in _OWN_NAMES:
-            ipaddress.ip_address(name)
-    except ValueError:
-        return True
-    return False
 
 
 @asynccontextmanager

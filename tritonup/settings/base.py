@@ -8,7 +8,8 @@ from typing import ClassVar, Self
 from pydantic import BaseModel, ConfigDict, Field, PrivateAttr, field_validator, model_validator
 from pydantic.alias_generators import to_camel
 
-from tritonup.settings.values import Duration, Names, Variables, structured
+from tritonup.front.companion import PORT_OFFSET, Companion
+from tritonup.settings.values import Aliases, Duration, Names, Variables, structured
 from tritonup.targets import TARGETS, Feature
 
 _LOOKS_SECRET = re.compile(
@@ -62,6 +63,16 @@ class Settings(BaseModel):
         description="Environment variables for the models. Set a secret one with "
         "`pulumi config set --secret --path env.HF_TOKEN`.",
     )
+    openai: bool = Field(
+        default=False,
+        description="Whether to serve [OpenAI's API](../guides/openai.md) too, at the output "
+        "`openaiBaseUrl`. SageMaker has an adapter instead.",
+    )
+    model_aliases: Aliases = Field(
+        default={},
+        description="With `openai`, more names for the models that the stack serves, such as "
+        "`gpt-4o-mini: smollm`.",
+    )
 
     _env_encrypted: bool = PrivateAttr(default=False)
 
@@ -80,6 +91,18 @@ class Settings(BaseModel):
             raise ValueError(TARGETS[self.target].lacks[Feature.APP])
         return self
 
+    @model_validator(mode="after")
+    def _front_can_run(self) -> Self:
+        lacks = TARGETS[self.target].lacks if self.target in TARGETS else {}
+        if Feature.OPENAI in lacks and (self.openai or self.model_aliases):
+            key = "openai" if self.openai else "modelAliases"
+            raise ValueError(f"Remove `{key}`. {lacks[Feature.OPENAI]}")
+        return self
+
+    def front(self) -> Companion | None:
+        """The OpenAI front, if the stack runs one. It reads a repository, which an app lacks."""
+        return Companion(self.model_aliases) if self.openai and not self.app else None
+
     def plain_env(self) -> dict[str, str]:
         """`env` with its values readable. Never log it."""
         return {name: value.get_secret_value() for name, value in self.env.items()}
@@ -96,9 +119,16 @@ class ServerSettings(Settings):
         default=8000,
         ge=1024,
         le=65533,
-        description="The HTTP port. gRPC is on the next one, and metrics on the one after.",
+        description="The HTTP port. gRPC is on the next one, and metrics on the one after. "
+        "Without a gateway, `openai` takes a fourth.",
     )
     load_timeout: Duration = Field(
         default="30m",  # type: ignore[assignment]
         description="How long the models may take to load, downloads of weights included.",
     )
+
+    @model_validator(mode="after")
+    def _front_has_a_port(self) -> Self:
+        if self.openai and self.port + PORT_OFFSET > 65535:
+            raise ValueError("`openai` may need a fourth port, so `port` can be 65532 at most")
+        return self

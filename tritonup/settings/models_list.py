@@ -1,9 +1,10 @@
-"""Change the `models` list in a stack's file, and no other byte of it."""
+"""Change the `models` list in a stack's file, or drop an alias, and no other byte of it."""
 
 import codecs
 import json
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ from pydantic import TypeAdapter, ValidationError
 from tritonup.errors import SettingsError
 from tritonup.settings.parse import own_values
 from tritonup.settings.stack_file import TextLoader, load_yaml
-from tritonup.settings.values import Names
+from tritonup.settings.values import Names, structured
 
 _NAMES: TypeAdapter[tuple[str, ...]] = TypeAdapter(Names)
 _MARKS = {
@@ -40,6 +41,7 @@ class ModelsList:
     """The project's own, by their keys without a namespace."""
     key: str | None
     """How the file spells `models`, if it has that key."""
+    project: str = ""
 
     @classmethod
     def read(cls, path: Path, project: str) -> "ModelsList":
@@ -51,7 +53,7 @@ class ModelsList:
         config = {str(key): value for key, value in config.items()}
         keys = own_values({key: key for key in config}, project)
         key = str(keys["models"]) if "models" in keys else None
-        return cls(path, path.read_bytes(), own_values(config, project), key)
+        return cls(path, path.read_bytes(), own_values(config, project), key, project)
 
     @property
     def names(self) -> tuple[str, ...] | None:
@@ -65,10 +67,33 @@ class ModelsList:
     def removing(self, name: str) -> bytes:
         return self._edited(tuple(other for other in self.names or () if other != name), name)
 
+    def aliases_of(self, name: str) -> list[str]:
+        aliases = structured(self.settings.get("modelAliases"))
+        pairs = aliases.items() if isinstance(aliases, dict) else ()
+        return [str(alias) for alias, model in pairs if model == name]
+
+    def without_aliases_of(self, name: str, content: bytes) -> bytes:
+        """`content` is this file, perhaps after `removing`. Each alias must have its own line."""
+        mark, encoding, text = _decoded(content)
+        with suppress(yaml.YAMLError, LookupError, TypeError, AttributeError, RecursionError):
+            wanted = yaml.load(text, Loader=TextLoader)
+            config = wanted["config"]
+            key = str(own_values({key: key for key in config}, self.project)["modelAliases"])
+            config[key] = {alias: one for alias, one in config[key].items() if one != name}
+            if entry := _entry(text, key):
+                gone = [pair for pair in entry[1].value if pair[1].value == name]
+                if not config[key]:
+                    del config[key]
+                    gone.insert(0, (entry[0], entry[0]))
+                for first, last in reversed(gone):
+                    before = re.sub(r"(\r\n|\n|\r) *\Z", "", text[: first.start_mark.index])
+                    text = before + text[_line_end(text, last.end_mark.index) :]
+                if yaml.load(text, Loader=TextLoader) == wanted:
+                    return mark + text.encode(encoding)
+        raise NotEditable(f"tritonup cannot edit `modelAliases` in {self.path}.")
+
     def _edited(self, wanted: tuple[str, ...], name: str) -> bytes:
-        mark = next((mark for mark in _MARKS if self.content.startswith(mark)), b"")
-        encoding = _MARKS.get(mark, "utf-8")
-        text = self.content.removeprefix(mark).decode(encoding)
+        mark, encoding, text = _decoded(self.content)
         if self.names is not None and (entry := _entry(text, self.key)):
             edits = _additions if name in wanted else _removals
             for attempt in (*edits(text, *entry, name), _rewritten(text, entry[1], wanted)):
@@ -83,6 +108,12 @@ class ModelsList:
             return _names(after["config"].pop(self.key)) == wanted and before == after
         except (yaml.YAMLError, LookupError, TypeError, AttributeError, RecursionError):
             return False
+
+
+def _decoded(content: bytes) -> tuple[bytes, str, str]:
+    mark = next((mark for mark in _MARKS if content.startswith(mark)), b"")
+    encoding = _MARKS.get(mark, "utf-8")
+    return mark, encoding, content.removeprefix(mark).decode(encoding)
 
 
 def _names(value: object) -> tuple[str, ...] | None:

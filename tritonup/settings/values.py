@@ -2,6 +2,7 @@
 
 import json
 import re
+import unicodedata
 from datetime import timedelta
 from decimal import Decimal
 from typing import Annotated
@@ -19,6 +20,7 @@ _NUMBER = r"(?:[0-9]{1,9}(?:\.[0-9]{1,9})?|\.[0-9]{1,9})"
 _PART = re.compile(rf"({_NUMBER})\s*([a-z]+)\s*")
 _LONGEST = timedelta(days=3650)
 _USD = re.compile(r"(?:usd|us\$|\$)?\s*([0-9.,]{1,20})\s*(?:usd|\$)?")
+_MOST_ALIASES, _LONGEST_ALIAS = 200, 200
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
 
@@ -100,6 +102,27 @@ def _variables(value: object) -> object:
     return variables
 
 
+def _aliases(value: object) -> object:
+    value = structured(value)
+    if not isinstance(value, dict) or any(isinstance(one, dict | list) for one in value.values()):
+        raise ValueError(
+            "must map names to models. Write a name in quotes, since it may hold a dot: "
+            """`pulumi config set --path 'modelAliases["gpt-4.1"]' MODEL`"""
+        )
+    if len(value) > _MOST_ALIASES:
+        raise ValueError(f"may hold at most {_MOST_ALIASES} names")
+    aliases = {}
+    for name, model in value.items():
+        alias, meant = str(name).strip(), "" if model is None else str(model).strip()
+        if not (0 < len(alias) <= _LONGEST_ALIAS and alias.isprintable()):
+            raise ValueError(f"a name must have 1 to {_LONGEST_ALIAS} printable characters")
+        if not meant:
+            raise ValueError(f"`{alias}` names no model")
+        aliases[alias] = unicodedata.normalize("NFC", meant)  # As the models' own names are.
+    return aliases
+
+
+Aliases = Annotated[dict[str, str], BeforeValidator(_aliases)]
 Duration = Annotated[timedelta, BeforeValidator(parse_duration)]
 Usd = Annotated[float, BeforeValidator(parse_usd)]
 Names = Annotated[tuple[str, ...], BeforeValidator(_names)]

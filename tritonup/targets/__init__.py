@@ -31,6 +31,7 @@ class Feature(Enum):
     GATEWAY = auto()
     GUARD = auto()
     MONITOR = auto()
+    OPENAI = auto()
     TUNE = auto()
     TUNNEL = auto()
 

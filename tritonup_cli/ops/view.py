@@ -30,6 +30,9 @@ def render(report: DeploymentStatus) -> RenderableType:
         parts += ["", _table(report), ""]
     if any(model.traffic.means_over == "lifetime" for model in report.models):
         lines.append("* The mean since the model loaded, because it had no requests just now.")
+    if report.openai_base_url and report.openai_models is not None:
+        names = ", ".join(report.openai_models) or "no model fits its routes"
+        lines.append(f"OpenAI's API at {report.openai_base_url}: {names}.")
     if report.window_seconds is not None:
         lines += [*map(_gpu, report.gpus)] or ["GPU: the server reports none."]
     lines += [_pod(pod, report.release) for pod in report.pods]

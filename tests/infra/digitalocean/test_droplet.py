@@ -42,7 +42,8 @@ def reachable(address, port):
 
 def test_one_up_serves_the_shipped_stack_and_destroy_leaves_nothing(rig, api, tmp_path):
     tokens = [token_from_the_guide(api, owner) for owner in ("yours", "the guard's")]
-    project = rig.project("do-gpu", config={"guardToken": tokens[1], "env.HF_TOKEN": HF_TOKEN})
+    config = {"guardToken": tokens[1], "env.HF_TOKEN": HF_TOKEN, "openai": True}
+    project = rig.project("do-gpu", config=config)
     project.env["DIGITALOCEAN_TOKEN"] = tokens[0]
     project.up("do-gpu")
     outputs, droplet = project.outputs("do-gpu"), only_droplet(api)
@@ -79,13 +80,24 @@ def test_one_up_serves_the_shipped_stack_and_destroy_leaves_nothing(rig, api, tm
         pieces = list(client.generate("llama-3.2", "The capital of France is", parameters=greedy))
     assert len(pieces) > 1
     assert "Paris" in "".join(pieces)
+    variables = json.loads(project.tritonup("env", "--json").stdout)
+    question = [{"role": "user", "content": "What is the capital of France?"}]
+    chat = requests.post(
+        f"{variables['OPENAI_BASE_URL']}/chat/completions",
+        json={"model": "gpt-4o-mini", "messages": question, **greedy},
+        headers={"Authorization": f"Bearer {variables['OPENAI_API_KEY']}"},
+        verify=variables["SSL_CERT_FILE"],
+        timeout=60,
+    )
+    assert "Paris" in chat.json()["choices"][0]["message"]["content"]
 
     # The firewall holds even for a program on the host that listens everywhere.
     host.run(
         "systemd-run python3 -m http.server 9000; "
         "until (: </dev/tcp/127.0.0.1/9000); do sleep .2; done"
     )
-    assert [port for port in (22, 8000, 9000, 28000) if reachable(host.address, port)] == [22, 8000]
+    tried = (22, 8000, 9000, 28000, 28003)
+    assert [port for port in tried if reachable(host.address, port)] == [22, 8000]
 
     (tmp_path / "key").touch(0o600)
     (tmp_path / "key").write_text(outputs["sshPrivateKey"])

@@ -13,10 +13,11 @@ from typing import Any, TypeVar, cast
 import aiohttp
 
 from tritonup.errors import TritonupError, UnreachableError
+from tritonup.front.companion import OUTPUT
 from tritonup.ops.server import ServerAddress
 from tritonup.targets.kubernetes import pods
 from tritonup.targets.kubernetes.api import ClusterError, Json, name_of, refusal
-from tritonup.targets.kubernetes.manifests import PORTS, TRITON
+from tritonup.targets.kubernetes.manifests import FRONT, PORTS, TRITON
 from tritonup.targets.kubernetes.site import ClusterDeployment
 
 _PROTOCOL = "v4.channel.k8s.io"
@@ -81,6 +82,8 @@ def local_outputs(outputs: Mapping[str, Any], *, sticky: bool = False) -> dict[s
             _open[key] = _held.enter_context(forwarded(site, Chooser(site, sticky=sticky)))
     server = _open[key]
     urls = {"httpUrl": server.http_url, "grpcUrl": server.grpc_url}
+    if server.openai_url:
+        urls[OUTPUT] = server.openai_url
     return {**outputs, **urls, "metricsUrl": server.metrics_url, "kubeContext": None}
 
 
@@ -94,12 +97,13 @@ class _Relay:
         self._cluster, self._to = site.cluster, to
         self._options = site.cluster.connection()
         self._servers: list[asyncio.Server] = []
+        self._last_ports: dict[str, int] = {}
 
     async def open(self) -> list[int]:
         self._session = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0))
         # Later, a refusal could reach the caller only as a closed connection.
         await (await self._connect(PORTS[0])).close()
-        for name in PORTS:
+        for name in (*PORTS, FRONT) if FRONT in self._last_ports else PORTS:
             handle = partial(self._pass_on, name)
             self._servers.append(await asyncio.start_server(handle, "127.0.0.1", 0, backlog=1024))
         return [server.sockets[0].getsockname()[1] for server in self._servers]
@@ -115,9 +119,12 @@ class _Relay:
 
     def _route(self, port_name: str) -> tuple[str, dict[str, str]]:
         pod = self._to() if callable(self._to) else self._to
-        [main] = (one for one in pod["spec"]["containers"] if one["name"] == TRITON)
-        [port] = (one["containerPort"] for one in main["ports"] if one["name"] == port_name)
-        url = self._cluster.url(f"pods/{name_of(pod)}/portforward", ports=port)
+        ours = (one for one in pod["spec"]["containers"] if one["name"] in (TRITON, FRONT))
+        ports = {port["name"]: port["containerPort"] for one in ours for port in one["ports"]}
+        self._last_ports = ports
+        if port_name not in ports:  # A rollout turns the front on or off.
+            raise ClusterError(f"The pod {name_of(pod)} has no port `{port_name}`.")
+        url = self._cluster.url(f"pods/{name_of(pod)}/portforward", ports=ports[port_name])
         return url, self._cluster.headers()
 
     async def _connect(self, port_name: str) -> aiohttp.ClientWebSocketResponse:

@@ -6,16 +6,17 @@ from collections.abc import Iterator
 from tritonup.progress import OnProgress
 from tritonup.targets.kubernetes import pods
 from tritonup.targets.kubernetes.api import ClusterError, Json, name_of
+from tritonup.targets.kubernetes.manifests import FRONT
 from tritonup.targets.kubernetes.site import OWNER, ClusterDeployment
 
 _POLL_SECONDS = 1
 
 
 def log_lines(
-    site: ClusterDeployment, *, lines: int, follow: bool, report: OnProgress
+    site: ClusterDeployment, *, lines: int, follow: bool, report: OnProgress, front: bool = False
 ) -> Iterator[str]:
     """Each starts with the end of its pod's name. Pods that start meanwhile join in."""
-    reader = _Reader(site)
+    reader = _Reader(site, front)
     so_far = reader.news(last=max(lines, 1))  # Even unwanted, a line tells where to go on.
     yield from so_far[-lines:] if lines else ()
     lost = False
@@ -33,8 +34,8 @@ def log_lines(
 
 
 class _Reader:
-    def __init__(self, site: ClusterDeployment) -> None:
-        self._site = site
+    def __init__(self, site: ClusterDeployment, front: bool) -> None:
+        self._site, self._front = site, front
         self._times: dict[tuple[str, str], str] = {}  # Of each container's last line.
         self._ended: set[str] = set()
 
@@ -44,8 +45,9 @@ class _Reader:
         for pod in self._site.cluster.list("pods", {OWNER: self._site.id}):
             label = name_of(pod).rpartition("-")[2]
             for container in pods.containers(pod):
-                read = self._read(pod, container, last)
-                found += [(stamp, f"[{label}] {text}") for stamp, text in read]
+                if (container["name"] == FRONT) == self._front:
+                    read = self._read(pod, container, last)
+                    found += [(stamp, f"[{label}] {text}") for stamp, text in read]
         return [line for _, line in sorted(found, key=lambda pair: pair[0])]
 
     def _read(self, pod: Json, container: Json, last: int | None) -> list[tuple[str, str]]:

@@ -10,6 +10,7 @@ from typing import Any
 from tritonup.app import launcher
 from tritonup.app.inside.orders import DRAIN_SECONDS as APP_DRAIN_SECONDS
 from tritonup.app.release import NAME as APP
+from tritonup.front import companion
 from tritonup.images import image_for
 from tritonup.repository import Release
 from tritonup.rollout.arguments import SERIAL_LOAD_ENV, triton_command
@@ -20,6 +21,8 @@ from tritonup.targets.kubernetes.site import OWNER, ROLE, SERVER, TRIAL
 
 FETCH, INSTALL, TRITON = "fetch", "install", "triton"
 """The containers, in the order in which they run."""
+FRONT = "openai"
+"""The container that may run beside Triton's, and its port."""
 REVISION = "tritonup/revision"
 """An annotation that differs for any two pod templates."""
 RELEASE = "tritonup/release"
@@ -28,7 +31,7 @@ MANAGER = "tritonup"
 GPU = "nvidia.com/gpu"
 PORTS = ("http", "grpc", "metrics")
 
-_WORK, _SCRIPTS = "/work", "/opt/tritonup"
+_WORK, _SCRIPTS, _FRONT_FILES = "/work", "/opt/tritonup", "/opt/tritonup-openai"
 _MODELS = f"{_WORK}/release/models"
 # A pod gets its signal while nodes still send it new connections, so it waits for them to learn.
 _LEAVING_SECONDS = 5
@@ -51,6 +54,7 @@ class Sources:
     scripts: str
     env_secret: str
     storage_secret: str | None = None
+    front_files: str | None = None
 
 
 def image_of(settings: KubernetesSettings, release: Release) -> str:
@@ -97,7 +101,7 @@ def service(settings: KubernetesSettings, release: Release, deployment_id: Any) 
         "sessionAffinity": "ClientIP" if stateful else "None",
         "ports": [
             {"name": name, "port": settings.port + n, "targetPort": name, "protocol": "TCP"}
-            for n, name in enumerate(PORTS)
+            for n, name in enumerate((*PORTS, FRONT) if settings.front() else PORTS)
         ],
     }
 
@@ -222,7 +226,49 @@ def _pod(settings: KubernetesSettings, release: Release, sources: Sources) -> Js
         "imagePullSecrets": [{"name": name} for name in settings.image_pull_secrets],
         "runtimeClassName": settings.runtime_class,
     }
+    if sources.front_files:
+        _add_front(spec, settings, common | {"envFrom": main["envFrom"]}, sources.front_files)
     return _stated(spec | _placement(settings, sources.deployment_id))
+
+
+def _add_front(spec: Json, settings: KubernetesSettings, common: Json, files: str) -> None:
+    port, drain = settings.port + companion.PORT_OFFSET, int(settings.drain_timeout.total_seconds())
+    script = ["python3", f"{_FRONT_FILES}/front.py", _WORK]
+    mount = {"name": FRONT, "mountPath": _FRONT_FILES, "readOnly": True}
+    arguments = companion.arguments(
+        triton_port=settings.port + 1,
+        port=port,
+        repository=_MODELS,
+        settings=f"{_FRONT_FILES}/settings.json",
+        drain=drain,
+    )
+
+    def probe(*, every: int, failures: int) -> Json:
+        limits = {"periodSeconds": every, "timeoutSeconds": 10, "failureThreshold": failures}
+        return {"httpGet": {"path": "/health", "port": FRONT}, **limits}
+
+    # A namespace's quota may demand a limit of every container, and then the stack has set one.
+    limits = {"memory": "2Gi"} if settings.memory else {}
+    front = common | {
+        "name": FRONT,
+        "command": [*script, "serve"],
+        "args": [*arguments, "--address=0.0.0.0"],
+        "env": _NO_GPU,
+        "resources": _stated({"requests": {"cpu": "100m", "memory": "256Mi"}, "limits": limits}),
+        "volumeMounts": [{"name": "work", "mountPath": _WORK}, mount],
+        "ports": [{"name": FRONT, "containerPort": port, "protocol": "TCP"}],
+        "startupProbe": probe(every=1, failures=int(settings.load_timeout.total_seconds())),
+        "readinessProbe": probe(every=5, failures=3),
+        "livenessProbe": probe(every=10, failures=6),
+        "lifecycle": {"preStop": {"exec": {"command": ["sleep", str(_LEAVING_SECONDS)]}}},
+    }
+    [triton] = spec["containers"]
+    leave = f"sleep {_LEAVING_SECONDS}; exec {' '.join(script)} outlast"
+    triton["volumeMounts"] = [*triton["volumeMounts"], mount]
+    triton["lifecycle"] = {"preStop": {"exec": {"command": ["sh", "-c", leave]}}}
+    spec["containers"].append(front)
+    spec["volumes"].append({"name": FRONT, "configMap": {"name": files}})
+    spec["terminationGracePeriodSeconds"] += drain
 
 
 def _command(settings: KubernetesSettings, release: Release) -> list[str]:

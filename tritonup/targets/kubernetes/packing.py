@@ -11,6 +11,8 @@ from tritonup.app.release import NAME as APP
 from tritonup.archive import Archive
 from tritonup.backends import PORTABLE
 from tritonup.backends.served import causes
+from tritonup.front.companion import Companion
+from tritonup.openai import shipping
 from tritonup.repository import Release
 from tritonup.repository.files import ModelFile
 
@@ -22,6 +24,16 @@ def scripts() -> dict[str, str]:
     own = (_CONTAINER / name for name in ("fetch.py", "install.py", "serve.py", "alive.py"))
     shared = (Path(model_processes.__file__), Path(causes.__file__))
     return {path.name: path.read_text("utf-8") for path in (*own, *shared)}
+
+
+def front_files(front: Companion) -> dict[str, str]:
+    """By file name. Not among `scripts`, a change of which replaces every stack's pods."""
+    code = {path: content.decode() for path, content in shipping.files().items()}
+    return {
+        "front.py": (_CONTAINER / "front.py").read_text("utf-8"),
+        "bundle.json": json.dumps({"requirements": shipping.REQUIREMENTS, "files": code}),
+        "settings.json": front.settings(),
+    }
 
 
 def pack(release: Release, *, gpu: bool) -> Archive:

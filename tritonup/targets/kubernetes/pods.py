@@ -5,18 +5,20 @@ import re
 from dataclasses import dataclass
 
 from tritonup.targets.kubernetes.api import Json
-from tritonup.targets.kubernetes.manifests import FETCH, GPU, INSTALL, TRITON
+from tritonup.targets.kubernetes.manifests import FETCH, FRONT, GPU, INSTALL, TRITON
 from tritonup.targets.kubernetes.site import ROLE, TRIAL
 
 _DOING = {
     FETCH: "downloads the release",
     INSTALL: "installs the requirements",
     TRITON: "loads the models",
+    FRONT: "starts the OpenAI front",
 }
 _FAILED_TO = {
     FETCH: "could not get the release",
     INSTALL: "could not install what the release needs",
     TRITON: "did not start to serve",
+    FRONT: "could not run the OpenAI front",
 }
 _ON_ITS_WAY = ("PodInitializing", "ContainerCreating", "CrashLoopBackOff")
 _FOR_GOOD = re.compile(
@@ -80,12 +82,17 @@ def state_of(pod: Json) -> PodState:
     if not pod["spec"].get("nodeName"):
         why = _SCHEDULERS_ASIDES.split(_condition(pod, "PodScheduled").get("message", ""))[0]
         return PodState(f"waits for a node{': ' * bool(why)}{why.rstrip('.')}", unplaced=True)
-    for container in containers(pod):
-        if container["name"] == TRITON or container["state"].get("terminated", {}).get(
-            "exitCode", 1
-        ):
-            return _state_in(container)
-    return PodState("starts")
+    found = {one["name"]: one for one in containers(pod)}
+    for name in (FETCH, INSTALL):
+        if name in found and found[name]["state"].get("terminated", {}).get("exitCode", 1):
+            return _state_in(found[name])
+    if TRITON not in found:
+        return PodState("starts")
+    if FRONT in found and not found[FRONT].get("ready"):
+        front = _state_in(found[FRONT])
+        if found[TRITON].get("ready") or front.patience is not None:
+            return front
+    return _state_in(found[TRITON])
 
 
 def _state_in(container: Json) -> PodState:

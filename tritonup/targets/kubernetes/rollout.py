@@ -12,6 +12,8 @@ from tritonup.client import HttpClient
 from tritonup.commands import tail
 from tritonup.cpu_fallback import cpu_fallback
 from tritonup.errors import DeployError, TritonupError
+from tritonup.front.companion import Companion
+from tritonup.front.proof import prove_front
 from tritonup.images import engines_of
 from tritonup.progress import OnProgress
 from tritonup.proof import Answer, prove
@@ -66,6 +68,7 @@ class Rollout:
     load_seconds: float
     report: OnProgress
     hide: Sequence[str] = ()
+    front: Companion | None = None
     _since: dict[tuple[str, object], float] = field(default_factory=dict, init=False)
     _said: dict[str, str] = field(default_factory=dict, init=False)
 
@@ -285,6 +288,8 @@ class Rollout:
             HttpClient(server.http_url) as client,
         ):
             answers = prove(client, self.release)
+            if self.front and server.openai_url:
+                self.report(prove_front(server.openai_url, self.front, self.release))
         self.report(f"{name_of(pod)} answers: {', '.join(answer.model for answer in answers)}")
         return Proved(pod, answers)
 

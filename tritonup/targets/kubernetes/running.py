@@ -51,7 +51,8 @@ class ClusterRunning(Running):
     def logs(
         self, source: LogSource, *, lines: int, follow: bool, report: OnProgress
     ) -> Iterator[str]:
-        return log_lines(self.site(), lines=lines, follow=follow, report=report)
+        front = source == LogSource.OPENAI
+        return log_lines(self.site(), lines=lines, follow=follow, report=report, front=front)
 
     def reach(self, *, wait: float = 0) -> AbstractContextManager[ServerAddress]:
         self.require("httpUrl")

@@ -1,6 +1,7 @@
 """Whether Triton can run on this computer, and its ports are free."""
 
 from tritonup.computer import require_support
+from tritonup.front.companion import OUTPUT
 from tritonup.ops.checkup import Checkup
 from tritonup.ops.server import ServerAddress
 from tritonup.stack import Stack
@@ -15,6 +16,8 @@ def check_local(checkup: Checkup, stack: Stack, settings: LocalSettings) -> None
 
     def free() -> str:
         ours = checkup.outputs.get("httpUrl")
+        if settings.front() and checkup.outputs.get(OUTPUT) != ports.base_url(settings.port):
+            ports.require_free_for_front(settings.port)
         if (
             ours == (urls := ports.urls(settings.port))["httpUrl"]
             and not ServerAddress.from_outputs(urls).obstacle()

@@ -12,6 +12,7 @@ from tritonup.app import launcher
 from tritonup.app.log import app_failure, too_slow
 from tritonup.client import HttpClient
 from tritonup.errors import DeployError
+from tritonup.front.companion import Companion
 from tritonup.progress import OnProgress
 from tritonup.rollout.arguments import triton_command
 from tritonup.targets.local import ports, process
@@ -29,6 +30,7 @@ class Launch:
     env: Mapping[str, str] = field(default_factory=dict, repr=False)
     load_seconds: float = field(default=1800, compare=False)
     secret_names: Collection[str] = field(default=(), compare=False)
+    front: Companion | None = field(default=None, compare=False)
 
     @property
     def secrets(self) -> list[str]:

@@ -1,4 +1,4 @@
-"""Triton's three ports on loopback."""
+"""Triton's three ports on loopback, and the OpenAI front's."""
 
 import socket
 from collections.abc import Collection
@@ -7,6 +7,7 @@ from contextlib import suppress
 import psutil
 
 from tritonup.errors import DeployError
+from tritonup.front.companion import PORT_OFFSET
 
 ADDRESS = "127.0.0.1"
 _ROLES = ("HTTP", "gRPC", "metrics")
@@ -23,21 +24,37 @@ def urls(port: int) -> dict[str, str]:
     return {"httpUrl": f"http://{http}", "grpcUrl": grpc, "metricsUrl": f"http://{metrics}/metrics"}
 
 
+def front_port(port: int) -> int:
+    return port + PORT_OFFSET
+
+
+def base_url(port: int) -> str:
+    """The front's output."""
+    return f"http://{ADDRESS}:{front_port(port)}/v1"
+
+
 def require_free(port: int, *, ours: Collection[int] = ()) -> None:
     """Raise `DeployError` if one of the ports is taken, leaving aside those in `ours`."""
     for role, number in zip(_ROLES, ports_from(port), strict=True):
-        if number in ours:
-            continue
-        try:
-            socket.create_server((ADDRESS, number)).close()
-        except OSError as error:
-            cause = (
-                f"is taken by {holder}" if (holder := _holder(number)) else f"is taken ({error})"
-            )
-            raise DeployError(
-                f"Port {number}, for {role}, {cause}. End that program, or choose three free "
-                "ports in a row with `pulumi config set port FIRST`."
-            ) from None
+        if number not in ours:
+            _require(number, role, "three")
+
+
+def require_free_for_front(port: int, *, ours: Collection[int] = ()) -> None:
+    """The front would share its port with another stack's, and not notice."""
+    if front_port(port) not in ours:
+        _require(front_port(port), "the OpenAI front", "four")
+
+
+def _require(number: int, role: str, many: str) -> None:
+    try:
+        socket.create_server((ADDRESS, number)).close()
+    except OSError as error:
+        cause = f"is taken by {holder}" if (holder := _holder(number)) else f"is taken ({error})"
+        raise DeployError(
+            f"Port {number}, for {role}, {cause}. End that program, or choose {many} free "
+            "ports in a row with `pulumi config set port FIRST`."
+        ) from None
 
 
 def _holder(port: int) -> str | None:

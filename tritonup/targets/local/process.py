@@ -24,16 +24,22 @@ _LOG_END_BYTES = 1 << 14
 
 
 def spawn(
-    server_id: str, command: Sequence[str], *, env: Mapping[str, str], log: Path
+    server_id: str,
+    command: Sequence[str],
+    *,
+    env: Mapping[str, str],
+    log: Path,
+    cwd: Path | None = None,
+    append: bool = False,
 ) -> "subprocess.Popen[bytes]":
     """Run `command` in a session of its own, with its output in `log`."""
-    with log.open("wb") as output:
+    with log.open("ab" if append else "wb") as output:
         return subprocess.Popen(
             command,
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=subprocess.STDOUT,
-            cwd=log.parent,
+            cwd=cwd or log.parent,
             env={**env, _MARK: server_id},
             start_new_session=True,
         )

@@ -28,7 +28,10 @@ class LocalRunning(Running):
     def logs(
         self, source: LogSource, *, lines: int, follow: bool, report: OnProgress
     ) -> Iterator[str]:
-        return log_file.log_lines(Path(self.require("logFile")), lines=lines, follow=follow)
+        path = Path(self.require("logFile"))
+        if source == LogSource.OPENAI and not (path := self._server.front.log).exists():
+            self.require_front()
+        return log_file.log_lines(path, lines=lines, follow=follow)
 
     @contextmanager
     def control(self) -> Iterator[tuple[Control, "LocalFiles"]]:

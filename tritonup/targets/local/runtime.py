@@ -53,8 +53,7 @@ class Runtime:
 
     def process_env(self, env: Mapping[str, str]) -> dict[str, str]:
         """Triton's environment, with the stack's `env` in it."""
-        merged = {name: value for name, value in os.environ.items() if _is_inherited(name)}
-        merged |= env
+        merged = inherited_env() | dict(env)
         # The backend's stub ignores PYTHONPATH, and follows the first python3 on the PATH.
         first = {"PATH": self.python.parent, "LD_LIBRARY_PATH": self.folder / "lib"}
         for name, folder in first.items():
@@ -115,6 +114,11 @@ def requirements(release: Release) -> list[str]:
     needed = [backends.PORTABLE[name] for name in portable_backends(release)]
     lines = (line for b in needed for line in (b.gpu_requirements if has_gpu() else b.requirements))
     return sorted({*release.requirements, *lines})
+
+
+def inherited_env() -> dict[str, str]:
+    """The caller's variables that a server gets."""
+    return {name: value for name, value in os.environ.items() if _is_inherited(name)}
 
 
 def _is_inherited(name: str) -> bool:

@@ -22,6 +22,7 @@ from tritonup.rollout.changes import Changes, Manifest, from_rows, manifest_of, 
 from tritonup.rollout.control import GrpcControl
 from tritonup.rollout.swap import RolledBackError, swap
 from tritonup.targets.local import ports, process
+from tritonup.targets.local.front import LocalFront
 from tritonup.targets.local.launch import Launch, memory_prefix, start
 from tritonup.targets.local.model_store import LocalModelStore
 from tritonup.targets.local.runtime import Runtime, ensure_runtime, has_gpu
@@ -51,6 +52,7 @@ class LocalServer:
         self.unsettled = self.folder / "unsettled"
         self._record = self.folder / "proven.json"
         self._shelf = LocalModelStore(self.folder)
+        self.front = LocalFront(server_id, self.folder, self._shelf.live)
 
     @property
     def runtime(self) -> Runtime:
@@ -86,7 +88,10 @@ class LocalServer:
         if not previous or not process.leader(self.id):
             self.stop()  # What a crash or an interrupted update left.
         running = previous and process.leader(self.id) and ports.ports_from(previous.port)
-        ports.require_free(launch.port, ours=running or ())
+        fronts = self.front.held_ports()
+        ports.require_free(launch.port, ours={*(running or ()), *fronts})
+        if launch.front:
+            ports.require_free_for_front(launch.port, ours={*(running or ()), *fronts})
         if release.gpu_models and not has_gpu():
             names = ", ".join(release.gpu_models)
             report(f"Notice: this computer has no NVIDIA GPU, so KIND_GPU runs on the CPU: {names}")
@@ -115,6 +120,8 @@ class LocalServer:
                 for answer in prove(client, release, only=only):
                     report(f"{answer.model} answers")
                     asked.append(answer.model)
+            # Here, since the old models and the new are both loaded while aliases move.
+            self.front.serve(launch, release, report)
 
         try:
             if old and not plan.restarts_because:
@@ -127,12 +134,16 @@ class LocalServer:
                 "" if isinstance(error, RolledBackError) else self._restore(old, previous, report)
             )
             self._settle(old)
+            with suppress(DeployError):  # `status` tells of a front that does not come back.
+                self.front.settle(previous if old else None)
             raise DeployError(hidden(f"{error}{outcome}", launch.secrets)) from None
         except BaseException:
             if not old:
                 self.stop(drain=False)
+                self.front.stop()
             raise
         self._settle(new, spare=old)
+        self.front.settle(launch)
         return asked
 
     def healthy(self, port: int) -> bool:
@@ -171,6 +182,7 @@ class LocalServer:
         """End the server and remove its files. The cache stays."""
         with self._alone(silent):
             self.stop()
+            self.front.stop()
             shutil.rmtree(self.folder, ignore_errors=True)
 
     def _alone(self, report: OnProgress) -> AbstractContextManager[object]:
@@ -207,6 +219,8 @@ class LocalServer:
 
     def _restart(self, served: _Served, launch: Launch, report: OnProgress) -> None:
         self.stop()
+        if self.front.held_ports().intersection(ports.ports_from(launch.port)):
+            self.front.stop()  # `port` has moved by so little.
         report(f"Loading {', '.join(served.manifest)}")
         self._shelf.serve(served.manifest)
         start(

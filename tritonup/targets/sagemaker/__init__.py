@@ -33,6 +33,8 @@ TARGET = Target(
         "AWS credentials instead of sending an API key.",
         Feature.MONITOR: "A SageMaker endpoint has no port that Prometheus could scrape. Its "
         "figures are in CloudWatch, under AWS/SageMaker, and `tritonup status` shows them.",
+        Feature.OPENAI: "A SageMaker endpoint takes only signed requests, so it runs no OpenAI "
+        "front. Use `tritonup.openai.adapter.Adapter` in your code, which also takes the aliases.",
         Feature.TUNE: "A SageMaker endpoint cannot load another config while it runs. Run "
         "`tritonup tune` on a host with a similar GPU, and deploy the result.",
         Feature.TUNNEL: "A SageMaker endpoint has no ports, only AWS's InvokeEndpoint call. "

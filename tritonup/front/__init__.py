@@ -1,0 +1,1 @@
+"""Running the OpenAI front, `tritonup.openai`, as a companion of Triton on any target."""
