@@ -8,13 +8,14 @@ from typing import Any
 import pulumi
 
 from infra import keys
-from infra.deployment import release_props
+from infra.deployment import front_of, release_props
 from infra.host_resources import HostClaim, HostServer
 from provisioning import layout, rsync, templates, triton
 from provisioning.variables import require_deliverable
 from provisioning.versions import version_of
 from tritonup import backends
 from tritonup.errors import DeployError, RepositoryError, SettingsError
+from tritonup.front import companion
 from tritonup.images import image_for
 from tritonup.repository import Release
 from tritonup.rollout.changes import manifest_of, reload_obstacles, to_rows
@@ -35,6 +36,10 @@ def check_deployable(
         raise SettingsError(
             f"Triton itself has the ports {layout.HTTP_PORT} to {layout.METRICS_PORT} on the "
             "host. Choose another `port`."
+        )
+    if settings.front() and layout.FRONT_PORT in range(settings.port, settings.port + 3):
+        raise SettingsError(
+            f"The OpenAI front has port {layout.FRONT_PORT} on the host. Choose another `port`."
         )
 
 
@@ -75,6 +80,13 @@ class TritonHost(pulumi.ComponentResource):
         api_key = keys.ApiKey(
             f"{name}-api-key", keepers={"version": settings.api_key_version}, opts=child
         )
+        # A resource each, so that one key's change leaves the others as they are.
+        named_keys = {
+            key.name: keys.ApiKey(
+                f"{name}-api-key-{key.name}", keepers={"version": key.version}, opts=child
+            ).value
+            for key in settings.api_keys
+        }
         on_host = pulumi.ResourceOptions(
             parent=self,
             depends_on=opts.depends_on if opts else None,
@@ -88,6 +100,7 @@ class TritonHost(pulumi.ComponentResource):
         }
         # A resource of its own, so that `destroy` also cleans up after a first `up` that failed.
         token = "rented" if rented else HostClaim(f"{name}-claim", host, on_host).id
+        front = front_of(settings, release)
         server = HostServer(
             f"{name}-server",
             {
@@ -97,6 +110,7 @@ class TritonHost(pulumi.ComponentResource):
                 "gpu": gpu,
                 **release_props(settings, release),
                 **_content(release, gpu=gpu, native_vllm=gpu or bool(settings.image)),
+                **(front.props() if front else {}),
                 "image": _image(settings, release, gpu),
                 "toolkitRepository": settings.toolkit_repository,
                 # As text, since Pulumi drops a map's empty values and names that start with `__`.
@@ -108,6 +122,12 @@ class TritonHost(pulumi.ComponentResource):
                 "allowedCidrs": list(settings.allowed_cidrs),
                 "maxRequestBytes": int(settings.max_request_size),
                 "apiKey": api_key.value,
+                "apiKeys": pulumi.Output.secret(named_keys) if named_keys else None,
+                "keyLimits": [
+                    [key.name, key.requests_per_minute]
+                    for key in settings.api_keys
+                    if key.requests_per_minute
+                ],
                 "caCert": authority.certificate,
                 "certificate": identity.certificate,
                 "certificateKey": identity.private_key,
@@ -115,7 +135,11 @@ class TritonHost(pulumi.ComponentResource):
             on_host,
         )
         # All through the server, so that after a failed update they still say what serves.
-        self.outputs = {key: getattr(server, key) for key in HostServer.PUBLISHED}
+        published = (*HostServer.PUBLISHED, *(["apiKeys"] if named_keys else []))
+        self.outputs = {key: getattr(server, key) for key in published}
+        if front:
+            base_url = pulumi.Output.concat(self.outputs["httpUrl"], "/v1")
+            self.outputs = {**self.outputs, companion.OUTPUT: base_url}
         self.register_outputs(dict(self.outputs))
 
 

@@ -2,6 +2,7 @@
 
 from infra.dynamic import Props, changed, planned
 from provisioning.record import Status
+from tritonup.front import companion
 from tritonup.rollout.changes import to_rows
 
 _RESTARTS_ON = ("image", "requirements", "env", "gpu", "form", "tritonRecipe")
@@ -14,6 +15,8 @@ _LIFTS_ITS_LIMIT = (
 KEYS = (
     *("access", "owner", "token", "release", "recipe", "portable", "address", "port"),
     *("allowedCidrs", "maxRequestBytes", "apiKey", "caCert", "certificate", "drift", "fault"),
+    *("apiKeys", "keyLimits"),
+    "front",
     *_RESTARTS_ON,
 )
 
@@ -23,7 +26,7 @@ def refreshed(props: Props, found: Status) -> Props:
     outs, drift = props | {"fault": found.fault}, found.blemishes
     if not (proven := found.proven):
         return outs | {"drift": "the host has lost the deployment"}
-    if proven.release != props["release"] or [proven.triton, proven.gateway] != props["versions"]:
+    if proven.release != props["release"] or proven.versions != props["versions"]:
         # As when an update succeeded on the host, and `pulumi` did not live to note it.
         drift.append("the host serves another update than the state knows")
         outs |= {"release": proven.release, "manifest": to_rows(proven.manifest)}
@@ -47,4 +50,5 @@ def in_words(olds: Props, news: Props) -> str:
     plan = planned(olds, news, altered, olds.get("fault") or "")
     drift = f"Drift: {olds['drift']}" if olds.get("drift") else ""
     notice = _LIFTS_ITS_LIMIT if upgrade and not plan.restarts_because else ""
-    return "\n".join(filter(None, (drift, str(plan), notice)))
+    front = companion.preview(*map(companion.Companion.of, (olds, news)))
+    return "\n".join(filter(None, (drift, str(plan), *front, notice)))

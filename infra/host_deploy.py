@@ -4,12 +4,14 @@ import json
 
 from infra.dynamic import Props, obstacles, report
 from provisioning import host_claim
+from provisioning.callers import Caller
 from provisioning.connection import Access, connect
 from provisioning.credentials import Certified
 from provisioning.deploy import deploy
 from provisioning.gateway import Gateway
 from provisioning.host_spec import HostSpec
 from tritonup.app.release import rebuild
+from tritonup.front.companion import Companion
 from tritonup.settings.host import USUAL_REQUEST_BYTES
 
 _RENTED_WAIT_SECONDS = 300
@@ -29,7 +31,9 @@ def deploy_props(olds: Props, props: Props) -> Props:
         load_seconds=props["loadSeconds"],
         obstacles=obstacles(olds, props),
         former_secrets=[json.loads(olds["env"])[name] for name in olds.get("secretNames") or ()],
+        front=Companion.of(props),
         gateway=Gateway(
+            front=bool(props.get("front")),
             address=props["address"],
             port=int(props["port"]),
             allowed_cidrs=tuple(props["allowedCidrs"]),
@@ -37,6 +41,7 @@ def deploy_props(olds: Props, props: Props) -> Props:
             ca_cert=props["caCert"],
             identity=Certified(props["certificate"], props["certificateKey"]),
             max_request_bytes=int(props.get("maxRequestBytes") or USUAL_REQUEST_BYTES),
+            named_keys=_named_keys(props),
         ),
     )
     wait = _RENTED_WAIT_SECONDS if wanted.rented else _OWN_WAIT_SECONDS
@@ -47,8 +52,14 @@ def deploy_props(olds: Props, props: Props) -> Props:
         **props,
         **wanted.gateway.urls(),
         "engines": dict(deployed.engines),
-        "versions": [deployed.record.triton, deployed.record.gateway],
+        "versions": deployed.record.versions,
         "imageBackends": sorted(deployed.image_backends),
         "drift": "",
         "fault": "",
     }
+
+
+def _named_keys(props: Props) -> tuple[Caller, ...]:
+    limits = {name: int(limit) for name, limit in props.get("keyLimits") or ()}
+    keys = sorted((props.get("apiKeys") or {}).items())
+    return tuple(Caller(name, key, limits.get(name)) for name, key in keys)

@@ -22,7 +22,7 @@ from provisioning.host_status import host_status
 from provisioning.remote import GatedError
 from tritonup.errors import DeployError
 
-_SERVER_SECRETS = ["env", "apiKey", "certificateKey", "versions"]
+_SERVER_SECRETS = ["env", "apiKey", "apiKeys", "certificateKey", "versions"]
 _OWN_WAIT_SECONDS = 20
 _GLANCE_SECONDS = 5
 

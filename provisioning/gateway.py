@@ -1,16 +1,25 @@
-"""nginx in front of Triton: TLS, the API key, and a list of the calls that may pass."""
+"""nginx in front of Triton: TLS, the API keys, and a list of the calls that may pass."""
 
 import ipaddress
-import re
+import json
 from dataclasses import dataclass, field
+from pathlib import Path
 
-from provisioning import layout, templates
+from provisioning import callers, layout, templates
+from provisioning.callers import Caller
 from provisioning.connection import Remote
 from provisioning.credentials import Certified
 from provisioning.versions import Files, sealed, version_of
+from tritonup.settings.api_keys import OWN_KEY
 from tritonup.settings.host import EVERYWHERE, USUAL_REQUEST_BYTES
 
 _LOOPBACK = ("127.0.0.0/8", "::1/128")
+# Those without /v1 too, since the front then says that the client's base URL lacks it.
+_FRONT_PATHS = (
+    r"/(v1|(v2/)?rerank|(chat/)?completions|responses|embeddings|models|audio/transcriptions)"
+    r"([/?]|$)"
+)
+_GRACE_SECONDS = 28  # A removed key's streams end within 30.
 
 
 @dataclass(frozen=True)
@@ -24,6 +33,9 @@ class Gateway:
     ca_cert: str
     identity: Certified
     max_request_bytes: int = USUAL_REQUEST_BYTES
+    front: bool = False
+    """Whether the OpenAI front runs."""
+    named_keys: tuple[Caller, ...] = ()
 
     @property
     def open_to_all(self) -> bool:
@@ -41,8 +53,21 @@ class Gateway:
 
     def service_files(self, *, ipv6: bool) -> Files:
         """All that decides how nginx runs."""
-        if not re.fullmatch(r"\w{32,}", self.api_key, re.ASCII):
-            raise ValueError("An API key must be a long word, since it stands in a pattern.")
+        everyone = (Caller(OWN_KEY, self.api_key), *self.named_keys)
+        ports = range(self.port, self.port + 3)
+        agent = agent_files()
+        plan = {
+            "code": version_of(sealed(agent)),
+            "sources": [caller.source for caller in everyone],
+            "networks": [*_LOOPBACK, *self.allowed_cidrs],
+            "ports": list(ports),
+            "graceSeconds": _GRACE_SECONDS,
+            "pidFile": "/run/tritonup-gateway/nginx.pid",
+            "logs": [f"{layout.USAGE}/requests.log", layout.FRONT_USAGE_LOG],
+            "counts": f"{layout.USAGE}/counts.json",
+            "metrics": layout.USAGE_METRICS,
+            "models": f"{layout.MODELS}/live",
+        }
         networks = dict.fromkeys(map(ipaddress.ip_network, (*_LOOPBACK, *self.allowed_cidrs)))
 
         def listen(offset: int, options: str) -> str:
@@ -53,7 +78,8 @@ class Gateway:
             "unit": templates.render("gateway.service"),
             "nginx.conf": templates.render(
                 "nginx.conf",
-                api_key=self.api_key,
+                front_paths=_FRONT_PATHS,
+                front_is_off=int(not self.front),
                 networks=" ".join(f"{network} 1;" for network in networks),
                 max_request_bytes=self.max_request_bytes,
                 listen_http=listen(0, "ssl"),
@@ -64,12 +90,15 @@ class Gateway:
             "refusals.conf": templates.render(
                 "refusals.conf", max_request_bytes=self.max_request_bytes
             ),
+            "keys.conf": callers.render(everyone),
+            "usage.conf": templates.render("usage.conf"),
+            "agent.json": json.dumps(plan),
             "certificate.pem": self.identity.certificate,
             "key.pem": self.identity.private_key,
             "ca.pem": self.ca_cert,
-            "ports": "".join(f"{self.port + offset}\n" for offset in range(3)),
+            "ports": "".join(f"{port}\n" for port in ports),
         }
-        return sealed(texts)
+        return sealed(texts | agent)
 
     def await_ready(self, remote: Remote) -> None:
         """Wait until nginx, asked on the host, lets this key through to Triton."""
@@ -78,11 +107,19 @@ class Gateway:
         remote.run(script, doing="reach Triton through nginx", stdin=header)
 
 
+def agent_files() -> dict[str, str]:
+    """The code and the unit of `gateway_agent`, by their paths in a version's folder."""
+    sources = sorted(Path(__file__).with_name("gateway_agent").glob("*.py"))
+    code = {f"agent/{path.name}": path.read_text(encoding="utf-8") for path in sources}
+    return code | {"agent-unit": templates.render("gateway-agent.service")}
+
+
 def install(remote: Remote, files: Files) -> None:
     """Store a version and have nginx judge it. A reload would ignore a faulty one in silence."""
     folder = f"{layout.ROOT}/gateway/{version_of(files)}"
     remote.write_folder(folder, files)
-    script = f"mkdir -p /run/tritonup-gateway; nginx -t -q -c {folder}/nginx.conf"
+    folders = f"mkdir -p /run/tritonup-gateway; mkdir -p -m 700 {layout.USAGE}"
+    script = f"{folders}; nginx -t -q -c {folder}/nginx.conf"
     remote.run(script, doing="configure nginx")
 
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from provisioning.gateway import Gateway
+from tritonup.front.companion import Companion
 
 
 @dataclass(frozen=True)
@@ -22,10 +23,12 @@ class HostSpec:
     """The `reload_obstacles` of the old release and the new."""
     former_secrets: Sequence[str] = field(default=(), repr=False)
     """Those of the release that serves, which may be started again."""
+    front: Companion | None = None
 
     @property
     def secrets(self) -> list[str]:
         """The values that no message may show. One may indent their lines, so each stands alone."""
         values = [self.gateway.api_key, *self.former_secrets]
+        values += [caller.key for caller in self.gateway.named_keys]
         values += [self.env[name] for name in self.secret_names]
         return [line.strip() for value in values for line in value.splitlines()]

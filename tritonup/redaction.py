@@ -13,7 +13,7 @@ from tritonup.ops.scrub import Scrubber
 _VARIABLES = (
     *("DIGITALOCEAN_TOKEN", "DIGITALOCEAN_ACCESS_TOKEN", "PULUMI_ACCESS_TOKEN"),
     *("AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"),
-    *("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN", "WANDB_API_KEY"),
+    *("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN", "WANDB_API_KEY", "TRITONUP_API_KEY"),
 )
 _SECRET_INPUT = re.compile(r"(apiKey|notifyUrl|secret|token)$", re.IGNORECASE)
 
@@ -46,7 +46,9 @@ def redact(text: str) -> str:
 def secrets_in(inputs: Mapping[str, Any]) -> Iterator[str]:
     """The secret values among a resource's inputs."""
     for key, value in inputs.items():
-        if isinstance(value, Mapping):
+        if key == "apiKeys" and isinstance(value, Mapping):
+            yield from (one for one in value.values() if isinstance(one, str))
+        elif isinstance(value, Mapping):
             yield from secrets_in(value)
         elif isinstance(value, str) and _SECRET_INPUT.search(key):
             yield value

@@ -3,7 +3,7 @@
 import json
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -13,10 +13,11 @@ import typer
 from tritonup.bulk import Options
 from tritonup.bulk.options import MOST_CONCURRENCY
 from tritonup.bulk.task import SAMPLING
-from tritonup.client import connect, require_served
+from tritonup.client import Client, connect, require_served
 from tritonup.client.errors import TooSlowError
 from tritonup.errors import UnreachableError
 from tritonup.stack import Stack
+from tritonup_cli.inference import by_url
 from tritonup_cli.inference.columns import chosen_columns
 from tritonup_cli.inference.files import ask_each, require_sendable
 from tritonup_cli.inference.many import run_file
@@ -27,6 +28,7 @@ from tritonup_cli.options import JsonOption, StackOption
 Format = Literal["lines", "jsonl", "csv"]
 Decimal = Literal["point", "comma"]
 _LANGUAGE, _RUN, _READING = "Language models", "A file of rows", "Reading the file"
+_REMOTE = "Without the project"
 
 
 def _option(panel: str, text: str, *names: str, **more: Any) -> Any:
@@ -124,6 +126,16 @@ def infer(
     sample: Annotated[
         bool, typer.Option("--sample", help="Send the model's sample_request.json.")
     ] = False,
+    url: Annotated[
+        str | None,
+        _option(_REMOTE, f"The server's address. The key comes from {by_url.KEY_VARIABLE}."),
+    ] = None,
+    key_file: Annotated[
+        Path | None, _option(_REMOTE, "A file that holds the key.", readable=False)
+    ] = None,
+    ca_file: Annotated[
+        Path | None, _option(_REMOTE, "The stack's CA; by default SSL_CERT_FILE.", readable=False)
+    ] = None,
 ) -> None:
     """Send a value to a model and print its answer, or push a file of rows through it."""
     # Unknown options pass as values, for the sake of negative numbers; this one is a typo.
@@ -140,18 +152,26 @@ def infer(
     switches = (keep_going, any_release, no_header, skip_lines, give_up_on)
     if input is None and any((*for_files, *switches)):
         raise typer.BadParameter("the options for a file of rows need --input FILE")
+    if url is None and (key_file or ca_file):
+        raise typer.BadParameter("--key-file and --ca-file need --url")
+    if url is not None and (stack or sample):
+        raise typer.BadParameter("--url reads no project, so it takes neither --stack nor --sample")
     parameters = dict(map(_parameter, parameter or ()))
     texts = [] if files else list(map(read_value, values))
     for path in files:
         require_sendable(path)
 
-    found = Stack.find(stack)
-    outputs = found.outputs()
+    found = Stack.find(stack) if url is None else None
+    outputs = found.outputs() if found else {}
     why_lost = partial(_why_lost, found, outputs)
-    with _explaining(why_lost), connect(outputs) as client:
-        require_served(outputs, model)
+    connecting: AbstractContextManager[Client] = (
+        _connected(outputs, model)
+        if url is None
+        else by_url.connected(url, model, key_file, ca_file)
+    )
+    with _explaining(why_lost), connecting as client:
         signature = client.signature(model, version=version)
-        stored = stored_sample(found, model) if sample else None
+        stored = stored_sample(found, model) if found and sample else None
         if stored:
             parameters = stored.parameters | parameters
         if signature.generates_text:
@@ -160,7 +180,9 @@ def infer(
         if chat or system is not None or chat_template:
             from tritonup_cli.inference.chat import find_template  # Jinja is slow to import.
 
-            template = find_template(found, model, signature, version, chat_template, system)
+            template = find_template(
+                found or client, model, signature, version, chat_template, system
+            )
         options = Options(
             version=version,
             parameters=parameters,
@@ -182,7 +204,7 @@ def infer(
         if input is not None:
             run_file(client, model, input, output, options, as_json=as_json, why_lost=why_lost)
             return
-        labels = partial(labels_of, found, model)
+        labels = partial(labels_of, found, model) if found else lambda _: []
         send = partial(
             ask, client, model, signature, options=options, as_json=as_json, labels=labels
         )
@@ -190,6 +212,13 @@ def infer(
             ask_each(files, signature, send, as_json=as_json)
         else:
             send(sample_value(signature, stored) if stored else typed_value(signature, texts))
+
+
+@contextmanager
+def _connected(outputs: dict[str, Any], model: str) -> Iterator[Client]:
+    with connect(outputs) as client:
+        require_served(outputs, model)
+        yield client
 
 
 @contextmanager
@@ -202,8 +231,8 @@ def _explaining(why_lost: Callable[[str], str]) -> Iterator[None]:
         raise UnreachableError(why_lost(str(error))) from None
 
 
-def _why_lost(stack: Stack, outputs: dict[str, Any], symptom: str) -> str:
-    if not outputs.get("deploymentId"):
+def _why_lost(stack: Stack | None, outputs: dict[str, Any], symptom: str) -> str:
+    if not (stack and outputs.get("deploymentId")):
         return symptom
     from tritonup_cli.guard import ending  # Most runs lose no server.
 

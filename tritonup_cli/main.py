@@ -12,8 +12,8 @@ from tritonup.redaction import redact, remember_from
 
 _COMMANDS = (
     *("init", "add", "remove", "setup", "check", "doctor", "docs"),
-    *("status", "logs", "tunnel", "monitor", "infer", "bench", "tune"),
-    *("cost", "extend", "reap", "alerts"),
+    *("status", "logs", "env", "tunnel", "monitor", "infer", "bench", "tune"),
+    *("usage", "cost", "extend", "reap", "alerts"),
 )
 # So that a value such as -1.5 is not taken for an option.
 _CONTEXT = {"infer": {"ignore_unknown_options": True}}

@@ -41,4 +41,6 @@ def digest() -> str:
     for path in (*sorted(_FOLDER.iterdir()), Path(model_processes.__file__), Path(causes.__file__)):
         if path.suffix in (".sh", ".service", ".conf") or path.name in _PYTHON_ON_HOSTS:
             total.update(path.read_text(encoding="utf-8").encode() + b"\0")
+    for path in sorted(_FOLDER.with_name("gateway_agent").glob("*.py")):
+        total.update(path.read_text(encoding="utf-8").encode() + b"\0")
     return total.hexdigest()

@@ -1,6 +1,8 @@
 # Prints the proven record, and a `sound` line for each thing that is as it was deployed.
 cd @{ROOT} 2> /dev/null || exit 0
 runs() { systemctl is-active --quiet "$1"; }
+# It is `activating` for a second after an upgrade of its code.
+agent_runs() { [[ $(systemctl is-active @{AGENT_UNIT}) = activ* ]]; }
 whole() { (cd "$1" && sha256sum --check --status SHA256SUMS) 2> /dev/null; }
 @{STORE_COMMAND} audit 2> /dev/null || true
 [ -e proven ] || exit 0
@@ -9,7 +11,8 @@ systemctl show --property InvocationID @{TRITON_UNIT}
 
 folder=@{ROOT}/gateway/$(sed -n 's/^gateway=//p' proven)
 if whole "$folder" && [ "$(readlink @{RUN}/gateway)" = "$folder" ] &&
-    cmp -s "$folder/unit" /etc/systemd/system/@{GATEWAY_UNIT} && runs @{GATEWAY_UNIT}; then
+    cmp -s "$folder/unit" /etc/systemd/system/@{GATEWAY_UNIT} && runs @{GATEWAY_UNIT} &&
+    { [ ! -e "$folder/agent-unit" ] || agent_runs; }; then
     echo sound=gateway
 fi
 

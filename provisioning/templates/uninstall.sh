@@ -2,12 +2,17 @@
 set -euo pipefail
 rm -f @{DEPLOYER_FILE}
 systemctl stop @{UNDO_UNIT} 2> /dev/null || true
-for unit in @{GATEWAY_UNIT} @{TRITON_UNIT}; do
+for unit in @{AGENT_UNIT} @{GATEWAY_UNIT} @{TRITON_UNIT}; do
     [ -e "/etc/systemd/system/$unit" ] || continue
     systemctl disable --quiet --now "$unit"
     systemctl reset-failed "$unit" 2> /dev/null || true
     rm "/etc/systemd/system/$unit"
 done
+if [ -e /etc/systemd/system/@{FRONT}@.service ]; then
+    systemctl stop '@{FRONT}@*' 2> /dev/null || true
+    systemctl reset-failed '@{FRONT}@*' 2> /dev/null || true
+    rm -f /etc/systemd/system/{,multi-user.target.wants/}@{FRONT}@*.service
+fi
 if [ -e @{ROOT}/nginx-masked ]; then
     rm -f /etc/systemd/system/multi-user.target.wants/nginx.service
     systemctl unmask nginx.service
@@ -23,7 +28,7 @@ if docker info &> /dev/null; then
         docker rmi "$image" &> /dev/null || true
     done
 fi
-iptables --wait --list-rules 2> /dev/null | grep -E -- '-o tritonup0 .*-j (DROP|REJECT)|port @{HTTP_PORT}:@{GRPC_PORT} ' |
+iptables --wait --list-rules 2> /dev/null | grep -E -- '-o tritonup0 .*-j (DROP|REJECT)|port @{HTTP_PORT}:@{GRPC_PORT} |127.0.0.1/32 .*--dport @{FRONT_PORT} ' |
     sed 's/^-A/-D/' | xargs -r -L 1 iptables --wait || true
 ! getent passwd @{GATEWAY_USER} > /dev/null || userdel --force @{GATEWAY_USER}
 rm -f /etc/needrestart/conf.d/tritonup.conf

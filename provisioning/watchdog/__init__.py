@@ -73,7 +73,7 @@ def _config(
         notify_url=notify,
         state_file=_STATE_FILE,
         metrics_url=layout.METRICS_URL,
-        inference_address=layout.INFERENCE_SOURCE,
+        inference_address=f"{layout.KEY_SOURCES} {layout.INFERENCE_SOURCE}",
         # Arming is a deployment step, and until the next one the only sign of life.
         activity_files=[layout.ACTIVITY_FILE, _CONFIG_FILE],
         metrics_file=METRICS_FILE,

@@ -3,6 +3,7 @@ stand. test_start.py has the start pages, and tests/test_installation.py the REA
 
 import json
 import os
+import re
 import shutil
 import sys
 
@@ -52,6 +53,7 @@ def test_the_digitalocean_guide_and_the_pages_on_running_a_deployment(rig):
     assert reader.printed("tritonclient.grpc").split() == ["True", "True"]
     assert "budget $19.00, ttl 10h" in reader.printed("tritonup extend")
     assert "$/M" in reader.printed("tritonup bench")
+    assert re.search(r"(?m)^sam +\S+ +http +1 ", reader.printed("tritonup usage"))
     assert api.leftovers(tags=True) == []
 
 

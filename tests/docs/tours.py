@@ -14,7 +14,7 @@ TOURS = {
     "python": ["python-models.md"],
     "digitalocean": [
         *("digitalocean.md", "security.md", "commands.md", "monitoring.md", "tuning.md"),
-        *("spending-limits.md", "reap.md", "alerts.md"),
+        *("keys.md", "spending-limits.md", "reap.md", "alerts.md"),
     ],
     "ssh": ["ssh.md"],
     "sagemaker": ["sagemaker.md"],

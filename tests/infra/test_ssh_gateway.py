@@ -4,6 +4,7 @@ import json
 import queue
 import shutil
 import socket
+import time
 from pathlib import Path
 
 import numpy as np
@@ -26,6 +27,7 @@ NEIGHBOUR = """
     ip netns exec neighbour sh -ec 'ip address add 192.0.2.2/30 dev far; ip link set far up
         ip route add default via 192.0.2.1'
 """
+KEYS = {"web": {}, "sam.lee@example.com": {"requestsPerMinute": 2}}
 LIMIT = 21_000_000
 TOO_LARGE = f"larger than the stack's maxRequestSize, {LIMIT} bytes"
 
@@ -33,7 +35,7 @@ TOO_LARGE = f"larger than the stack's maxRequestSize, {LIMIT} bytes"
 @pytest.fixture(scope="module")
 def served(rig):
     host = rig.host(flavour="preinstalled", user="ubuntu")
-    site = Site(rig, host, models=["scale", "gated"], maxRequestSize="21MB")
+    site = Site(rig, host, models=["scale", "gated"], maxRequestSize="21MB", apiKeys=KEYS)
     write_scale_model(site.project.models)
     shutil.copytree(Path(__file__).parent / "gated_model", site.project.models / "gated")
     site.up()
@@ -115,7 +117,7 @@ def test_the_limit_holds_for_a_grpc_call_and_not_for_the_sum_of_a_stream(served)
 
 
 def test_server_sent_events_arrive_before_the_answer_ends(served):
-    from_gateway = f"ss -Htn state established src {layout.INFERENCE_SOURCE}"
+    from_gateway = f"ss -Htn state established src {layout.KEY_SOURCES}"
     with connect(served.outputs) as client:
         parts = client.stream("gated", {"gate": 2})
         assert next(parts)["part"] == 1
@@ -220,6 +222,85 @@ def test_grpc_calls_off_the_list_are_refused_even_with_the_key(served):
         ]:
             with pytest.raises(InferenceServerException, match="PERMISSION_DENIED"):
                 call(*arguments, headers=served.bearer, client_timeout=60)
+
+
+def bearer(site, name):
+    return {"authorization": f"Bearer {site.outputs['apiKeys'][name]}"}
+
+
+def used(site, key):
+    report = json.loads(site.project.tritonup("usage", "--json").stdout)
+    return report["since"], [row for row in report["usage"] if row["key"] == key]
+
+
+def test_a_named_key_has_its_limit_and_its_row_in_usage(served):
+    name, call = "sam.lee@example.com", ("POST", "/v2/models/scale/generate")
+    sent = [served.request(*call, body='{"x": 1}', headers=bearer(served, name)) for _ in range(3)]
+    assert [status for status, _ in sent] == [200, 200, 429]
+    counts = {"requests": 3, "failed": 0, "limited": 1, "promptTokens": None}
+    row = {"key": name, "model": "scale", "api": "http", **counts, "completionTokens": None}
+    assert used(served, name)[1] == [row]
+    assert json.loads(served.project.pulumi("stack", "output", "--json").stdout)["apiKeys"] == (
+        "[secret]"
+    )
+
+
+@pytest.mark.exhaustive
+def test_keys_come_and_go_while_nothing_restarts_and_other_keys_streams_flow(served):
+    def stream(key, gate):
+        parts = connect(served.outputs | {"apiKey": key}).stream("gated", {"gate": gate})
+        assert next(parts)["part"] == 1
+        return parts
+
+    def up(keys):
+        served.configure(apiKeys=keys)
+        said = served.up()
+        assert not any(key in said for key in served.outputs["apiKeys"].values())
+        return served.outputs["apiKeys"]
+
+    units = f"{layout.TRITON_UNIT} {layout.GATEWAY_UNIT} {layout.AGENT_UNIT}"
+    runs = f"systemctl show --property InvocationID {units}"
+    before, own, first = served.sh(runs), served.bearer, served.outputs["apiKeys"]
+    second = up(KEYS | {"gone": None, "turned": {"version": 1}})
+    assert second.items() > first.items()
+
+    answers, x = queue.Queue(), [tensor(grpc_client, "x", 4, np.float32, "FP32")]
+    clients = {name: served.grpc() for name in ("web", "gone", "turned")}
+    for name, client in clients.items():
+        client.start_stream(
+            lambda result, error, name=name: answers.put((name, error is None)),
+            headers=bearer(served, name),
+        )
+        client.async_stream_infer("scale", x)
+        assert answers.get(timeout=60) == (name, True)
+    parts = stream(second["web"], 30)
+    third = up(KEYS | {"turned": {"version": 2}})
+    time.sleep(35)
+    assert {answers.get(timeout=1), answers.get(timeout=1)} == {("gone", False), ("turned", False)}
+    clients["web"].async_stream_infer("scale", x)
+    assert answers.get(timeout=60) == ("web", True)
+    served.sh(f"touch {ROOT}/cache/gate30")
+    assert [part["part"] for part in parts] == [2]
+    for client in clients.values():
+        client.close()
+
+    assert third.items() > first.items() and (served.sh(runs), served.bearer) == (before, own)
+    assert served.request("GET", "/v2", headers=bearer(served, "turned"))[0] == 200
+    for old in (second["gone"], second["turned"]):
+        assert served.request("GET", "/v2", headers={"authorization": f"Bearer {old}"})[0] == 401
+        assert not served.sh(f"grep -rlF -e {old} {ROOT} || true")
+    journal = served.sh("journalctl --output cat")
+    assert not any(key in journal for key in (*second.values(), *third.values()))
+
+    counted = used(served, "web")
+    assert {row["api"] for row in counted[1]} == {"http", "grpc"}
+    served.sh(f"systemctl stop {layout.GATEWAY_UNIT}; systemctl start {layout.GATEWAY_UNIT}")
+    wait_for(lambda: served.sh(f"ls {layout.USAGE_METRICS} || true"))
+    assert used(served, "web") == counted
+    served.sh(f"systemctl stop {layout.AGENT_UNIT}")
+    assert "pulumi up" in served.project.tritonup("usage", check=False).output
+    assert up(KEYS) == first
+    assert "web " in served.project.tritonup("usage").stdout
 
 
 def test_nothing_answers_without_tls(served):

@@ -55,8 +55,8 @@ class Sender:
         self.gave_up = False
         """Whether the run ends because the server stayed away."""
         self._fatal = ""
-        self._crashes = self._blamed = 0
-        self._process_died = False
+        self._crashes = self._blamed = self._answered = 0
+        self._process_died = self._limited = False
 
     def answers(self, rows: Sequence[Payload]) -> list[Output | Failure]:
         """Raises `BulkError` when the server stays away."""
@@ -78,13 +78,18 @@ class Sender:
         with self._gate.taken(len(rows)):
             self._require_running()
             outputs = self._task.send(rows)
-        self.known_good, self.trouble, self._blamed = rows[0], "", 0
+        self._note_answer(rows)
         return outputs
+
+    def _note_answer(self, rows: Sequence[Payload]) -> None:
+        self.known_good, self.trouble, self._blamed = rows[0], "", 0
+        self._answered += 1
 
     def _resend(self, rows: Sequence[Payload]) -> list[Output]:
         with self._gate.taken(len(rows)):
             self._require_running()
-            return self._watched(rows, was_up=self._check_server())
+            # A probe would use up each request that a key's limit allows.
+            return self._watched(rows, was_up=not self._limited and self._check_server())
 
     def _verdict(self, row: Payload, *, alone: bool) -> Output | Failure:
         crashes = 0
@@ -133,7 +138,7 @@ class Sender:
                     self._crashes += 1
                     raise _CrashError(error) from None
             raise
-        self.known_good, self.trouble, self._blamed = rows[0], "", 0
+        self._note_answer(rows)
         return outputs
 
     def _check_server(self) -> bool:
@@ -165,7 +170,7 @@ class Sender:
                 if not patience or not self._worth_waiting(error):
                     raise
             while True:
-                crashes = self._crashes
+                crashes, answered = self._crashes, self._answered
                 try:
                     for attempt in attempts(
                         self._worth_waiting, seconds=patience, pause=0.1, longest_pause=5
@@ -174,7 +179,9 @@ class Sender:
                             return again()
                 except InferenceError as error:
                     # A crash means that the server was back meanwhile, so the wait starts anew.
-                    if crashes == self._crashes or not _will_pass(error):
+                    # So it does while other rows take the turns that a key's limit gives.
+                    outrun = self._limited and answered != self._answered
+                    if not (_will_pass(error) and (outrun or crashes != self._crashes)):
                         raise
         except InferenceError as error:
             if _will_pass(error):
@@ -189,6 +196,7 @@ class Sender:
     def _worth_waiting(self, error: BaseException) -> bool:
         if _will_pass(error):
             self.trouble = str(error)
+            self._limited = isinstance(error, RefusedError) and error.status == 429
             self._process_died |= _PROCESS_DIED.search(str(error)) is not None
         return _will_pass(error)
 

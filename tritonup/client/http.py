@@ -52,6 +52,14 @@ class HttpClient(Client):
             except (ValueError, KeyError, TypeError):
                 raise protocol.foreign(response.content) from None
 
+    def get_json(self, path: str) -> Any:
+        """The answer of another route of this server, such as one of the OpenAI front's."""
+        with self._call("GET", path) as response:
+            try:
+                return response.json()
+            except ValueError:
+                raise protocol.foreign(response.content) from None
+
     def signature(self, model: str, *, version: str = "") -> Signature:
         with self._call("GET", f"{model_path(model, version)}/config") as response:
             try:

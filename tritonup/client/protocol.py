@@ -63,7 +63,8 @@ def error_text(body: bytes) -> str:
     """The reason in an error response."""
     try:
         # A stream that fails at once still sends its reason as an event.
-        return str(json.loads(body.removeprefix(b"data:"))["error"])
+        error = json.loads(body.removeprefix(b"data:"))["error"]
+        return str(error.get("message", error) if isinstance(error, dict) else error)
     except (ValueError, KeyError, TypeError):
         return body[:300].decode(errors="replace").strip() + "…" * (len(body) > 300)
 

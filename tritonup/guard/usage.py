@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
+from ipaddress import IPv4Address, ip_network
 from pathlib import Path
 
 from tritonup.guard import web
@@ -41,17 +42,19 @@ def scrape(metrics_url: str) -> Requests | None:
 
 
 def connected_from(address: str) -> bool:
-    """Whether a connection from `address` is open.
+    """Whether a connection from `address`, which may list several networks, is open.
 
     No metric shows a request that is executing. So the gateway sends inferences, and nothing
-    else, from an address of their own.
+    else, from addresses of their own.
     """
-    wanted = f"{int.from_bytes(socket.inet_aton(address), sys.byteorder):08X}:"
+    networks = [ip_network(word) for word in address.split()]
     try:
         rows = [line.split() for line in _CONNECTIONS.read_text().splitlines()[1:]]
     except OSError:
         return False
-    return any(row[1].startswith(wanted) and row[3] == _ESTABLISHED for row in rows)
+    numbers = {int(row[1][:8], 16) for row in rows if row[3] == _ESTABLISHED}
+    sources = (IPv4Address(number.to_bytes(4, sys.byteorder)) for number in numbers)
+    return any(source in network for source in sources for network in networks)
 
 
 def last_touched(files: Iterable[Path]) -> float:

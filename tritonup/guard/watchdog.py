@@ -33,6 +33,7 @@ class Config:
     state_file: str
     metrics_url: str
     inference_address: str
+    """Addresses or networks, between spaces."""
     activity_files: list[str]
     metrics_file: str | None = None
     target: str = VERSION_1_TARGET

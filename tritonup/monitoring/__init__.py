@@ -6,10 +6,11 @@ import os
 import tempfile
 from pathlib import Path
 from string import Template
-from urllib.parse import urlsplit
+from urllib.parse import urljoin, urlsplit
 
 from tritonup.errors import TritonupError
 from tritonup.guard import metrics
+from tritonup.monitoring import usage
 from tritonup.ops.server import ServerAddress
 
 _TEMPLATES = Path(__file__).parent
@@ -19,6 +20,7 @@ _MARK = "# Written by `tritonup monitor`"
 _SUPERSEDED = (
     "4d80dd09aed947b005fe1f444789192eb3d78351c61c997aecf806a6a75cae5a",
     "d8c9eb52702d8c0efd4654b733aedc41d9afd684477477c8173e5bbd5e236721",
+    "d85f69dd86def598242e113f831e6e7c99e523d88ea2072831cf837ad5d3aa04",
 )
 
 
@@ -58,11 +60,12 @@ def write(
 
 
 def scrape_config(server: ServerAddress, *, stack: str, guarded: bool) -> str:
-    url = urlsplit(server.metrics_url)
-    parts = {"triton": url.path} | ({"guard": metrics.URL_PATH} if guarded else {})
+    guard = urljoin(server.metrics_url, metrics.URL_PATH) if guarded else None
+    urls = {"triton": server.metrics_url, "guard": guard, "usage": usage.url(server)}
+    parts = {part: urlsplit(url) for part, url in urls.items() if url}
     text = _text("prometheus.yml")
-    for part, path in parts.items():
-        values = {"job": f"{stack}/{part}", "path": path, "target": url.netloc}
+    for part, url in parts.items():
+        values = {"job": f"{stack}/{part}", "path": url.path, "target": url.netloc}
         values |= {"stack": stack, "part": part}
         # JSON's strings are YAML's too.
         text += Template(_text("job.yml")).substitute({k: json.dumps(v) for k, v in values.items()})

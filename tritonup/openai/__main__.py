@@ -7,6 +7,7 @@ import logging
 import os
 import socket
 import sys
+from io import FileIO
 from pathlib import Path
 
 from prometheus_client import disable_created_metrics
@@ -29,6 +30,8 @@ def main() -> None:
     where.add_argument("--fd", type=int, help="an inherited socket that is listening")
     add("--address", default="127.0.0.1", help="for --port; the front checks no key")
     add("--drain-seconds", type=float, default=600, help="how long SIGTERM waits for requests")
+    add("--no-web-pages", action="store_true", help="refuse browsers, where no gateway does")
+    add("--usage-log", type=_appending, metavar="FILE", help="gets each request's key and tokens")
     options = parser.parse_args()
 
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
@@ -46,10 +49,19 @@ def main() -> None:
     asyncio.run(_run(options, settings, listener))
 
 
+def _appending(path: str) -> FileIO:
+    try:
+        return FileIO(path, "a")
+    except OSError as error:
+        raise argparse.ArgumentTypeError(f"cannot append to {path}: {error.strerror}") from None
+
+
 async def _run(options: argparse.Namespace, file: SettingsFile, listener: socket.socket) -> None:
     triton = Triton(options.triton)
     try:
         front = Front(triton, options.repository, file.current)
+        front.refuses_web_pages = options.no_web_pages
+        front.metrics.log = options.usage_log
         await serve(front, listener, options.drain_seconds)
     finally:
         await triton.close()

@@ -24,6 +24,7 @@ from tritonup.openai.routes import (
 )
 from tritonup.openai.settings import FrontSettings
 from tritonup.openai.upstream import Upstream
+from tritonup.web_pages import from_a_web_page
 
 KEY_HEADER = "X-Tritonup-Key"
 """In which the gateway gives the name of the caller's key."""
@@ -53,10 +54,10 @@ class Front:
     ) -> None:
         self.catalog = Catalog(upstream, repository, settings)
         self.active = 0
-        self.draining = False
+        self.draining = self.refuses_web_pages = False
         self._upstream, self._settings, self._api_key = upstream, settings, api_key
         self._load: Counter[str] = Counter()
-        self._metrics = Metrics(lambda: self.active)
+        self.metrics = Metrics(lambda: self.active)
 
     def runner(self) -> web.AppRunner:
         app = web.Application()
@@ -75,7 +76,7 @@ class Front:
 
     async def _scrape(self, _: web.Request) -> web.Response:
         headers = {"Content-Type": "text/plain; version=0.0.4; charset=utf-8"}
-        return web.Response(body=self._metrics.text(), headers=headers)
+        return web.Response(body=self.metrics.text(), headers=headers)
 
     async def _handle(self, request: web.Request) -> web.StreamResponse:
         path = request.path.rstrip("/")
@@ -100,12 +101,14 @@ class Front:
             worked = call.status in (200, 499) or call.completion_tokens
             tokens = (call.prompt_tokens, call.completion_tokens) if worked else (0, 0)
             key, route = request.headers.get(KEY_HEADER, ""), path if path in ROUTES else ""
-            self._metrics.count(key, call.model, route, call.status, tokens)
+            self.metrics.count(key, call.model, route, call.status, tokens)
 
     def _is_draining(self) -> bool:
         return self.draining
 
     def _authorize(self, request: web.Request) -> None:
+        if self.refuses_web_pages and from_a_web_page(request.headers):
+            raise ApiError(403, "forbidden", "This server has no key, so it serves no web pages.")
         if self._api_key:
             given = request.headers.get("Authorization", "").encode(errors="replace")
             if not compare_digest(given, f"Bearer {self._api_key}".encode()):

@@ -6,6 +6,7 @@ from typing import Any
 
 from pydantic import ByteSize, Field, ValidatorFunctionWrapHandler, field_validator
 
+from tritonup.settings.api_keys import NamedKeys
 from tritonup.settings.base import ServerSettings
 from tritonup.settings.values import Names
 
@@ -41,6 +42,11 @@ class HostSettings(ServerSettings):
         default="1",
         coerce_numbers_to_str=True,
         description="Change this to any other value, and the next `pulumi up` rotates the API key.",
+    )
+    api_keys: NamedKeys = Field(
+        default=(),
+        description="Names for more API keys, such as `{web: {}, sam: {requestsPerMinute: 60}}`. "
+        "Change a key's `version` to rotate it. See [keys](../guides/keys.md).",
     )
     max_request_size: ByteSize = Field(
         default=f"{USUAL_REQUEST_BYTES >> 20}MiB",  # type: ignore[assignment]

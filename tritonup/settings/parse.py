@@ -117,8 +117,10 @@ def _target(values: Mapping[str, object]) -> str:
 def _unknown(key: str, target: str, known: list[str]) -> str:
     owners = [name for name, settings in settings_classes().items() if key in keys_of(settings)]
     if owners:
+        lack = targets.TARGETS[target].lacks.get(targets.Feature.GATEWAY)
+        why = f"{lack} " if lack and key == "apiKeys" else ""
         return (
-            f"`{key}` applies to {' and '.join(owners)}, not to {target}. "
+            f"`{key}` applies to {' and '.join(owners)}, not to {target}. {why}"
             f"Remove it with `pulumi config rm {key}`."
         )
     return f"`{key}` is not a setting.{suggest(key, known)}"

@@ -22,7 +22,18 @@ def test_the_key_is_in_one_private_file_that_git_ignores(tmp_path):
     (holder,) = (file for file in tmp_path.iterdir() if "the-key" in file.read_text())
     assert (holder.name, holder.stat().st_mode & 0o777) == ("api-key", 0o600)
     assert (tmp_path / ".gitignore").read_text() == "data\napi-key\n"
-    assert [job["metrics_path"] for job in jobs(tmp_path)] == ["/metrics", "/metrics/guard"]
+    paths = [job["metrics_path"] for job in jobs(tmp_path)]
+    assert paths == ["/metrics", "/metrics/guard", "/metrics/usage"]
+
+
+def test_without_a_gateway_the_front_is_scraped_for_usage(tmp_path):
+    server = replace(LOCAL, openai_url="http://127.0.0.1:8003/v1")
+    monitoring.write(tmp_path, server, stack="p/s", guarded=False)
+    job = jobs(tmp_path)[-1]
+    assert (job["static_configs"][0]["targets"], job["metrics_path"]) == (
+        ["127.0.0.1:8003"],
+        "/metrics",
+    )
 
 
 def test_a_second_run_renews_the_key_and_keeps_edited_rules(tmp_path):

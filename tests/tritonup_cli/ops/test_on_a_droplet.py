@@ -241,7 +241,7 @@ def test_prometheus_scrapes_through_tls_and_answers_every_shipped_query(site, tm
         for rule in group["rules"]
     ]
     with prometheus.running(folder / "prometheus.yml", tmp_path) as server:
-        wait_for(lambda: sum(value for _, value in server.query("up")) == 2)
+        wait_for(lambda: sum(value for _, value in server.query("up")) == 3)
         chosen = {"$__rate_interval": "1m"}
         for variable in dashboard["templating"]["list"][1:]:
             series, label = re.fullmatch(r"label_values\((.+), (\w+)\)", variable["query"]).groups()
@@ -250,10 +250,11 @@ def test_prometheus_scrapes_through_tls_and_answers_every_shipped_query(site, tm
         assert chosen["$model"] == "(drip|echo)"
 
         queries = [_filled(query, chosen) for query in panels] + measures
-        of_the_gpu = [query for query in queries if "nv_gpu_" in query]
+        # This droplet has neither a real GPU nor the OpenAI front.
+        idle = [query for query in queries if re.search("nv_gpu_|tritonup_openai_", query)]
         deadline = time.monotonic() + 120
         with busy(site.outputs), busy(site.outputs, "fail"):
-            while (empty := [query for query in queries if not server.query(query)]) != of_the_gpu:
+            while (empty := [query for query in queries if not server.query(query)]) != idle:
                 assert time.monotonic() < deadline, empty
                 time.sleep(0.5)
             wait_for(lambda: server.alerts() == {"TritonErrors"})

@@ -1,12 +1,14 @@
 """`/v1/models`, and `/v1/models/NAME`."""
 
+from dataclasses import asdict
 from typing import Any
 
 from aiohttp import web
 
 from tritonup.openai.call import Call
-from tritonup.openai.catalog import Model
+from tritonup.openai.catalog import Kind, Model
 from tritonup.openai.errors import ApiError
+from tritonup.openai.language import Language
 
 
 async def answer(call: Call) -> web.Response:
@@ -20,7 +22,11 @@ async def answer(call: Call) -> web.Response:
             f"`{name}` fits none of OpenAI's routes. Call it at /v2/models/{model.name}/infer."
         )
         raise ApiError(404, "model_not_found", message, "model")
-    return call.answer(_entry(name, model))
+    entry = _entry(name, model)
+    if call.request.query.get("include") == "chat_template":  # For `tritonup infer --url --chat`.
+        template = (await model.facts(Language)).template if model.kind is Kind.LANGUAGE else None
+        entry["chat_template"] = template and asdict(template)
+    return call.answer(entry)
 
 
 def _entry(name: str, model: Model) -> dict[str, Any]:
