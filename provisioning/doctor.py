@@ -37,6 +37,7 @@ def _fitness(remote: Remote, stack: Stack, settings: HostSettings) -> str:
         port=settings.port,
         toolkit_repository=settings.toolkit_repository,
         file_sizes={f.sha256: f.size for model in release.models for f in model.files},
+        front=bool(settings.front()),
     )
     installs = (step for step in plan.plan(found, needs) if isinstance(step, plan.Installed))
     packages = ", ".join(name for step in installs for name in step.packages)
