@@ -6,6 +6,7 @@ import sys
 
 from benchmarks.batching import batching
 from benchmarks.commands import bulk, tune
+from benchmarks.front import front_chat, front_embeddings
 from benchmarks.gateway import nginx
 from benchmarks.language import smollm
 from benchmarks.ours import deployed
@@ -19,6 +20,8 @@ _MODELS = {
     classification: {"sentiment"},
     encode: {"embed"},
     released: {"sentiment", "released"},
+    front_chat: {"smollm"},
+    front_embeddings: {"embed"},
     peers: {"sentiment"},
     bare: {"sentiment"},
     smollm: {"smollm"},

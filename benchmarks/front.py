@@ -31,7 +31,7 @@ _GREEDY = {"temperature": 0, "ignore_eos": True}
 _LIST = 32
 
 
-def chat(ours: Ours) -> bool:
+def front_chat(ours: Ours) -> bool:
     """Tokens a second, streamed. Each p95 is of the time to the first token."""
     theirs = [
         {"text_input": _CHAT.format(_SYSTEM, prompt), "stream": True}
@@ -59,7 +59,7 @@ def chat(ours: Ours) -> bool:
     return judge(title.format(f"{CLIENTS} clients"), *figures[CLIENTS], 0.95)
 
 
-def embeddings(ours: Ours) -> bool:
+def front_embeddings(ours: Ours) -> bool:
     """Requests a second, in base64 as the `openai` client asks: of one text, and of a list."""
     met = True
     with _front(ours) as outputs:

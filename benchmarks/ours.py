@@ -87,7 +87,9 @@ def deployed(models: Collection[str]) -> Iterator[Ours]:
         _copy_released(project.models)
         for name in _ADDED.keys() & models:
             project.tritonup("add", _ADDED[name], "--name", name)
-        project.init_stack("local", port=free_ports(), models=sorted(models))
+        project.init_stack(
+            "local", port=free_ports(), models=sorted(models), openai=None, modelAliases=None
+        )
         try:
             project.up("local")
             yield Ours(project, project.outputs("local"))

@@ -25,6 +25,9 @@ from tritonup.targets.local.runtime import has_gpu
 
 _PEERS = Path(__file__).parent / "peers"
 _START_SECONDS = 600
+# By Infinity's engine. BetterTransformer needs older libraries than its ONNX engine does.
+_REQUIREMENTS = {"": "requirements.txt", "bettertransformer": "bettertransformer.txt"}
+_REQUIREMENTS |= dict.fromkeys(("torch", "optimum"), "infinity.txt")
 
 
 class Setting(NamedTuple):
@@ -39,7 +42,7 @@ class Setting(NamedTuple):
 
 
 @functools.cache
-def python(requirements: str = "requirements.txt") -> Path:
+def python(requirements: str) -> Path:
     wanted = (_PEERS / requirements).read_text().split()
     return ensure_environment(find_interpreter(note), wanted, note) / "bin" / "python3"
 
@@ -61,7 +64,7 @@ def process(script: str, given: dict[str, Any], **options: Any) -> Iterator[Any]
         env = {"PEER": json.dumps(given), "OMP_NUM_THREADS": str(threads), "TMPDIR": folder}
         env["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"  # Else mosec's forked workers get no GPU.
         child = subprocess.Popen(
-            [python("infinity.txt") if "infinity" in script else python(), _PEERS / script],
+            [python(_REQUIREMENTS[given.get("engine", "")]), _PEERS / script],
             env=os.environ | env | {"PYTHONDONTWRITEBYTECODE": "1"},
             cwd=folder,
             start_new_session=True,

@@ -17,6 +17,8 @@ from tritonup.targets.local.runtime import has_gpu
 
 _CROWDS = (32, 256)
 _ROUNDS, _SECONDS = 3, 2.0
+# A turn lasts until every client is answered three times, which can take a CPU a minute.
+_MOST_SECONDS = 50
 _TEXTS = {"short": reviews(), "long": reviews(sentences=LONG)}
 _BATCHES = (32, 128) if has_gpu() else (4, 16, 32)
 _MOSEC = [Setting(workers, batch, 2) for workers in (1, 2) for batch in _BATCHES]
@@ -58,7 +60,8 @@ def encode(ours: Ours) -> bool:
         with best_loop("encode", texts, _ours(endpoint, 8), 0.02) as (setting, loop):
             endpoint.load(1)  # The first pass at each size compiles kernels.
             runs = {clients: partial(endpoint.load, _SECONDS, clients) for clients in _CROWDS}
-            figures = in_turns({**runs, "loop": partial(loop, 2 * _SECONDS)}, _ROUNDS)
+            runs["loop"] = partial(loop, 2 * _SECONDS)
+            figures = in_turns(runs, _ROUNDS, seconds=_MOST_SECONDS)
         for clients in _CROWDS:
             title = f"embeddings of {length} texts, {clients} clients, against encode ({setting})"
             met &= judge(title, figures[clients], figures["loop"], 0.9)
@@ -93,9 +96,8 @@ def _against_infinity(
     with ExitStack() as stack:
         servers = {}
         for engine in engines:
-            # ONNX Runtime always takes every core.
-            counts = (1,) if engine == "optimum" else (1, 2)
-            settings = [Setting(n, batch, engine=engine) for n in counts for batch in _BATCHES]
+            # It deadlocks with a second copy of a model on few cores.
+            settings = [Setting(1, batch, engine=engine) for batch in _BATCHES]
             first = next(iter(work.values()))[1]
             servers[engine] = stack.enter_context(rivals("infinity", model, settings, first, path))
         for name, (ours, bodies) in work.items():
@@ -135,7 +137,7 @@ def _race(
             apart = require_close(name, theirs, _ours(ours, 16), tolerance)
             note(f"{name} agrees within {apart:.2g}")
             runs[f"{name} ({best})"] = partial(choices[best].load, _SECONDS, clients)
-        figures = in_turns(runs, _ROUNDS)
+        figures = in_turns(runs, _ROUNDS, seconds=_MOST_SECONDS)
         mine = figures.pop("ours")
         faster = max(figures, key=lambda name: median(figures[name]).rate)
         for name, theirs in figures.items():

@@ -1,7 +1,9 @@
 """Run contenders in turns, and hold their ratios against targets."""
 
+import math
 import statistics
 import sys
+import time
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
 from typing import TypeVar
@@ -18,12 +20,20 @@ class Figure:
         return f"{self.rate:.0f}/s" + (f", p95 {self.p95_ms:.0f} ms" if self.p95_ms else "")
 
 
-def in_turns(runs: Mapping[Name, Callable[[], Figure]], rounds: int) -> dict[Name, list[Figure]]:
-    """Back and forth, so that a slow spell of the machine falls on all alike."""
+def in_turns(
+    runs: Mapping[Name, Callable[[], Figure]], rounds: int, *, seconds: float = math.inf
+) -> dict[Name, list[Figure]]:
+    """Back and forth, so that a slow spell of the machine falls on all alike.
+
+    No round starts after `seconds`.
+    """
+    deadline = time.monotonic() + seconds
     figures: dict[Name, list[Figure]] = {name: [] for name in runs}
     for number in range(rounds):
         for name in list(runs)[:: -1 if number % 2 else 1]:
             figures[name].append(runs[name]())
+        if time.monotonic() > deadline:
+            break
     return figures
 
 

@@ -6,7 +6,7 @@ _SUBJECTS = ["The film", "This phone", "Our room", "The service", "Her new album
 _VERDICTS = ["was wonderful", "is a mess", "felt cheap", "works well", "was dull", "is a delight"]
 _TAILS = ["", "", " from start to finish", " for the price", ", to my surprise", " once again"]
 _TOPICS = ["the sea", "a railway", "an old clock", "a small town", "winter", "a library"]
-LONG = (22, 34)  # Sentences: about 200 tokens, and within what all-MiniLM-L6-v2 reads.
+LONG = (20, 28)  # Sentences: about 190 tokens, and within what all-MiniLM-L6-v2 reads.
 _OPENINGS = ["", "For my niece. ", "It was told to me long ago, and I have changed nothing. "]
 
 

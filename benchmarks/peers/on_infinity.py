@@ -27,7 +27,10 @@ def exported(name):
     example = (torch.ones(2, 8, dtype=torch.long),) * 3
     options = {"input_names": names, "output_names": [output], "dynamic_axes": axes}
     torch.onnx.export(model, example, f"{folder}/model.onnx", dynamo=False, **options)
-    return str(Path(folder).resolve())
+    # It finds the file only in the current folder, and would cache its optimised form by that name.
+    os.chdir(folder)
+    os.environ["HF_HUB_CACHE"] = os.environ["HUGGINGFACE_HUB_CACHE"] = os.environ["TMPDIR"]
+    return "."
 
 
 engine, model = SETTINGS["engine"], SETTINGS["model"]
@@ -36,7 +39,7 @@ options = ["--host", "127.0.0.1", "--port", str(SETTINGS["port"]), "--log-level"
 options += ["--engine", "optimum" if engine == "optimum" else "torch", "--no-model-warmup"]
 options += ["--bettertransformer" if engine == "bettertransformer" else "--no-bettertransformer"]
 options += ["--device", SETTINGS["device"], "--dtype", SETTINGS["precision"]]
-options += ["--device-id", ",".join("0" * SETTINGS["workers"]), "--pooling-method", "mean"]
+options += ["--pooling-method", "mean"]
 for _, batch, _, _ in SETTINGS["settings"]:
     options += ["--model-id", model, "--served-model-name", str(batch), "--batch-size", str(batch)]
 os.execv(Path(sys.executable).with_name("infinity_emb"), ["infinity_emb", "v2", *options])

@@ -1,5 +1,6 @@
 """The device that a model runs on, and the form of arithmetic that is fastest there."""
 
+import ctypes
 from collections.abc import Callable
 from typing import Any
 
@@ -9,6 +10,7 @@ from torch.nn import functional
 
 Tensor = Any
 Layer = Callable[[Tensor], Tensor]
+_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # From malloc.h.
 
 
 class Hardware:
@@ -19,9 +21,10 @@ class Hardware:
         self.device, self.is_gpu = device, device != "cpu"
         self.product_type = getattr(torch, precision) if precision != "auto" else self._best(saved)
         self.dtype = self.product_type if self.is_gpu else torch.float32
-        vector_unit = torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
+        unit = torch.backends.cpu.get_cpu_capability()
         native = self.product_type in (torch.float32, _narrowest_on_cpu())
-        self._onednn = not self.is_gpu and vector_unit and native
+        self._onednn = not self.is_gpu and unit in ("AVX2", "AVX512") and native
+        self._fuses = self._onednn and unit == "AVX512"  # With AVX2 that is a fifth slower.
         # cuDNN's attention plans anew for each shape, and here no two batches have the same.
         torch.backends.cuda.enable_cudnn_sdp(False)
 
@@ -42,6 +45,9 @@ class Hardware:
 
     def product(self, *layers: Any, gelu: bool = False) -> Layer:
         """One matrix product for these linear layers, with their outputs side by side."""
+        if gelu and not self._fuses:
+            plain = self.product(*layers)
+            return lambda x: functional.gelu(plain(x))
         narrow = self.product_type
         weight = torch.cat([layer.weight for layer in layers]).to(narrow)
         biases = [layer.bias for layer in layers if layer.bias is not None]
@@ -52,8 +58,6 @@ class Hardware:
             multiply = torch.ops.mkldnn._linear_pointwise.default
             after = ("gelu", [], "none") if gelu else ("none", [], "")
             return lambda x: multiply(x.to(narrow), packed, bias, *after)
-        if gelu:
-            return lambda x: functional.gelu(functional.linear(x.to(narrow), weight, bias))
         return lambda x: functional.linear(x.to(narrow), weight, bias)
 
     def speed_up(self, model: Any) -> None:
@@ -72,6 +76,12 @@ def _narrowest_on_cpu() -> Any:
     native = getattr(torch.cpu, "_is_avx512_bf16_supported", bool)()
     native = native and torch.ops.mkldnn._is_mkldnn_bf16_supported()
     return torch.bfloat16 if native else torch.float32
+
+
+def keep_freed_memory() -> None:
+    """Else glibc hands each layer's buffers back to Linux, and the page faults cost a tenth."""
+    for option, size in ((_MMAP_THRESHOLD, 2**25), (_TRIM_THRESHOLD, 2**28)):
+        ctypes.CDLL(None).mallopt(option, size)
 
 
 def to_rows(tensor: Tensor) -> Any:

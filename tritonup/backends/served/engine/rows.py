@@ -9,6 +9,7 @@ import triton_python_backend_utils as pb_utils
 
 from ..config import Config
 from .cores import Cores
+from .hardware import keep_freed_memory
 from .pipeline import BadInput, Pipeline, Row, Task
 from .settings import TASKS
 
@@ -17,6 +18,7 @@ _MOST_WORKERS = 8
 
 class RowServer:
     def __init__(self, task: Task, name: str, config: Config, version_folder: Path) -> None:
+        keep_freed_memory()
         self._task, self._inputs = task, list(TASKS[name].inputs)
         self._cores = Cores(config, version_folder / "model.json")
         self._pipeline = Pipeline(task, min(self._cores.share, _MOST_WORKERS), self._cores.take)
