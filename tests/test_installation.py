@@ -55,6 +55,7 @@ def shell(tmp_path, env):
     yield run
     for server in (tmp_path / "state/tritonup/local").glob("*"):
         process.stop(server.name, grace=30)
+        process.stop(f"{server.name}/openai", grace=0)
 
 
 @pytest.fixture
