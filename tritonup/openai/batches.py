@@ -15,7 +15,7 @@ from tritonup.openai.sharing import Columns
 _USUAL_LIMIT = 512
 _ROWS_A_PLACE = 32  # So that the queue is bounded in rows too.
 _AT_ONCE = 8
-_SHARED_ROWS = 8  # Few, so that Triton can still spread the work over a model's instances.
+_SHARED_ROWS = 4  # Under a CPU's usual batch, so that Triton still divides the work itself.
 
 
 def admit(call: Call, rows: int) -> None:

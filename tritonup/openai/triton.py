@@ -64,6 +64,8 @@ class Triton:
             request.inputs.add(name=name, datatype="BYTES" if is_text else "BOOL", shape=[1])
             raw = _strings([value.encode()]) if isinstance(value, str) else bytes([value])
             request.raw_input_contents.append(raw)
+        # The portable backend then forgives no more than NVIDIA's, which ignores this.
+        request.parameters["tritonup_strict"].bool_param = True
         call = self._stream(request, timeout=_ANSWER_SECONDS)
         try:
             while (message := await call.read()) is not grpc.aio.EOF:

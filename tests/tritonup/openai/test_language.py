@@ -106,6 +106,7 @@ def test_a_chat_has_every_field_that_clients_need(api, chat):
     }
     (call,) = chat.calls
     assert (call.prompt, call.sampling) == (PROMPT, {"max_tokens": 2048 - PROMPT_TOKENS})
+    assert call.parameters == {"tritonup_strict": True}
 
 
 def test_a_stream_has_the_role_first_and_the_usage_last(api, chat):
