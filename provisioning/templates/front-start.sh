@@ -12,8 +12,8 @@ bash "$here/fence"
 
 docker rm --force @{FRONT}-"$version" &> /dev/null || true
 # In the host's network, where two versions can share a port on loopback. -S keeps the image's
-# packages out.
-exec docker run --rm --name @{FRONT}-"$version" --user 0 --cap-drop ALL --read-only --tmpfs /tmp \
+# packages out. Not --read-only, since `env` may move Hugging Face's cache anywhere.
+exec docker run --rm --name @{FRONT}-"$version" --user 0 --cap-drop ALL \
     --security-opt no-new-privileges --network host --ulimit nofile=65536 \
     --log-driver json-file --log-opt max-size=5m --log-opt max-file=2 \
     --volume @{MODELS}:/models:ro --volume @{ROOT}/cache:/root/.cache \
