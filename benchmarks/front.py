@@ -29,6 +29,8 @@ _SYSTEM = "Go on."
 _CHAT = "<|im_start|>system\n{}<|im_end|>\n<|im_start|>user\n{}<|im_end|>\n<|im_start|>assistant\n"
 _GREEDY = {"temperature": 0, "ignore_eos": True}
 _LIST = 32
+# A turn lasts three of the longest answers, so on a CPU they must be short.
+_STORIES = [(prompt, tokens // 4) for prompt, tokens in stories()]
 
 
 def front_chat(ours: Ours) -> bool:
@@ -36,21 +38,21 @@ def front_chat(ours: Ours) -> bool:
     theirs = [
         {"text_input": _CHAT.format(_SYSTEM, prompt), "stream": True}
         | {"return_num_output_tokens": True, "parameters": _GREEDY | {"max_tokens": tokens}}
-        for prompt, tokens in stories()
+        for prompt, tokens in _STORIES
     ]
     system = {"role": "system", "content": _SYSTEM}
     bodies = [
         {"model": "smollm", "messages": [system, {"role": "user", "content": prompt}]}
         | {"stream": True, "stream_options": {"include_usage": True}, "max_tokens": tokens}
         | _GREEDY
-        for prompt, tokens in stories()
+        for prompt, tokens in _STORIES
     ]
     direct = _Stream(ours.outputs, "/v2/models/smollm/generate_stream", theirs)
     with _front(ours) as outputs:
         front = _Stream(outputs, "/v1/chat/completions", bodies)
         _require_same_work(front, direct)
         figures = {}
-        for clients, seconds, rounds in ((1, 2, 3), (CLIENTS, 5, 5)):
+        for clients, seconds, rounds in ((1, 2, 3), (CLIENTS, 5, 3)):
             sides = {"front": front, "direct": direct}
             runs = {name: partial(side.load, seconds, clients) for name, side in sides.items()}
             figures[clients] = in_turns(runs, rounds).values()
@@ -80,7 +82,9 @@ def front_embeddings(ours: Ours) -> bool:
             runs = {name: partial(side.load, 2.5, clients) for name, side in sides.items()}
             in_turns(runs, 1)  # The first pass at each size compiles kernels.
             title = f"embeddings through the front, {size} a request, {clients} clients"
-            met &= judge(f"{title}, against Triton's route", *in_turns(runs, 5).values(), 0.9)
+            met &= judge(
+                f"{title}, against Triton's route", *in_turns(runs, 5, seconds=35).values(), 0.9
+            )
     return met
 
 

@@ -62,6 +62,7 @@ def process(script: str, given: dict[str, Any], **options: Any) -> Iterator[Any]
     given = given | {"device": "cuda" if has_gpu() else "cpu", "fronts": LOADERS}
     with tempfile.TemporaryDirectory() as folder:
         env = {"PEER": json.dumps(given), "OMP_NUM_THREADS": str(threads), "TMPDIR": folder}
+        env["HF_HUB_DISABLE_PROGRESS_BARS"] = "1"
         env["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"  # Else mosec's forked workers get no GPU.
         child = subprocess.Popen(
             [python(_REQUIREMENTS[given.get("engine", "")]), _PEERS / script],

@@ -18,7 +18,8 @@ from tritonup.targets.local.runtime import has_gpu
 _CROWDS = (32, 256)
 _ROUNDS, _SECONDS = 3, 2.0
 # A turn lasts until every client is answered three times, which can take a CPU a minute.
-_MOST_SECONDS = 50
+_MOST_SECONDS = 35
+_QUICK = 100  # Requests a second. Below it, the first crowd's best setting serves for both.
 _TEXTS = {"short": reviews(), "long": reviews(sentences=LONG)}
 _BATCHES = (32, 128) if has_gpu() else (4, 16, 32)
 _MOSEC = [Setting(workers, batch, 2) for workers in (1, 2) for batch in _BATCHES]
@@ -90,8 +91,9 @@ def _against_infinity(
     read: Read,
     tolerance: float,
 ) -> bool:
-    # Its ONNX engine has no bfloat16, and needs a package of its own for a GPU.
-    engines = ["torch", "bettertransformer"] + ["optimum"] * (precision() == "float32")
+    # Its ONNX engine has no bfloat16, and scores pairs wrongly: it drops their token types.
+    onnx = precision() == "float32" and model == MINILM
+    engines = ["torch", "bettertransformer"] + ["optimum"] * onnx
     met = True
     with ExitStack() as stack:
         servers = {}
@@ -125,13 +127,14 @@ def _race(
 ) -> bool:
     """Each peer at its best setting for each crowd. The target is held against the fastest."""
     met = True
-    ours.load(1)  # The first pass at each size compiles kernels.
+    quick = ours.load(1).rate > _QUICK  # The first pass at each size also compiles kernels.
+    chosen: dict[str, Setting] = {}
     for clients in _CROWDS:
         runs = {"ours": partial(ours.load, _SECONDS, clients)}
         for name, choices in peers.items():
             # A trial lasts until every client is answered, so a large crowd tries only a few.
             trials = {one: partial(each.load, 1, min(clients, 64)) for one, each in choices.items()}
-            best = fastest(name, trials, 1)
+            best = chosen[name] = (not quick and chosen.get(name)) or fastest(name, trials, 1)
             with choices[best].awake() as endpoint:
                 theirs = [read(answer) for answer in endpoint.answers(16)]
             apart = require_close(name, theirs, _ours(ours, 16), tolerance)

@@ -18,11 +18,9 @@ SETTINGS = json.loads(os.environ["PEER"])
 def exported(name):
     """The same weights as ONNX, which Infinity's `optimum` engine needs."""
     folder = shutil.copytree(snapshot_download(name, ignore_patterns=["*.bin", "*/*.*x*"]), "onnx")
-    ranks = transformers.AutoConfig.from_pretrained(folder).architectures[0].endswith("tion")
-    kind = transformers.AutoModelForSequenceClassification if ranks else transformers.AutoModel
-    model = kind.from_pretrained(folder, attn_implementation="eager").eval()
+    model = transformers.AutoModel.from_pretrained(folder, attn_implementation="eager").eval()
     names = ["input_ids", "attention_mask", "token_type_ids"]
-    output = "logits" if ranks else "last_hidden_state"
+    output = "last_hidden_state"
     axes = {name: {0: "batch", 1: "length"} for name in [*names, output]}
     example = (torch.ones(2, 8, dtype=torch.long),) * 3
     options = {"input_names": names, "output_names": [output], "dynamic_axes": axes}
