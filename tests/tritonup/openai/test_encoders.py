@@ -198,6 +198,7 @@ def test_new_settings_are_noticed_and_broken_ones_change_nothing(api):
     wait_for(lambda: not answers())
 
 
+@pytest.mark.exhaustive
 def test_an_update_of_a_model_is_noticed_and_no_caller_gets_anothers_answer(
     api, served, repository
 ):
