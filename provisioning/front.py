@@ -1,5 +1,6 @@
 """The OpenAI front on a host: a container under systemd, which only the gateway can reach."""
 
+import time
 from collections.abc import Mapping
 
 from provisioning import layout, templates
@@ -66,3 +67,9 @@ def settle_script() -> str:
 
 def settle(remote: Remote) -> None:
     remote.run(f"exclusively\n{settle_script()}", doing="stop the other OpenAI fronts", timeout=300)
+
+
+def withdraw(remote: Remote) -> None:
+    """End a trial. The front has read its old aliases again before the new models are unloaded."""
+    settle(remote)
+    time.sleep(RECHECK_SECONDS)

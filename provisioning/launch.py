@@ -149,7 +149,7 @@ class HostUpdate:
             )
         except DeployError:
             with suppress(DeployError):
-                front.settle(remote)
+                front.withdraw(remote)
             raise
 
     def _prove_triton(self, only: Collection[str] | None) -> None:
