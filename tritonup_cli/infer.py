@@ -204,7 +204,7 @@ def infer(
         if input is not None:
             run_file(client, model, input, output, options, as_json=as_json, why_lost=why_lost)
             return
-        labels = partial(labels_of, found, model) if found else lambda _: []
+        labels = partial(labels_of, found, model)
         send = partial(
             ask, client, model, signature, options=options, as_json=as_json, labels=labels
         )

@@ -28,8 +28,10 @@ def sample_value(signature: Signature, sample: Sample) -> str | Tensors:
     return to_tensors(signature, sample.inputs)
 
 
-def labels_of(stack: Stack, model: str, output: str) -> list[str]:
+def labels_of(stack: Stack | None, model: str, output: str) -> list[str]:
     """No route of a server lists them. They only decorate an answer, so a fault means none."""
+    if stack is None:
+        return []
     try:
         folder = _folder(stack, model)
         config = read_config(folder / CONFIG, exists=(folder / CONFIG).is_file()).message
