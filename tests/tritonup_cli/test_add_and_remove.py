@@ -66,7 +66,7 @@ def test_a_model_is_replaced_only_after_a_yes(shell, vectors, monkeypatch, answe
         said = shell.run("add", vectors, "--name", "smollm", code=int(answer == "n"))
     assert "with `1/model.json`, `config.pbtxt`. Replace it?" in said
     assert (shell.models / "smollm/1/weights").exists() == (answer == "y")
-    assert shell.project.stack_file("local").read_text().count("smollm") == 1
+    assert shell.project.stack_file("local").read_text().count("- smollm") == 1
 
 
 def test_a_download_inside_the_repository_can_become_its_own_model(shell):
