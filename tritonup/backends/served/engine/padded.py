@@ -30,11 +30,11 @@ class Padded:
     def logits(self, texts: Sequence[Tokens]) -> Tensor:
         return self._model(**self._inputs(texts)).logits
 
-    @torch.inference_mode()
     def try_padding(self, text: Tokens, length: int) -> None:
         """Some models' answers change with padding. Then only texts of one length share a pass."""
-        alone = self._model(**self._inputs([text]))[0][0].float()
-        padded = self._model(**self._inputs([text], length))[0][0].float()[: len(alone)]
+        with torch.inference_mode():
+            alone = self._model(**self._inputs([text]))[0][0].float()
+            padded = self._model(**self._inputs([text], length))[0][0].float()[: len(alone)]
         if (alone - padded).norm() > _SAME * alone.norm():
             self.padding = 0
 
