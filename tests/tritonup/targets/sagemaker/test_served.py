@@ -222,11 +222,12 @@ def assert_knows_good_from_bad(deployer, model):
     [
         (EXAMPLES, {"image": "25.04"}),
         (EXAMPLES, {"image": "25.09"}),
-        (EXAMPLES, {"instanceType": "ml.c6i.xlarge", "instanceHourlyUsd": 0.2}),
+        (EXAMPLES, {"instanceType": "ml.c5.xlarge", "instanceHourlyUsd": 0.2}),
         (CHECKOUT / "tests/support/old_sentiment", {}),
     ],
 )
 def test_sentiment_works_on_an_image_without_torch(cloud, repository, settings):
+    cloud.sagemaker.quotas["ml.c5.xlarge"] = 1
     deployer = Deployer(cloud, repository, models="sentiment", **settings)
     deployer.up()
 
