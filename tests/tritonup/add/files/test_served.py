@@ -123,7 +123,7 @@ def test_an_onnx_model_finds_its_external_weights(usual):
     [
         ("people.joblib", {"city": [["Atlantis"]]}, "unknown categories ['Atlantis']"),
         ("people.joblib", {"review": [[b"\xff"]]}, "not UTF-8"),
-        ("nested.pt2", {"ids": [[1, 2, 3, 4, 10]]}, "index out of range"),
+        ("nested.pt2", {"ids": [[1, 2, 3, 4, 10]]}, "out of range for a table of 10 rows"),
         ("nested.pt2", {"ids": [[1] * 10]}, "dimension 1 of `ids` is 10, and must be at most 9"),
         ("nested.pt2", {"ids": [[1] * 2]}, "must be at least 3"),
         ("nested.pt2", {"ids": [[1] * 4]}, "must equal dimension 1 of `ids`, which is 4"),

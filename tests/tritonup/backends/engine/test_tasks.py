@@ -179,6 +179,18 @@ def test_bfloat16_rounds_the_answers_only_a_little(expected):
     assert all(1e-4 < apart < 0.05 for apart in expected["tiny"]["bfloat16"].values())
 
 
+def test_a_long_query_does_not_multiply_the_cost_of_a_long_document(expected):
+    assert expected["tiny"]["long pair"] < 0.7
+
+
+def test_an_old_and_a_new_gpu_get_a_precision_that_holds_the_model(expected):
+    assert expected["tiny"]["on GPUs"] == {
+        "bert": ["float16", "float16"],
+        "qwen": ["float16", "bfloat16"],
+        "gemma": ["float32", "bfloat16"],
+    }
+
+
 @pytest.mark.parametrize(
     ("case", "reason"),
     [

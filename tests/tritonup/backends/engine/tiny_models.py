@@ -3,7 +3,10 @@
 It runs where torch is. The engine runs in this process, on all of a case's texts at once.
 """
 
+import itertools
 import json
+import time
+from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -13,6 +16,7 @@ from sentence_transformers.sentence_transformer import modules
 
 from tritonup.backends.served.engine import text as tasks
 from tritonup.backends.served.engine.checkpoint import Checkpoint
+from tritonup.backends.served.engine.hardware import Hardware
 from tritonup.backends.served.engine.pipeline import Pipeline, Row
 from tritonup.backends.served.engine.settings import Settings
 
@@ -122,10 +126,9 @@ def embedding_cases(folder):
 
 
 def scoring_cases(folder):
-    kind, pairs = (
-        transformers.AutoModelForSequenceClassification,
-        list(zip(TEXTS, TEXTS[::-1], strict=True)),
-    )
+    kind = transformers.AutoModelForSequenceClassification
+    long = (TEXTS[6], "one two " * 31, "three four " * 20, "five " * 13)
+    pairs = [*zip(TEXTS, TEXTS[::-1], strict=True), *itertools.product(long, repeat=2)]
     for family in ("bert", "distilbert", "xlm-roberta", "electra"):
         expected = CrossEncoder(save(folder / family, family, kind, num_labels=1))
         got = ours(folder / family, "reranking", pairs, as_on_a_gpu=family == "bert")["score"]
@@ -154,14 +157,35 @@ def refusal(folder, task, **settings):
     return "It was served."
 
 
+def seconds_for_a_long_pair(folder):
+    served = tasks.Reranking(Checkpoint(folder, Settings("reranking", folder.name), "cpu"))
+    start = time.process_time()
+    served.prepare([Row((b"one two " * 5000,) * 2, {})])
+    return time.process_time() - start
+
+
+def precision_on(capability, config):
+    with patch("torch.cuda.get_device_capability", return_value=capability):
+        return str(Hardware("cuda:0", "auto", config).dtype).removeprefix("torch.")
+
+
 def compare_all(folder):
     """How far each case is from its reference, as a share of the largest answer."""
     torch.manual_seed(0)
     exact = dict([*embedding_cases(folder / "embedding"), *scoring_cases(folder / "scoring")])
     bare = {family: folder / "embedding" / family for family in ("bert", "electra", "llama")}
     save(folder / "chat", "llama", template="{{ messages }}")
+    saved = {
+        "bert": transformers.BertConfig(dtype="float32"),
+        "qwen": transformers.Qwen3Config(dtype="bfloat16"),
+        "gemma": transformers.Gemma3TextConfig(dtype="float32"),
+    }
     return {
         "float32": exact,
+        "long pair": seconds_for_a_long_pair(folder / "scoring/bert"),
+        "on GPUs": {
+            n: [precision_on(gpu, c) for gpu in ((7, 5), (9, 0))] for n, c in saved.items()
+        },
         "bfloat16": {f: embedding(bare[f], precision="bfloat16") for f in ("bert", "electra")},
         "refusals": {
             "untrained": refusal(bare["bert"], "text-classification"),

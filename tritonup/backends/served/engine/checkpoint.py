@@ -1,6 +1,7 @@
 """A model's folder, loaded through transformers."""
 
 import json
+import re
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ from .settings import Settings
 from .stages import read_stages
 
 # An embedding never passes through the pooler, and speech is masked only in training.
-_NEVER_USED = ("pooler.", "masked_spec_embed", "wav2vec2.masked_spec_embed")
+_NEVER_USED = re.compile(r"pooler\..*|(\w+\.)?masked_spec_embed")
 
 
 class Checkpoint:
@@ -21,7 +22,7 @@ class Checkpoint:
         self.root, self.settings = root, settings
         self.stages = read_stages(self._read)
         self.config = self.load(transformers.AutoConfig)
-        self.hardware = Hardware(device, settings.precision, self.config.dtype)
+        self.hardware = Hardware(device, settings.precision, self.config)
 
     def load(self, kind: Any, **options: Any) -> Any:
         """What one of transformers' `Auto` classes makes of the model."""
@@ -34,7 +35,7 @@ class Checkpoint:
     def model(self, kind: Any) -> Any:
         model, found = self.load(kind, dtype=self.hardware.dtype, output_loading_info=True)
         # transformers would fill them with random numbers, and the model would seem to work.
-        if missing := sorted(k for k in found["missing_keys"] if not k.startswith(_NEVER_USED)):
+        if missing := sorted(k for k in found["missing_keys"] if not _NEVER_USED.fullmatch(k)):
             raise ValueError(
                 f"{self.settings.model} was not trained for {self.settings.task}: its weights "
                 f"lack {', '.join(missing[:3])}. Correct `task` or `model` in model.json."

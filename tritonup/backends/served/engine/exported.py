@@ -67,6 +67,10 @@ def _check_config(config: Config, archive: Archive, file: str) -> None:
 class _Program:
     def __init__(self, program: Any, archive: Archive, device: str) -> None:
         self._module, self._device = program.module(), device
+        for node in self._module.graph.nodes:
+            if node.target is torch.ops.aten.embedding.default:
+                node.target = _look_up
+        self._module.recompile()
         self._layout = program.call_spec.in_spec
         self._inputs = archive.inputs
         self._places = {value.name: value.place for value in archive.outputs}
@@ -94,6 +98,13 @@ class _Program:
         except (AssertionError, IndexError) as error:  # The program's guards, or a bad index.
             raise ValueError(f"The model cannot take this input: {error}") from None
         return {name: _to_array(results[self._places[name]]) for name in wanted}
+
+
+def _look_up(weight: Any, indices: Any, *more: Any, **options: Any) -> Any:
+    """On a GPU, an index past its table would end every later call too."""
+    if ((indices < 0) | (indices >= len(weight))).any():
+        raise IndexError(f"index out of range for a table of {len(weight)} rows.")
+    return torch.ops.aten.embedding.default(weight, indices, *more, **options)
 
 
 def _check_shape(value: Value, shape: tuple[int, ...], seen: dict[str, tuple[str, int]]) -> None:

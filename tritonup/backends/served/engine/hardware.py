@@ -11,15 +11,16 @@ from torch.nn import functional
 Tensor = Any
 Layer = Callable[[Tensor], Tensor]
 _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # From malloc.h.
+_OVERFLOW_FLOAT16 = ("gemma2", "gemma3", "gemma3_text")  # On any text, however they were saved.
 
 
 class Hardware:
     """A GPU keeps all in `dtype`. A CPU keeps float32, and narrows only its matrix products."""
 
-    def __init__(self, device: str, precision: str, saved: Any = None) -> None:
-        """`saved` is the type of the model's weights."""
+    def __init__(self, device: str, precision: str, config: Any = None) -> None:
+        """`config` is the model's, from transformers."""
         self.device, self.is_gpu = device, device != "cpu"
-        self.product_type = getattr(torch, precision) if precision != "auto" else self._best(saved)
+        self.product_type = getattr(torch, precision) if precision != "auto" else self._best(config)
         self.dtype = self.product_type if self.is_gpu else torch.float32
         unit = torch.backends.cpu.get_cpu_capability()
         native = self.product_type in (torch.float32, _narrowest_on_cpu())
@@ -28,11 +29,14 @@ class Hardware:
         # cuDNN's attention plans anew for each shape, and here no two batches have the same.
         torch.backends.cuda.enable_cudnn_sdp(False)
 
-    def _best(self, saved: Any) -> Any:
+    def _best(self, config: Any) -> Any:
         if not self.is_gpu:
             return _narrowest_on_cpu()
+        has_bfloat16 = torch.cuda.get_device_capability(self.device)[0] >= 8
+        if getattr(config, "model_type", "") in _OVERFLOW_FLOAT16:
+            return torch.bfloat16 if has_bfloat16 else torch.float32
         # A model that was trained in bfloat16 can overflow float16, which is more exact.
-        wide = saved == torch.bfloat16 and torch.cuda.get_device_capability(self.device)[0] >= 8
+        wide = has_bfloat16 and getattr(config, "dtype", None) == torch.bfloat16
         return torch.bfloat16 if wide else torch.float16
 
     def tensor(self, array: Any) -> Tensor:
@@ -56,7 +60,7 @@ class Hardware:
             # Given weights in its own layout, oneDNN is far faster than torch's default on x86.
             packed = torch.ops.mkldnn._reorder_linear_weight(weight, 256)
             multiply = torch.ops.mkldnn._linear_pointwise.default
-            after = ("gelu", [], "none") if gelu else ("none", [], "")
+            after: Any = ("gelu", [], "none") if gelu else ("none", [], "")
             return lambda x: multiply(x.to(narrow), packed, bias, *after)
         return lambda x: functional.linear(x.to(narrow), weight, bias)
 

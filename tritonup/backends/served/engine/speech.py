@@ -49,8 +49,10 @@ class Whisper(_Speech):
     def __init__(self, checkpoint: Checkpoint) -> None:
         super().__init__(checkpoint, transformers.AutoModelForSpeechSeq2Seq, minutes=60)
         self.budget = 16 if self._hardware.is_gpu else 4
-        known = getattr(self._model.generation_config, "lang_to_id", None) or {}
-        self._languages = [token.strip("<|>") for token in known]
+        config = self._model.generation_config
+        # A model for English alone may list languages all the same, and refuses each of them.
+        known = getattr(config, "is_multilingual", True) and getattr(config, "lang_to_id", None)
+        self._languages = [token.strip("<|>") for token in known or ()]
 
     def prepare(self, rows: Sequence[Row]) -> list[Item]:
         return [self._item(self._language(row.parameters), self._samples(row)) for row in rows]

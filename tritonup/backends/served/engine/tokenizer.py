@@ -13,7 +13,10 @@ MOST_CHARACTERS = 1_000_000
 _CHARACTERS_A_TOKEN = 10  # Over twice that of prose.
 _NO_LIMIT = 10**9  # A tokenizer that has none says 1e30.
 # These number their positions from the padding token's id.
-OFFSET_POSITIONS = ("roberta", "xlm-roberta", "camembert", "mpnet")
+OFFSET_POSITIONS = (
+    *("roberta", "xlm-roberta", "camembert", "mpnet", "longformer", "luke", "data2vec-text"),
+    *("roberta-prelayernorm", "xlm-roberta-xl", "xmod", "ibert"),
+)
 
 
 class Tokens(NamedTuple):
@@ -52,7 +55,13 @@ class Tokenizer:
         return found
 
     def pairs(self, pairs: Sequence[tuple[str, str]]) -> list[Tokens]:
-        return self._encode([(a[:MOST_CHARACTERS], b[:MOST_CHARACTERS]) for a, b in pairs])
+        cut = [(a[:MOST_CHARACTERS], b[:MOST_CHARACTERS]) for a, b in pairs]
+        long = [self._rust is not None and min(map(len, pair)) > self.limit for pair in cut]
+        usual = iter(self._encode([pair for pair, both in zip(cut, long, strict=True) if not both]))
+        return [
+            self._encode_apart(pair) if both else next(usual)
+            for pair, both in zip(cut, long, strict=True)
+        ]
 
     def prompt_length(self, prompt: str) -> int:
         """In tokens, with the special ones before it and not the one after it."""
@@ -68,11 +77,22 @@ class Tokenizer:
     def _encode(self, inputs: Sequence[Any]) -> list[Tokens]:
         if self._rust is None:
             return [self._encode_in_python(each) for each in inputs]
-        found = self._rust.encode_batch_fast(inputs)
-        return [Tokens(each.ids, each.type_ids if self._typed else None) for each in found]
+        return list(map(self._tokens, self._rust.encode_batch_fast(inputs)))
+
+    def _encode_apart(self, pair: tuple[str, str]) -> Tokens:
+        """Rust would join each cut-off piece of one text to each of the other: gigabytes."""
+        rust: Any = self._rust
+        first, second = halves = rust.encode_batch_fast(pair, add_special_tokens=False)
+        lengths = [len(half) + sum(map(len, half.overflowing)) for half in halves]
+        if lengths[0] > lengths[1] >= self.limit:  # The longer text gets an odd token.
+            second.truncate(self.limit - 1, direction=self._own.truncation_side)
+        return self._tokens(rust.post_process(first, second))
+
+    def _tokens(self, encoding: Any) -> Tokens:
+        return Tokens(encoding.ids, encoding.type_ids if self._typed else None)
 
     def _encode_in_python(self, given: str | tuple[str, str]) -> Tokens:
-        texts = (given,) if isinstance(given, str) else given
+        texts: tuple[str, ...] = (given,) if isinstance(given, str) else given
         texts = tuple(text.lower() for text in texts) if self._lower else texts
         found = self._own(*texts, truncation=True, max_length=self.limit)
         return Tokens(found["input_ids"], found.get("token_type_ids"))
