@@ -4,6 +4,7 @@ from typing import Any
 
 from tritonup.add.config import Tensor, write_config
 from tritonup.add.draft import AddError, json_file, lines_file
+from tritonup.add.pretrained import Pretrained
 from tritonup.add.samples import sample_request
 from tritonup.add.task import OWN_CODE, is_timm, label_count
 from tritonup.backends.served.engine.settings import BACKEND, TASKS
@@ -22,12 +23,12 @@ _COMMENT = (
 
 
 def engine_files(
-    label: str, settings: dict[str, Any], config: dict[str, Any], stages: Stages
+    model: Pretrained, settings: dict[str, Any], config: dict[str, Any], stages: Stages
 ) -> dict[str, bytes]:
     """`settings` go into model.json, and `config` is the model's config.json."""
     if config.get("quantization_config"):
         raise AddError(
-            f"{label} is quantized, which the engine does not read. Add the original model. "
+            f"{model.label} is quantized, which the engine does not read. Add the original model. "
             + OWN_CODE
         )
     name = settings["task"]
@@ -44,10 +45,11 @@ def engine_files(
     ]
     inputs = [Tensor(input, kind, [1]) for input, kind in task.inputs.items()]
     batch = _BATCH_SIZES.get(name, _TEXTS_IN_A_BATCH)
+    packages = [*task.requirements, *["timm"] * is_timm(config), *_tokenizer_packages(model)]
     return {
         CONFIG: write_config(BACKEND, inputs, outputs, max_batch_size=batch, comment=_COMMENT),
         "1/model.json": json_file(settings),
-        "requirements.txt": lines_file(sorted([*task.requirements, *["timm"] * is_timm(config)])),
+        "requirements.txt": lines_file(sorted(packages)),
         SAMPLE: sample_request(list(task.inputs)),
         **({LABELS: lines_file(labels)} if labelled else {}),
     }
@@ -60,6 +62,13 @@ def engine_notes(task: str, config: dict[str, Any]) -> list[str]:
             "text into its own labels, and not as a zero-shot classifier into labels of yours."
         ]
     return []
+
+
+def _tokenizer_packages(model: Pretrained) -> list[str]:
+    """Without a tokenizer.json, transformers needs these to read SentencePiece's own file."""
+    names = [name.rpartition("/")[2] for name in model.sizes if not name.startswith("onnx/")]
+    needed = "tokenizer.json" not in names and any(name.endswith(".model") for name in names)
+    return ["protobuf", "sentencepiece"] if needed else []
 
 
 def _length(output: str, config: dict[str, Any], stages: Stages) -> int:

@@ -59,7 +59,7 @@ def _draft(model: Pretrained, name: str, asked: str | None, trusted: bool) -> Dr
             notes.append("Only NVIDIA's vLLM pins its code. The portable backend takes the newest.")
     else:
         size = {"parameters": weights.parameters} if weights.parameters else {}
-        files = engine_files(model.label, {"task": task, **place, **size, **code}, config, stages)
+        files = engine_files(model, {"task": task, **place, **size, **code}, config, stages)
         notes += engine_notes(task, config)
     needed = [file for file in wanted_files(model.sizes) if code or not file.endswith(".py")]
     carried = model.carried(needed)

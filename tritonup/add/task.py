@@ -37,6 +37,7 @@ _OTHER_HEADS = {
     "AudioClassification": "classifies audio",
     "VideoClassification": "classifies video",
 }
+_AS_CHAT = "it reads its texts through a chat template, which the engine does not apply"
 _VOCABULARIES = re.compile(r"(.*/)?(tokenizer(_config)?\.json|vocab\.(txt|json)|[^/]*\.model)")
 
 
@@ -66,7 +67,13 @@ def refuse_other_vectors(model: Pretrained) -> None:
 
 def decide_task(model: Pretrained, config: dict[str, Any], asked: str | None) -> str:
     """`config` is its config.json."""
-    return choose(model.label, _read(model, config), asked)
+    reading = _read(model, config)
+    task = asked or reading.tasks[0]
+    if task in {"embedding", "reranking"} & {*reading.tasks} and _reads_as_chat(model):
+        raise AddError(
+            f"{model.label} cannot be served as {SUMMARIES[task]}, because {_AS_CHAT}. {OWN_CODE}"
+        )
+    return choose(model.label, reading, asked)
 
 
 def choose(label: str, reading: Reading, asked: str | None) -> str:
@@ -149,11 +156,11 @@ def _read_causal(model: Pretrained, *, says_it_ranks: bool) -> Reading:
         )
         return Reading(plain.tasks, "it has a language model's head, and no classifier", doubt)
     if _ALIASES.get(model.advertised) == "embedding" or "embed" in title:
-        doubt = (
-            "It has a language model's files, and is called an embedding model. To get the vector "
-            f"of a text's last token, add --task embedding. {as_text}"
-        )
-        return Reading((*plain.tasks, "embedding"), plain.evidence, doubt)
+        called = "It has a language model's files, and is called an embedding model."
+        if _reads_as_chat(model):
+            return Reading(plain.tasks, _AS_CHAT, f"{called} But {_AS_CHAT}. {OWN_CODE} {as_text}")
+        doubt = f"{called} To get the vector of a text's last token, add --task embedding."
+        return Reading((*plain.tasks, "embedding"), plain.evidence, f"{doubt} {as_text}")
     return plain
 
 
@@ -168,6 +175,11 @@ def _stages(model: Pretrained) -> list[str]:
 def _has_template(model: Pretrained) -> bool:
     separate = {"chat_template.jinja", "chat_template.json"} & model.sizes.keys()
     return bool(separate or model.settings("tokenizer_config.json").get("chat_template"))
+
+
+def _reads_as_chat(model: Pretrained) -> bool:
+    """As the engine judges it when it loads the model."""
+    return _has_template(model) and not _stages(model)
 
 
 def _takes_media(model: Pretrained) -> bool:

@@ -98,6 +98,8 @@ def test_the_files_decide_the_task_and_the_folder_passes_check(
         (CLASSIFIER, {}, labels(*"ab"), "reranking", "with 2 labels"),
         ("LlamaForCausalLM", {}, {}, "chat", "no chat template"),
         ("LlamaForCausalLM", TEMPLATE, {}, "embedding", "--task chat or --task completion"),
+        ("Qwen3ForSequenceClassification", TEMPLATE, labels("x"), None, "through a chat template"),
+        ("Qwen3Model", TEMPLATE, {}, None, "through a chat template"),
         ("Qwen3ForCausalLM", kind("CrossEncoder"), {}, None, "reranker.*cross-encoder"),
         ("Qwen3ForCausalLM", kind("CrossEncoder"), {}, "reranking", "no classifier"),
         ("Gemma3ForConditionalGeneration", TEMPLATE, {"text_config": {}}, None, "--task chat"),
@@ -173,6 +175,25 @@ def test_what_cannot_be_served_is_refused_with_its_reason(
 ):
     with pytest.raises(AddError, match=cause):
         draft(model(tmp_path / "m", architecture, files, **config), task=asked)
+
+
+def test_a_language_model_that_is_called_an_embedder_is_one_only_without_a_chat_template(tmp_path):
+    assert (
+        draft(model(tmp_path / "embed", "Qwen3ForCausalLM"), task="embedding").task == "embedding"
+    )
+    chatty = model(tmp_path / "embed-it", "Qwen3ForCausalLM", TEMPLATE)
+    for asked in (None, "embedding"):
+        with pytest.raises(AddError, match="through a chat template"):
+            draft(chatty, task=asked)
+
+
+def test_a_tokenizer_that_is_only_sentencepieces_file_brings_its_readers(tmp_path):
+    def packages(name, files):
+        made = draft(model(tmp_path / name, CLASSIFIER, {"spm.model": b"\n\x0e"} | files))
+        return set(made.files["requirements.txt"].split())
+
+    more = packages("old", {"tokenizer.json": None}) - packages("new", {})
+    assert more == {b"protobuf", b"sentencepiece"}
 
 
 def test_labels_are_in_the_order_of_their_numbers_and_one_to_a_line(tmp_path):
