@@ -48,7 +48,7 @@ def fetch_weights(
     models = list(models)
     another_hub = env.get("VLLM_USE_MODELSCOPE", "").lower() == "true"
     wanted, pinned = [] if another_hub else on_the_hub(models), for_the_engine(models)
-    if not (names := dict.fromkeys(each[0] for each in [*wanted, *pinned])):
+    if not (names := dict.fromkeys([each[0] for each in wanted] + [name for name, _ in pinned])):
         return
     with progress.step(f"Downloading {', '.join(names)}"):
         folder = f"{layout.RUN}/fetch-{secrets.token_hex(4)}"
