@@ -55,7 +55,9 @@ class Project:
             timeout=timeout,
         )
         result = Result(done.returncode, done.stdout, done.stderr)
-        if "--show-secrets" not in command:
+        if command[:2] == ("tritonup", "env"):  # It is asked for the key.
+            self.log += result.stderr
+        elif "--show-secrets" not in command:
             self.log += result.output
         assert not check or result.code == 0, f"{command} exited {result.code}:\n{result.output}"
         return result
