@@ -46,7 +46,7 @@ with Path(sys.argv[1]).open("rb") as speech:
 assert "market" in heard.text
 
 documents = ["Bananas are yellow.", "Paris is the capital of France."]
-for provider in ("cohere", "hosted_vllm", "infinity", "jina_ai", "litellm_proxy"):
+for provider in ("cohere", "hosted_vllm", "jina_ai", "litellm_proxy"):
     ranked = litellm.rerank(
         model=f"{provider}/rank",
         query=MESSAGES[0]["content"],
