@@ -7,6 +7,7 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
+from tritonup.backends.served.engine.settings import BACKEND as ENGINE
 from tritonup.repository import pbtxt
 from tritonup.repository.config import ModelConfig
 from tritonup.repository.pbtxt.syntax import TOKEN
@@ -70,6 +71,11 @@ def with_knobs(text: str, served: ModelConfig, knobs: Knobs, path: Path) -> str:
 
     old = read()
     new = turned(old, knobs)
+    if old.backend == ENGINE:  # A release would fill in what its config leaves out.
+        if not new.instance_group:
+            new.instance_group.add(count=knobs.instances)
+        if new.HasField("dynamic_batching") and not new.dynamic_batching.preferred_batch_size:
+            new.dynamic_batching.preferred_batch_size.append(knobs.batch_size)
     if new.max_batch_size != old.max_batch_size:
         text = _assign(text, None, "max_batch_size", str(new.max_batch_size))
     if new.HasField("dynamic_batching") and not old.HasField("dynamic_batching"):

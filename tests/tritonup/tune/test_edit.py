@@ -6,6 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from tritonclient.grpc.model_config_pb2 import ModelConfig
 
+from tests.tritonup.backends.engine.support import write_model
+from tritonup.repository import build_release
 from tritonup.tune import TuneError
 from tritonup.tune.edit import Edit, with_knobs
 from tritonup.tune.knobs import Knobs
@@ -109,3 +111,11 @@ def test_a_model_without_a_config_gets_one(tmp_path):
 def test_a_file_that_cannot_be_edited_is_refused(text, advice):
     with pytest.raises(TuneError, match=advice):
         with_knobs(text, SERVED, Knobs(8, 0, 4), Path("config.pbtxt"))
+
+
+@pytest.mark.parametrize("knobs", [Knobs(256, 0, 1), Knobs(32, 0, 1), Knobs(256, 0, 2)])
+def test_an_engine_model_is_released_with_the_tuned_settings_on_either_device(tmp_path, knobs):
+    folder = write_model(tmp_path, "m", "embedding", "a/b", instances=None, parameters=10**6)
+    Edit.of(folder / "config.pbtxt", build_release(tmp_path)["m"].config, knobs).write()
+    model = build_release(tmp_path)["m"]
+    assert Knobs.of(model.config) == Knobs.of(model.on_cpu().config) == knobs
