@@ -32,6 +32,8 @@ def _response(result: Any) -> Any:
     # These tasks raise `ValueError` for an input that the model does not take.
     code = "INVALID_ARG" if isinstance(result, ValueError) else "INTERNAL"
     message = str(result).strip() or repr(result)
+    if isinstance(result, UnicodeDecodeError):
+        message = f"A string input is not UTF-8 ({result}). Encode it as UTF-8 and send it again."
     return pb_utils.InferenceResponse(
         error=pb_utils.TritonError(message, getattr(pb_utils.TritonError, code))
     )
