@@ -22,7 +22,7 @@ pytestmark = [pytest.mark.integration, pytest.mark.exhaustive]
 
 SOURCE, NAME = "sentence-transformers/all-MiniLM-L6-v2", "embed"
 EXPECTED = json.loads(Path(__file__).with_name("minilm_vectors.json").read_text("utf-8"))
-TOLERANCE = 1e-4  # Of each number, in float32. The vectors have length 1.
+TOLERANCE = 0.005  # Of each number, allowing for bfloat16. The vectors have length 1.
 
 
 def assert_right_vectors(project, stack):

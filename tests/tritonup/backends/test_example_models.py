@@ -140,7 +140,7 @@ def test_clients_texts_of_all_lengths_share_a_pass_and_a_bad_one_fails_alone(ser
             bad, *good = together(lambda text: classify(served, text), [b"\xff", *texts])
         assert "not UTF-8" in bad
         for text, answer in zip(texts, good, strict=True):
-            assert answer["probs"][0] == pytest.approx(alone[text], abs=1e-4)
+            assert answer["probs"][0] == pytest.approx(alone[text], abs=0.005)  # For bfloat16.
         return passes(served) - before <= 2 + 3
 
     assert any(shared() for _ in range(10))

@@ -94,7 +94,9 @@ def scores(answers):
 @pytest.fixture(scope="module")
 def portable(tmp_path_factory):
     repository, examples = tmp_path_factory.mktemp("portable"), CHECKOUT / "model_repository"
-    shutil.copytree(examples / "smollm", repository / "smollm")
+    settings = shutil.copytree(examples / "smollm", repository / "smollm") / "1/model.json"
+    # So that it gives the same answers on every processor.
+    settings.write_text(json.dumps(json.loads(settings.read_text()) | {"dtype": "float32"}))
     # The environment of the `local` stack, which other tests need anyway.
     local = build_release(examples, ["linear_regression_model", "sentiment", "smollm"])
     (repository / "smollm/requirements.txt").write_text("\n".join(requirements(local)))

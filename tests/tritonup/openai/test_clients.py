@@ -24,7 +24,9 @@ ALIASES = {"gpt-4o-mini": "smollm", "text-embedding-3-small": "embed", "whisper-
 
 @contextmanager
 def fronted(repository, folder):
-    shutil.copytree(EXAMPLES / "smollm", repository / "smollm")
+    settings = shutil.copytree(EXAMPLES / "smollm", repository / "smollm") / "1/model.json"
+    # So that it gives the same answers on every processor.
+    settings.write_text(json.dumps(json.loads(settings.read_text()) | {"dtype": "float32"}))
     # The list of the examples together, so that their environment serves here too.
     needs = f"torch>=2.1\n{(EXAMPLES / 'sentiment/requirements.txt').read_text()}"
     embed = write_model(repository, "embed", "embedding", MINILM)
