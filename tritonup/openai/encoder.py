@@ -5,12 +5,10 @@ import posixpath
 from pathlib import Path
 from typing import Any
 
-from tritonup.backends.served.engine.stages import read_stages
+from tritonup.backends.served.engine.stages import OFFSET_POSITIONS, read_stages
 from tritonup.client.chat_files import Find, finder, read_json, read_text
 from tritonup.openai.counting import Counter
 
-# These number their positions from the padding token's id.
-_OFFSET_POSITIONS = ("roberta", "xlm-roberta", "camembert", "mpnet")
 _NO_LIMIT = 10**9
 
 
@@ -66,6 +64,6 @@ def _any_json(path: Path | None) -> Any:
 
 def _positions(config: dict[str, Any]) -> int:
     positions = config.get("max_position_embeddings") or -1
-    if positions > 0 and config.get("model_type") in _OFFSET_POSITIONS:
+    if positions > 0 and config.get("model_type") in OFFSET_POSITIONS:
         positions -= config.get("pad_token_id", 1) + 1
     return positions if positions > 0 else _NO_LIMIT

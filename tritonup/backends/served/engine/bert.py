@@ -13,7 +13,8 @@ import numpy as np
 
 from .attention import Attention
 from .hardware import Hardware, Layer, Tensor
-from .tokenizer import OFFSET_POSITIONS, Tokens
+from .stages import OFFSET_POSITIONS
+from .tokenizer import Tokens
 
 # Query, key, value, their mix and its norm; then the feed-forward layers and their norm.
 _BERT = attrgetter(

@@ -8,6 +8,11 @@ from typing import Any
 Read = Callable[[str], Any]
 """Gives the content of a model's JSON file, or None if it has no such file."""
 
+# These number their positions from the padding token's id.
+OFFSET_POSITIONS = (
+    *("roberta", "xlm-roberta", "camembert", "mpnet", "longformer", "luke", "data2vec-text"),
+    *("roberta-prelayernorm", "xlm-roberta-xl", "xmod", "ibert"),
+)
 # In the order in which their results are joined.
 _POOLING = {
     "cls": "cls_token",

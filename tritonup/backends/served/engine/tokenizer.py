@@ -8,15 +8,11 @@ from tokenizers import normalizers
 
 from .checkpoint import Checkpoint
 from .pipeline import BadInput
+from .stages import OFFSET_POSITIONS
 
 MOST_CHARACTERS = 1_000_000
 _CHARACTERS_A_TOKEN = 10  # Over twice that of prose.
 _NO_LIMIT = 10**9  # A tokenizer that has none says 1e30.
-# These number their positions from the padding token's id.
-OFFSET_POSITIONS = (
-    *("roberta", "xlm-roberta", "camembert", "mpnet", "longformer", "luke", "data2vec-text"),
-    *("roberta-prelayernorm", "xlm-roberta-xl", "xmod", "ibert"),
-)
 
 
 class Tokens(NamedTuple):
