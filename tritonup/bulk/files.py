@@ -68,7 +68,7 @@ def infer_file(
             sys.stdout.buffer
             if path is None
             else stack.enter_context(
-                claim(path, _identity(source, task), any_release=task.options.any_release)
+                claim(path, identity_of(source, task), any_release=task.options.any_release)
             )
         )
         if path:
@@ -151,7 +151,7 @@ def _write(
     return last
 
 
-def _identity(source: InputRows, task: Task) -> dict[str, Any]:
+def identity_of(source: InputRows, task: Task) -> dict[str, Any]:
     options, signature = task.options, task.signature
     tensors = [[s.name, s.datatype, s.shape] for s in signature.required_inputs]
     return {

@@ -60,6 +60,21 @@ def claim(path: Path, identity: Mapping[str, Any], *, any_release: bool) -> Iter
             raise BulkError(f"Cannot write {error.filename or path}: {error.strerror}.") from None
 
 
+@contextmanager
+def inspect(
+    path: Path, identity: Mapping[str, Any], *, any_release: bool
+) -> Iterator[IO[bytes] | None]:
+    """Raise what `claim` would, and change nothing. Gives the file if earlier runs wrote to it."""
+    note = path.with_name(f"{path.name}.resume")
+    made = [one for one in (path, note) if not os.path.lexists(one)]
+    with claim(path, identity, any_release=any_release) as stream:
+        try:
+            yield stream if os.fstat(stream.fileno()).st_size else None
+        finally:
+            for one in made:
+                one.unlink(missing_ok=True)
+
+
 def catch_up(path: Path, stream: IO[bytes], form: Format, rows: Iterator[Result]) -> Earlier:
     """Pass over the rows that the file has, and drop what follows the last whole one."""
     earlier = Earlier()

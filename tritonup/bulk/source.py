@@ -77,7 +77,7 @@ class InputRows:
             if row.error is None and self._options.decimal is None:
                 self._refuse_commas(row)
             if not fits:
-                failure = row.error or self._misfit(row)
+                failure = row.error or self.misfit(row)
                 fits = not failure
                 first_failure = first_failure or f"Line {row.line}: {failure}"
         if not self.total:
@@ -113,7 +113,7 @@ class InputRows:
                     "written as [1, 2]."
                 )
 
-    def _misfit(self, row: Result) -> str:
+    def misfit(self, row: Result) -> str:
         try:
             self._task.prepare(row.input, typed=self.typed)
         except InferenceError as error:

@@ -15,6 +15,7 @@ from tritonup.errors import InferenceError, UnreachableError
 
 Output = dict[str, Any]
 SAMPLING = {"max_tokens": 64, "temperature": 0}
+TOKEN_COUNTS = ("num_input_tokens", "num_output_tokens")
 _MOST_ROWS_BY_DEFAULT = 256
 # A longer answer is streamed, though that costs more, so that no wait for a reply runs out.
 _MOST_TOKENS_UNSTREAMED = 256
@@ -45,6 +46,8 @@ class Task:
     """A model that takes tensors and answers once."""
 
     batch_size = 1
+    counts_tokens = False
+    """Set it to have a language model add `TOKEN_COUNTS` to each output, if it can."""
 
     def __init__(self, client: Client, model: str, signature: Signature, options: Options) -> None:
         self.client, self.model, self.signature, self.options = client, model, signature, options
@@ -171,12 +174,18 @@ class _Generating(Task):
         body["stream"] = not (isinstance(most, int) and most <= _MOST_TOKENS_UNSTREAMED)
         if self._tells_why:
             body["return_finish_reason"] = True
+        counting = self.counts_tokens and all(f"return_{n}" in self._specs for n in TOKEN_COUNTS)
+        if counting:
+            body |= {f"return_{name}": True for name in TOKEN_COUNTS}
         events = list(self.client.stream(self.model, body, version=self.options.version))
         if not events:
             raise UnreachableError("The server ended the stream without an answer.")
         output: Output = {"text_output": "".join(str(e.get("text_output", "")) for e in events)}
         if self._tells_why:
             output["finish_reason"] = events[-1].get("finish_reason")
+        if counting:
+            output["num_input_tokens"] = events[-1]["num_input_tokens"]
+            output["num_output_tokens"] = sum(event["num_output_tokens"] for event in events)
         return output
 
 
