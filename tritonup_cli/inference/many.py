@@ -29,15 +29,15 @@ def run_file(
     why_lost: Callable[[str], str] = str,
 ) -> None:
     """`why_lost` may put a better cause in place of the message about a server that stays away."""
-    display = _Display(bar=output is not None)
+    display = Display(bar=output is not None)
     try:
         with display.bar:
             done = infer_file(client, model, input, output, options, on_progress=display.show)
     except BulkError as error:
         said = why_lost(str(error)) if isinstance(error, ServerLostError) else str(error)
-        raise BulkError(f"{harmless(said)}{_kept(display.last, output)}") from None
+        raise BulkError(f"{harmless(said)}{kept(display.last, output)}") from None
     except KeyboardInterrupt:
-        typer.echo(f"Stopped.{_kept(display.last, output)}", err=True)
+        typer.echo(f"Stopped.{kept(display.last, output)}", err=True)
         raise typer.Exit(130) from None
     if as_json:
         figures = {
@@ -49,12 +49,12 @@ def run_file(
         }
         typer.echo(json.dumps(figures), err=output is None)
     else:
-        typer.echo(_summary(done, output), err=True)
+        typer.echo(summary(done, output), err=True)
     if done.failed:
         raise typer.Exit(1)
 
 
-def _summary(done: RowCounts, output: Path | None) -> str:
+def summary(done: RowCounts, output: Path | None) -> str:
     pace = f"in {done.seconds:,.1f} s, at {done.rows_per_second:,.1f} a second"
     if done.resumed == done.total:
         text = f"{output} already has all {done.total:,} rows."
@@ -65,13 +65,13 @@ def _summary(done: RowCounts, output: Path | None) -> str:
     return text + (f" {done.failed:,} failed: see `error` in those rows." if done.failed else "")
 
 
-def _kept(last: RowCounts | None, output: Path | None) -> str:
+def kept(last: RowCounts | None, output: Path | None) -> str:
     if last is None or output is None or last.done == last.total:
         return ""
     return f"\n{output} has {last.done:,} of {last.total:,} rows. The same command resumes it."
 
 
-class _Display:
+class Display:
     """A bar on a terminal, and a line now and then in a log."""
 
     def __init__(self, *, bar: bool) -> None:
