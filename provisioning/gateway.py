@@ -36,6 +36,8 @@ class Gateway:
     front: bool = False
     """Whether the OpenAI front runs."""
     named_keys: tuple[Caller, ...] = ()
+    behind_door: bool = False
+    """Whether only a front door calls, which then says whose key each request had."""
 
     @property
     def open_to_all(self) -> bool:
@@ -80,6 +82,7 @@ class Gateway:
                 "nginx.conf",
                 front_paths=_FRONT_PATHS,
                 front_is_off=int(not self.front),
+                key_name="$http_x_tritonup_key" if self.behind_door else "$key_name",
                 networks=" ".join(f"{network} 1;" for network in networks),
                 max_request_bytes=self.max_request_bytes,
                 listen_http=listen(0, "ssl"),
