@@ -40,7 +40,7 @@ jobs:
           AWS_ACCESS_KEY_ID: ${{ secrets.AWS_ACCESS_KEY_ID }}
           AWS_SECRET_ACCESS_KEY: ${{ secrets.AWS_SECRET_ACCESS_KEY }}
           TRITONUP_NOTIFY_URL: ${{ secrets.TRITONUP_NOTIFY_URL }}
-          # Optional. Without the state, `reap` still deletes what bills, and leaves the rest of the
-          # stack to `pulumi destroy`. GitHub's Ubuntu runners come with the Pulumi CLI.
+          # Optional. With the state, `reap` also checks each server's own guard. Without it, `reap`
+          # still deletes what bills. GitHub's Ubuntu runners come with the Pulumi CLI.
           PULUMI_ACCESS_TOKEN: ${{ secrets.PULUMI_ACCESS_TOKEN }}
           PULUMI_CONFIG_PASSPHRASE: ${{ secrets.PULUMI_CONFIG_PASSPHRASE }}

@@ -1,4 +1,4 @@
-"""`tritonup alerts`: receive webhooks, and tear a stack down when one calls for it."""
+"""`tritonup alerts`: receive webhooks, and delete a stack's server when one calls for it."""
 
 import os
 import re
@@ -25,7 +25,7 @@ from tritonup.guard.teardown import TeardownOrder
 from tritonup.paths import state_dir
 from tritonup.stack import Stack
 from tritonup.stack.guarded import GuardedStack
-from tritonup_cli.guard import clouds
+from tritonup.stack.survey import of_deployment, survey, survey_one
 from tritonup_cli.guard.reaper import Reaper
 from tritonup_cli.options import DeploymentOption, StackOption
 
@@ -48,8 +48,14 @@ def alerts(
         Path | None, typer.Option(help="The file that keeps accepted alerts across restarts.")
     ] = None,
     deployment: DeploymentOption = None,
+    destroy: Annotated[
+        bool,
+        typer.Option(
+            "--destroy", help="Then run `pulumi destroy`, which discards the API keys and the CA."
+        ),
+    ] = False,
 ) -> None:
-    """Tear a stack down on an alert from SNS, from Alertmanager or in a signed request.
+    """Delete a stack's server on an alert from SNS, from Alertmanager or in a signed request.
 
     The last two need a secret in TRITONUP_ALERT_SECRET.
     """
@@ -68,7 +74,7 @@ def alerts(
     path = journal or state_dir() / "alerts" / f"{found.project.name}.{guarded.name}.sqlite"
     kept = Journal(path)
     held = [one.deployment_id for one in guarded.recorded]
-    act = partial(tear_down, found, deployment_id=deployment, held_before=held)
+    act = partial(tear_down, found, deployment_id=deployment, held_before=held, destroy=destroy)
     try:
         receiver = Receiver((address[1], int(address[2])), sources, kept, act, _report)
     except OSError as error:
@@ -81,7 +87,11 @@ def alerts(
 
 
 def tear_down(
-    stack: Stack, alert: Alert, deployment_id: str | None = None, held_before: Sequence[str] = ()
+    stack: Stack,
+    alert: Alert,
+    deployment_id: str | None = None,
+    held_before: Sequence[str] = (),
+    destroy: bool = False,
 ) -> None:
     """Raises unless the servers that the alert concerns are confirmed gone.
 
@@ -90,13 +100,15 @@ def tear_down(
     guarded = GuardedStack(stack)
     if guarded.state is None and not deployment_id and held_before:
         # The stack may have been renamed under the running receiver.
-        running = {one.identity.deployment_id for one in clouds.survey([guarded]).servers}
+        running = {one.identity.deployment_id for one in survey([guarded]).servers}
         deployment_id = next((one for one in held_before if one in running), None)
     servers = _servers(guarded, alert, deployment_id)
     if not servers:
         _report(f"Nothing to tear down for: {alert.reason}. It concerns no running deployment.")
         return
-    reaper = Reaper([guarded], dry_run=False, timeout=_TEARDOWN_SECONDS, report=_report)
+    reaper = Reaper(
+        [guarded], dry_run=False, timeout=_TEARDOWN_SECONDS, report=_report, destroying=destroy
+    )
     outcomes = reaper.run(servers, TeardownOrder(policy.ALERT, alert.reason))
     if any(outcome.state == teardown.FAILED for outcome in outcomes):
         raise GuardError("a server is not confirmed as gone.")
@@ -107,7 +119,7 @@ def _servers(stack: GuardedStack, alert: Alert, deployment_id: str | None) -> li
     known = deployment_id or (alert.deployment_id if stack.state is None else None)
     servers = [
         one
-        for one in clouds.survey_one(stack, known).servers
+        for one in survey_one(stack, known).servers
         if (deployment_id or stack.may_own(one.identity)) and _concerns(alert, one)
     ]
     if servers and not known and stack.state is None:
@@ -120,11 +132,11 @@ def _servers(stack: GuardedStack, alert: Alert, deployment_id: str | None) -> li
 
 def _warn_of_obstacles(stack: GuardedStack, deployment_id: str | None) -> None:
     """Now, and not at the first alert, is the time to learn what a teardown lacks."""
-    found = clouds.survey([stack], only=stack.cloud)
+    found = survey([stack], only=stack.cloud)
     for problem in found.problems:
         _report(f"Alerts are kept, but no teardown can succeed yet. {problem}")
     if deployment_id:
-        if not found.problems and not clouds.of_deployment(found.servers, deployment_id):
+        if not found.problems and not of_deployment(found.servers, deployment_id):
             _report(f"No server has the deployment id {deployment_id}.")
     elif stack.state is None:
         _report(

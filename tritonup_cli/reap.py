@@ -18,11 +18,10 @@ from tritonup.guard.teardown import TeardownOrder, TeardownResult
 from tritonup.settings.stack_file import ProjectFiles
 from tritonup.stack import Stack
 from tritonup.stack.guarded import GuardedStack
+from tritonup.stack.survey import Survey, renamed_hints, survey
 from tritonup.state import RecordedDeployment
 from tritonup.targets import CLOUDS
 from tritonup_cli import options
-from tritonup_cli.guard import clouds
-from tritonup_cli.guard.clouds import Survey
 from tritonup_cli.guard.reaper import Reaper, describe
 from tritonup_cli.options import DeploymentOption, JsonOption
 
@@ -51,6 +50,15 @@ def reap(
         ),
     ] = "15m",  # type: ignore[assignment]
     as_json: JsonOption = False,
+    destroy: Annotated[
+        bool | None,
+        typer.Option(
+            "--destroy/--no-destroy",
+            help="Then run `pulumi destroy`, which discards the API keys and the CA. By default "
+            "only --now does.",
+            show_default=False,
+        ),
+    ] = None,
 ) -> None:
     """Tear down every deployment that is past a limit. Run it from cron or CI."""
     if now and not (stack or deployment):
@@ -70,7 +78,7 @@ def reap(
         return named.may_own(identity) if named else stack in (None, identity.stack)
 
     only = cloud.value if cloud else named.cloud if named else None
-    found = clouds.survey(stacks, only=only, regions=region or ())
+    found = survey(stacks, only=only, regions=region or ())
     # Without --stack, --region leaves out the stacks elsewhere on purpose.
     everywhere = named or not region or ALL_REGIONS in region
     sought = [
@@ -97,7 +105,8 @@ def reap(
         own = [one for one in chosen if named.holds(one.identity)]
         found.problems += [_namesake(named, one) for one in chosen if not own]
         chosen = own
-    reaper = Reaper(stacks, dry_run=dry_run, timeout=timeout, report=report)
+    destroying = now if destroy is None else destroy
+    reaper = Reaper(stacks, dry_run=dry_run, timeout=timeout, report=report, destroying=destroying)
     outcomes = reaper.run(chosen, TeardownOrder(policy.REQUEST) if now else None)
     for outcome in _self_deleted(found):
         if wanted(outcome.identity):
@@ -107,12 +116,14 @@ def reap(
         whose = f" of `{stack}`" if stack else ""
         report(f"No deployment{whose} has a server in {found.places}.")
         if stack and not sought and not deployment:
-            for hint in clouds.renamed_hints(found.servers):
+            for hint in renamed_hints(found.servers):
                 report(hint)
     if now and not chosen and not dry_run:
         if deployment:
             found.problems.append(f"No server has the deployment id {deployment}.")
-        elif named and (named.state is None or elsewhere or not reaper.destroy(named)):
+        elif (
+            destroying and named and (named.state is None or elsewhere or not reaper.destroy(named))
+        ):
             why = ": its state cannot be read" if named.state is None else ""
             found.problems.append(f"The stack `{named.name}` was not destroyed{why}.")
 

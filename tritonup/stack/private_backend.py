@@ -7,6 +7,7 @@ import secrets
 import shlex
 import sys
 import tempfile
+from collections.abc import Mapping
 from pathlib import Path
 
 from tritonup.commands import run
@@ -37,6 +38,11 @@ def forget_others(project: ProjectFiles) -> None:
 def holds(project: ProjectFiles, stack: str) -> bool:
     """Whether the private backend has a stack of this name."""
     return (_folder(project) / "state/.pulumi/stacks" / project.name / f"{stack}.json").exists()
+
+
+def is_in(env: Mapping[str, str], project: ProjectFiles) -> bool:
+    """Whether this environment points Pulumi at the private backend."""
+    return env.get("PULUMI_BACKEND_URL") == _variables(project)["PULUMI_BACKEND_URL"]
 
 
 def environment(project: ProjectFiles) -> dict[str, str]:

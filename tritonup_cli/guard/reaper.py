@@ -12,18 +12,25 @@ from tritonup.guard.servers import RentedServer
 from tritonup.guard.teardown import TeardownOrder, TeardownResult
 from tritonup.progress import OnProgress
 from tritonup.stack.guarded import GuardedStack
-from tritonup_cli.guard.destroy import destroy
+from tritonup.stack.operations import destroy
 
 NOTIFY_VARIABLE = "TRITONUP_NOTIFY_URL"
 
 
 class Reaper:
-    """`destroyed` gathers the stacks on which `pulumi destroy` succeeded."""
+    """With `destroying`, `pulumi destroy` follows a teardown. `destroyed` gathers those stacks."""
 
     def __init__(
-        self, stacks: Sequence[GuardedStack], *, dry_run: bool, timeout: float, report: OnProgress
+        self,
+        stacks: Sequence[GuardedStack],
+        *,
+        dry_run: bool,
+        timeout: float,
+        report: OnProgress,
+        destroying: bool = False,
     ) -> None:
         self._stacks, self._dry_run, self._timeout, self._report = stacks, dry_run, timeout, report
+        self._destroying = destroying
         self.destroyed: list[str] = []
 
     def run(
@@ -75,9 +82,16 @@ class Reaper:
     def _clean_up(self, stack: GuardedStack, named: Sequence[TeardownResult]) -> None:
         # The stack may have moved on to another server, or belong to a namesake's project.
         states = {one.state for one in named if stack.holds(one.identity)}
-        if stack.state is None:
+        emptied = teardown.TORN_DOWN in states and states <= {teardown.TORN_DOWN, teardown.GONE}
+        if not self._destroying:
+            if emptied:
+                self._report(
+                    f"The stack `{stack.name}` keeps its keys for its next server. "
+                    f"`pulumi destroy --stack {stack.name}` removes what is left of it."
+                )
+        elif stack.state is None:
             self._report(f"The state of `{stack.name}` cannot be read, so it was not destroyed.")
-        elif teardown.TORN_DOWN in states and states <= {teardown.TORN_DOWN, teardown.GONE}:
+        elif emptied:
             self.destroy(stack)
 
     def _notify(self, identity: Identity, text: str) -> None:

@@ -8,8 +8,9 @@ from tritonup.guard.health import GuardHealth
 from tritonup.ops.report import DeploymentStatus, Health, Spend
 from tritonup.ops.running import Running
 from tritonup.stack.guarded import GuardedStack
+from tritonup.stack.survey import survey_one
 from tritonup.targets import TARGETS, Cloud
-from tritonup_cli.guard import clouds, outlook
+from tritonup_cli.guard import outlook
 from tritonup_cli.guard.outlook import Outlook
 
 _API_PATIENCE_SECONDS = 5
@@ -78,7 +79,7 @@ def _of_leftover(stack: GuardedStack, notes: list[str], news: str) -> _Bill:
 
 
 def _outlook(stack: GuardedStack) -> Outlook | None:
-    return outlook.of(clouds.survey_one(stack, patience=_API_PATIENCE_SECONDS).servers, stack)
+    return outlook.of(survey_one(stack, patience=_API_PATIENCE_SECONDS).servers, stack)
 
 
 def _foreseen(current: Outlook, *first: str) -> _Bill:

@@ -75,7 +75,7 @@ def test_the_commands_work_on_it(rig, code):
         wait_for(lambda: cloud.deletions_by_guards)
         assert "because of its ttl" in run("logs", "--source", "guard")
 
-        reaped = run("reap")
+        reaped = run("reap", "--destroy")
         assert "torn down because of its ttl" in reaped
         assert "Destroyed the stack `acme`" in reaped
         assert cloud.vms == {}

@@ -190,7 +190,7 @@ def test_a_serving_droplet_is_metered_extended_and_reaped_past_a_stale_lock(rig,
         lock(project, dead.pid)
     assert "locked" in project.destroy("do-gpu", check=False).output
     project.init_stack("other")
-    report = as_json(project, "reap")
+    report = as_json(project, "reap", "--destroy")
     assert (states(report), report["destroyed"]) == ({droplet_id: ("torn down", "ttl")}, ["do-gpu"])
     assert api.leftovers() == []
     assert "confirms" in webhook.texts[-1]

@@ -9,8 +9,7 @@ import pytest
 
 from tests.support.project import Project
 from tritonup.errors import DeployError
-from tritonup.stack import Stack
-from tritonup_cli.guard import destroy
+from tritonup.stack import Stack, operations
 
 NO_PROCESS = 2**22 + 1  # Above the highest id that Linux gives.
 HERE = socket.gethostname()
@@ -21,6 +20,7 @@ HERE = socket.gethostname()
     [
         ([(HERE, NO_PROCESS, 0)], True),
         ([(HERE, os.getpid(), 0)], False),
+        ([(HERE, os.getpid(), 5)], True),  # A younger process has its id.
         ([("laptop", NO_PROCESS, 1)], False),
         ([("laptop", 1, 7)], True),
         ([("laptop", 1, 7), (HERE, os.getpid(), 0)], False),
@@ -32,7 +32,7 @@ def test_only_locks_that_no_live_pulumi_can_hold_are_broken(locks, stale):
     for host, pid, hours in locks:
         since = datetime.fromtimestamp(time.time() - hours * 3600, UTC)
         message += f"\n  file://l.json: created by me@{host} (pid {pid}) at {since:%FT%TZ}"
-    assert destroy.locks_are_stale(message, time.time()) is stale
+    assert operations.locks_are_stale(message, time.time()) is stale
 
 
 @pytest.mark.integration
@@ -40,8 +40,8 @@ def test_a_destroy_that_hangs_is_ended_at_its_deadline(tmp_path, monkeypatch):
     hanging = tmp_path / "pulumi"
     hanging.write_text(f"#!{sys.executable}\nimport time\ntime.sleep(600)\n")
     hanging.chmod(0o755)
-    monkeypatch.setattr(destroy, "find_pulumi", lambda: hanging)
+    monkeypatch.setattr(operations, "find_pulumi", lambda: hanging)
     with pytest.raises(DeployError, match="did not finish in 2 s"):
-        destroy.destroy(Stack(Project(tmp_path).files, "do-gpu"), 2)
+        operations.destroy(Stack(Project(tmp_path).files, "do-gpu"), 2)
     running = psutil.process_iter(["cmdline"])
     assert not [one for one in running if str(hanging) in (one.info["cmdline"] or ())]

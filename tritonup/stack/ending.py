@@ -6,8 +6,8 @@ from tritonup.errors import TritonupError
 from tritonup.guard import policy, words
 from tritonup.stack import Stack
 from tritonup.stack.guarded import GuardedStack
+from tritonup.stack.survey import survey_one
 from tritonup.targets import CLOUDS
-from tritonup_cli.guard import clouds
 
 _PATIENCE_SECONDS = 5
 _AGAIN = "`pulumi up` rents a new server, which starts a new budget."
@@ -42,7 +42,7 @@ def explain(stack: Stack, symptom: str) -> str:
 
 
 def _ended(stack: GuardedStack) -> str | None:
-    found = clouds.survey_one(stack, patience=_PATIENCE_SECONDS)
+    found = survey_one(stack, patience=_PATIENCE_SECONDS)
     for server in found.servers[-1:]:
         if seen := server.observe(server.now()):
             cause = seen.verdict.cause
