@@ -2,14 +2,17 @@
 
 import contextlib
 import json
+import os
 import socket
 import subprocess
+import sys
 import threading
 import time
 from pathlib import Path
 
 from tests.rig import apt, roots
 from tests.rig.cache import FILES, HOST_PATH, RigError, put, sh
+from tests.rig.certificates import PIP
 from tests.rig.janitor import Slot, cgroups_of, end_cgroups
 from tests.rig.network import Network
 
@@ -28,6 +31,10 @@ FILL_DISK = """
     fallocate --length 1T /filler
     ! head --bytes 256M /dev/zero > /filler.rest
 """
+# EXT4_IOC_SHUTDOWN without a flush: what has not reached the disk is lost, as in a power cut.
+DROP_WRITES = (
+    "import fcntl, os, sys; fcntl.ioctl(os.open(sys.argv[1], 0), 0x8004587D, bytes([2, 0, 0, 0]))"
+)
 
 
 class Host:
@@ -47,6 +54,7 @@ class Host:
         hostname=None,
         address=None,
         gated=False,
+        disks=(),
     ):
         """Prepare the disk. Without `public_keys`, a key is made for it, in `key_file`.
 
@@ -54,7 +62,8 @@ class Host:
         of root's commands over SSH until `set_gate(False)`.
         """
         self.address, self.user, self._network = address or network.new_address(), user, network
-        self.name = network.link_of(self.address)
+        self.private_address = self.address.replace("198.18.", "198.19.", 1)
+        self.name, self.disks = network.link_of(self.address), []
         self._folder = slot.folder / self.name
         self.key_file = self._folder / "id_ed25519"
         self.known_hosts_file = self._folder / "known_hosts"
@@ -72,6 +81,8 @@ class Host:
             "LINK": self.name,
             "ADDRESS": self.address,
         }
+        for disk in disks:
+            self.attach(disk)
         self._folder.mkdir()
         if public_keys is None:
             sh("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-C", "rig", "-f", self.key_file)
@@ -108,6 +119,7 @@ class Host:
         put(seed / "etc/hostname", f"{hostname}\n")
         put(seed / "etc/hosts", f"127.0.0.1 localhost\n127.0.1.1 {hostname}\n")
         put(seed / "etc/resolv.conf", f"nameserver {self._network.gateway}\n")
+        put(seed / "etc/pip.conf", f"[global]\nindex-url = https://{PIP}/simple\n")
         put(seed / "first-boot.sh", "\n".join(steps) + "\n")
 
     def start(self, *, wait=True) -> None:
@@ -124,9 +136,10 @@ class Host:
             with self._switch, (self._folder / "console.log").open("ab") as log:
                 if not self._powered:
                     return
+                binds = " ".join(f"--bind={disk.device}:{disk.path}" for disk in self.disks)
                 self._process = subprocess.Popen(
                     ["unshare", "--mount", "--net", "sh", FILES / "host/boot.sh"],
-                    env=self._environment,
+                    env=self._environment | {"DISKS": binds},
                     stdin=subprocess.DEVNULL,
                     stdout=log,
                     stderr=log,
@@ -166,6 +179,8 @@ class Host:
 
     def kill(self) -> None:
         """Cut the power. The disk stays."""
+        for disk in self.disks:
+            self._drop_writes(disk)
         with self._switch:
             self._powered = False
             if self._process:
@@ -180,7 +195,38 @@ class Host:
 
     def destroy(self) -> None:
         self.kill()
+        for disk in list(self.disks):
+            self.detach(disk)
         (self._folder / "disk.img").unlink(missing_ok=True)
+
+    def attach(self, disk) -> None:
+        """Have a `Disk` appear at its path, now and after each boot."""
+        if disk.host:
+            raise RigError(f"{disk.path} is attached to {disk.host.name}")
+        if self.alive:
+            self.wait_until_booted()
+            number = Path(disk.device).stat().st_rdev
+            node = f"{disk.path} b {os.major(number)} {os.minor(number)}"
+            self.run(f"mkdir -p /dev/disk/by-id; mknod {node}")
+        disk.host = self
+        self.disks.append(disk)
+
+    def detach(self, disk) -> None:
+        """Pull a disk out, whether it is mounted or not."""
+        self._drop_writes(disk)
+        with contextlib.suppress(RigError):  # It may be off.
+            self.run(f"umount --lazy --all-targets {disk.path}; umount {disk.path}; rm {disk.path}")
+        self.disks.remove(disk)
+        disk.host = None
+
+    def _drop_writes(self, disk):
+        number = Path(disk.device).stat().st_rdev
+        with contextlib.suppress(RigError, OSError):  # It may be off.
+            table = Path("/proc", self._running_init(), "mountinfo").read_text()
+            for row in map(str.split, table.splitlines()):
+                if row[2] == f"{os.major(number)}:{os.minor(number)}":
+                    sh(sys.executable, "-S", "-c", DROP_WRITES, self.path(row[4]))
+                    return
 
     def _running_init(self):
         if not (pid := self._init_pid()):

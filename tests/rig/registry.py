@@ -35,14 +35,23 @@ class Registry:
                 raise RigError(f"the registry ended:\n{(self._folder / 'log').read_text()}")
             time.sleep(0.02)
 
-    def answer(self, request) -> Reply:
-        tag = request.path.removeprefix(f"/v2/{images.REPOSITORY}/manifests/")
+    def _offer(self, tag):
         with self._lock:
             if not self._process:
                 self._start()
-            if tag != request.path and tag not in self._published and images.exists(tag):
+            if tag not in self._published and images.exists(tag):
                 images.publish(self._folder / "storage", tag)
                 self._published.add(tag)
+
+    def move(self, tag: str, to: str) -> None:
+        self._offer(tag)
+        self._offer(to)
+        repositories = self._folder / "storage/docker/registry/v2/repositories"
+        tags = repositories / images.REPOSITORY / "_manifests/tags"
+        put(tags / tag / "current/link", (tags / to / "current/link").read_text())
+
+    def answer(self, request) -> Reply:
+        self._offer(request.path.removeprefix(f"/v2/{images.REPOSITORY}/manifests/"))
         with socket.socket(socket.AF_UNIX) as link:
             link.settimeout(300)
             link.connect(str(self._folder / "registry.sock"))

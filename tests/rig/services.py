@@ -15,6 +15,7 @@ from tests.rig.certificates import APT, HUB, NAMES, PIP, REGISTRY, TOOLKIT, cert
 from tests.rig.janitor import Slot
 from tests.rig.network import Network
 from tests.rig.registry import Registry
+from tests.rig.throttle import Throttle, Throttled
 from tests.rig.web import Reply, Server
 
 
@@ -29,7 +30,9 @@ def _pip(path: str) -> Reply:
     kind, _, name = path.strip("/").partition("/")
     wheels = {wheel.name: wheel for wheel in downloads.index()}
     if kind == "files" and name in wheels:
-        return _file(wheels[name].parent, name)
+        reply = _file(wheels[name].parent, name)
+        reply.headers["Cache-Control"] = "max-age=365000000, immutable, public"  # As PyPI's.
+        return reply
     found = [file for file in wheels if canonicalize_name(file.split("-")[0]) == name]
     if kind != "simple" or not found:
         return Reply(404, b"Not found\n")
@@ -54,6 +57,8 @@ class Services:
     def __init__(self, slot: Slot, network: Network):
         self.requests: list[tuple[str, str]] = []  # (host name, path)
         self._faults, self._lock = {}, threading.Lock()
+        self._throttles = {}
+        self.hub_models = {}  # A test's own repositories, as `hub.answer` takes them.
         self.observer = None  # Gets each request's host name and path, before it is answered.
         self._registry = Registry(slot)
         self._sites = {APT: apt.debian_repository(roots.packages())}
@@ -73,10 +78,27 @@ class Services:
             raise ValueError(f"{name} is none of {NAMES}")
         self._faults[name] = [status, float("inf") if times is None else times, path]
 
+    def throttle(self, name: str, bytes_per_second: float) -> None:
+        """Have all downloads from a site share this rate, until `heal`."""
+        if name not in NAMES:
+            raise ValueError(f"{name} is none of {NAMES}")
+        self._throttles[name] = Throttle(bytes_per_second)
+
     def heal(self) -> None:
         self._faults.clear()
+        self._throttles.clear()
+
+    def move_tag(self, tag: str, to: str) -> None:
+        """Have a tag of the registry name another image. The old one stays, under its digest."""
+        self._registry.move(tag, to)
 
     def _answer(self, request) -> Reply:
+        reply, throttle = self._reply(request), self._throttles.get(request.headers.get("Host"))
+        if throttle and hasattr(reply.body, "read"):
+            reply.body = Throttled(reply.body, throttle)
+        return reply
+
+    def _reply(self, request) -> Reply:
         name, path = request.headers.get("Host", ""), unquote(urlsplit(request.path).path)
         if observer := self.observer:
             observer(name, path)
@@ -91,7 +113,7 @@ class Services:
         if name == REGISTRY:
             return self._registry.answer(request)
         if name == HUB:
-            return hub.answer(path, token=hub.token_of(request))
+            return hub.answer(path, self.hub_models, hub.token_of(request))
         return _pip(path) if name == PIP else Reply(404, b"No such site\n")
 
     def _serve_dns(self, address):

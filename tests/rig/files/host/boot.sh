@@ -1,7 +1,9 @@
 #!/bin/sh
 # One boot of a test host. It starts in mount and network namespaces of its own, which end with it.
-# Environment: NAME, FOLDER, LOWER, CGROUPS, ROUTER (a namespace), GATEWAY, LINK, ADDRESS.
+# Environment: NAME, FOLDER, LOWER, CGROUPS, ROUTER (a namespace), GATEWAY, LINK, ADDRESS,
+# and DISKS (options that bind their devices).
 set -eu
+PRIVATE=198.19.${ADDRESS#198.18.}
 for cgroup in $CGROUPS; do
     mkdir -p "$cgroup"
     echo $$ > "$cgroup/cgroup.procs"
@@ -12,12 +14,15 @@ ip -batch - <<END
 link set lo up
 link add eth0 type veth peer name $LINK netns $ROUTER
 address add $ADDRESS/32 dev eth0
+address add $PRIVATE/32 dev eth0
 link set eth0 up
-route add default via $GATEWAY dev eth0 onlink
+route add default via $GATEWAY dev eth0 onlink src $ADDRESS
+route add ${PRIVATE%.*}.0/24 via $GATEWAY dev eth0 onlink src $PRIVATE
 END
 ip -n "$ROUTER" -batch - <<END
 link set $LINK up
 route add $ADDRESS/32 dev $LINK
+route add $PRIVATE/32 dev $LINK
 END
 
 cd "$FOLDER"
@@ -37,4 +42,4 @@ export SYSTEMD_NSPAWN_UNIFIED_HIERARCHY=1 SYSTEMD_SECCOMP=0 SYSTEMD_NSPAWN_API_V
 exec systemd-nspawn --boot --quiet --directory=root --machine="$NAME" --register=no --keep-unit \
     --capability=all --drop-capability=CAP_SYS_TIME,CAP_SYS_MODULE \
     --network-namespace-path="/proc/$$/ns/net" --bind="$FOLDER/disk/docker:/var/lib/docker" \
-    --resolv-conf=off --timezone=off --link-journal=no --console=read-only
+    --resolv-conf=off --timezone=off --link-journal=no --console=read-only ${DISKS:-}
