@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import pulumi
@@ -48,6 +48,7 @@ class TritonHost(pulumi.ComponentResource):
 
     `access` has the keys that `Access.from_props` reads. `address` is where clients find the host,
     if that is not the address in `access`. A `rented` host is left as it is on delete.
+    `server` makes the resource that deploys, from the arguments of `HostServer`.
     """
 
     outputs: Mapping[str, pulumi.Output[Any]]
@@ -63,6 +64,9 @@ class TritonHost(pulumi.ComponentResource):
         rented: bool,
         gpu: bool = True,
         address: pulumi.Input[str] | None = None,
+        server: Callable[
+            [str, Mapping[str, Any], pulumi.ResourceOptions], pulumi.Resource
+        ] = HostServer,
         opts: pulumi.ResourceOptions | None = None,
     ) -> None:
         check_deployable(settings, release, gpu=gpu, own_key="privateKey" in access)
@@ -101,7 +105,7 @@ class TritonHost(pulumi.ComponentResource):
         # A resource of its own, so that `destroy` also cleans up after a first `up` that failed.
         token = "rented" if rented else HostClaim(f"{name}-claim", host, on_host).id
         front = front_of(settings, release)
-        server = HostServer(
+        serving = server(
             f"{name}-server",
             {
                 **host,
@@ -136,7 +140,7 @@ class TritonHost(pulumi.ComponentResource):
         )
         # All through the server, so that after a failed update they still say what serves.
         published = (*HostServer.PUBLISHED, *(["apiKeys"] if named_keys else []))
-        self.outputs = {key: getattr(server, key) for key in published}
+        self.outputs = {key: getattr(serving, key) for key in published}
         if front:
             base_url = pulumi.Output.concat(self.outputs["httpUrl"], "/v1")
             self.outputs = {**self.outputs, companion.OUTPUT: base_url}

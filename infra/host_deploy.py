@@ -20,8 +20,25 @@ _OWN_WAIT_SECONDS = 20
 
 def deploy_props(olds: Props, props: Props) -> Props:
     """Go from the state `olds`, which may be empty, to `props`. Returns the outputs."""
-    release = rebuild(props)
-    wanted = HostSpec(
+    release, wanted = rebuild(props), spec_of(olds, props)
+    wait = _RENTED_WAIT_SECONDS if wanted.rented else _OWN_WAIT_SECONDS
+    with connect(Access.from_props(props["access"]), wait=wait, report=report) as remote:
+        host_claim.claim(remote, host_claim.Claim(props["owner"], props["token"], props["stack"]))
+        deployed = deploy(remote, release, wanted, report)
+    return {
+        **props,
+        **wanted.gateway.urls(),
+        "engines": dict(deployed.engines),
+        "versions": deployed.record.versions,
+        "imageBackends": sorted(deployed.image_backends),
+        "drift": "",
+        "fault": "",
+    }
+
+
+def spec_of(olds: Props, props: Props) -> HostSpec:
+    """What the inputs `props` ask of a host whose state is `olds`, which may be empty."""
+    return HostSpec(
         image=props["image"],
         gpu=props["gpu"],
         rented=props["rented"],
@@ -44,19 +61,6 @@ def deploy_props(olds: Props, props: Props) -> Props:
             named_keys=_named_keys(props),
         ),
     )
-    wait = _RENTED_WAIT_SECONDS if wanted.rented else _OWN_WAIT_SECONDS
-    with connect(Access.from_props(props["access"]), wait=wait, report=report) as remote:
-        host_claim.claim(remote, host_claim.Claim(props["owner"], props["token"], props["stack"]))
-        deployed = deploy(remote, release, wanted, report)
-    return {
-        **props,
-        **wanted.gateway.urls(),
-        "engines": dict(deployed.engines),
-        "versions": deployed.record.versions,
-        "imageBackends": sorted(deployed.image_backends),
-        "drift": "",
-        "fault": "",
-    }
 
 
 def _named_keys(props: Props) -> tuple[Caller, ...]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from provisioning.gateway import Gateway
 from tritonup.front.companion import Companion
@@ -24,6 +25,10 @@ class HostSpec:
     former_secrets: Sequence[str] = field(default=(), repr=False)
     """Those of the release that serves, which may be started again."""
     front: Companion | None = None
+    pins: Mapping[str, Any] | None = None
+    """What `pins.read_pins` gave for this release. The host then gets exactly that."""
+    cache_device: str = ""
+    """A block device with ext4, on which downloads outlive a rented host."""
 
     @property
     def secrets(self) -> list[str]:
