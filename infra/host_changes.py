@@ -5,7 +5,7 @@ from provisioning.record import Status
 from tritonup.front import companion
 from tritonup.rollout.changes import to_rows
 
-_RESTARTS_ON = ("image", "requirements", "env", "gpu", "form", "tritonRecipe")
+_RESTARTS_ON = ("image", "requirements", "env", "gpu", "form", "tritonRecipe", "askedOptions")
 _LIFTS_ITS_LIMIT = (
     "Notice: `maxRequestSize` now limits requests. A Triton with a limit of its own, as in the "
     "default images, is stopped and started once to lift that."
@@ -16,7 +16,7 @@ KEYS = (
     *("access", "owner", "token", "release", "recipe", "portable", "address", "port"),
     *("allowedCidrs", "maxRequestBytes", "apiKey", "caCert", "certificate", "drift", "fault"),
     *("apiKeys", "keyLimits"),
-    "front",
+    *("front", "skipProof"),
     *_RESTARTS_ON,
 )
 

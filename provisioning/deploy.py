@@ -21,6 +21,7 @@ from tritonup.backends import PORTABLE
 from tritonup.errors import DeployError
 from tritonup.progress import OnProgress
 from tritonup.repository import Release
+from tritonup.rollout.asked import asked_options
 from tritonup.rollout.changes import manifest_of
 from tritonup.triton_log import hidden
 
@@ -73,6 +74,7 @@ def _deploy(remote: Remote, release: Release, wanted: HostSpec, report: OnProgre
         command=triton.app_command(wanted.secret_names) if release.app else (),
         has_vllm="vllm" in contents.backends,
         limits_input=contents.limits_input,
+        asked=asked_options(release),
     )
     gateway_files = wanted.gateway.service_files(ipv6="ipv6" in facts.has)
     versions = version_of(triton_files), version_of(gateway_files)

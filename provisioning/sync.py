@@ -17,6 +17,7 @@ from provisioning.remote import Remote
 from provisioning.rsync import rsync
 from tritonup.errors import DeployError
 from tritonup.repository import Model, Release
+from tritonup.repository.findings import quoted
 from tritonup.rollout.changes import manifest_of
 
 _BASE_SECONDS = 600
@@ -82,7 +83,7 @@ def _describe(key: str, model: Model) -> dict[str, Any]:
 
 def _still_wrong(paths: list[str]) -> DeployError:
     return DeployError(
-        f"The host's copy of {', '.join(sorted(paths)[:_MOST_NAMED])} is wrong, also after a "
+        f"The host's copy of {quoted(sorted(paths), _MOST_NAMED)} is wrong, also after a "
         "second try. If you changed the file during the update, run `pulumi up` again. If not, "
         "check the host's disk."
     )

@@ -39,6 +39,7 @@ def service_files(
     command: Sequence[str] = (),
     has_vllm: bool = False,
     limits_input: bool = False,
+    asked: Sequence[str] = (),
 ) -> Files:
     """All that decides how Triton runs, but for its models. A change needs a restart.
 
@@ -47,7 +48,7 @@ def service_files(
     """
     serial_load = has_vllm and gpu and not command
     env = {**SERIAL_LOAD_ENV, **env} if serial_load else env
-    triton = triton_command("/models/live", serial_load=serial_load)
+    triton = triton_command("/models/live", serial_load=serial_load, asked=asked)
     if limits_input:
         # Out of the gateway's way for good, so that `maxRequestSize` changes without a restart.
         triton.append(f"--http-max-input-size={LARGEST_REQUEST_BYTES}")
