@@ -15,6 +15,7 @@ from tests.rig.aws.endpoints import SageMaker
 from tests.rig.aws.front import Front
 from tests.rig.aws.functions import Functions
 from tests.rig.aws.iam import ACCOUNT, AWS_ITSELF, DEPLOYER, REGION, Roles
+from tests.rig.aws.parameters import Parameters
 from tests.rig.aws.scaling import Scaling
 from tests.rig.aws.terraform import download, process
 from tests.rig.aws.terraform.enclosure import Enclosure
@@ -47,9 +48,11 @@ class Cloud:
         workdir.mkdir(parents=True, exist_ok=True)
         self.calls = []  # All but those made with `client`.
         self.denied = set()  # Actions that the deployer may not do.
+        self.closed_regions = set()  # Where the organisation's policy denies everything.
         self.prices = dict(catalog.PRICES)
         self.roles, self.sagemaker = Roles(self), SageMaker(self)
         self.functions, self.budgets, self.scaling = Functions(self), Budgets(), Scaling(self)
+        self.parameters = Parameters()
         self.enclosure = None  # The real provider's network, if that provider is in use.
         self._clients, self._lock = {}, threading.Lock()
         self._session = boto3.Session(AWS_ITSELF, "x")
@@ -96,7 +99,7 @@ class Cloud:
             return self._clients[service, region]
 
     def leftovers(self):
-        """Everything in the usual region, as "kind name"."""
+        """Everything in the usual region, as "kind name", but for parameters, which stay."""
         scaled = {"ServiceNamespace": "sagemaker"}
         listings = [
             ("sagemaker", "list_endpoints", {}, "Endpoints", "EndpointName"),

@@ -11,6 +11,8 @@ from tests.rig.aws.instance import NotStarted
 
 _NAME = re.compile(r"[a-zA-Z0-9](-*[a-zA-Z0-9]){0,62}")
 _TAG = re.compile(r"[\w\s.:/=+@-]{0,256}")
+_TAG_KEY = re.compile(r"[\w\s.:/=+@-]{1,128}")
+_MOST_TAGS = 50
 _STOCK = re.compile(
     r"763104351884\.dkr\.ecr\.[\w-]+\.amazonaws\.com/sagemaker-tritonserver:"
     r"(23\.12|24\.0[1359]|25\.0[49]|26\.0[345])-py3(-cpu)?"
@@ -47,9 +49,12 @@ class Endpoint:
 
     def tag(self, tags):
         for tag in tags:
-            if not _TAG.fullmatch(tag["Value"]) or not _TAG.fullmatch(tag["Key"]):
+            if not _TAG.fullmatch(tag["Value"]) or not _TAG_KEY.fullmatch(tag["Key"]):
                 raise _invalid(f"The tag {tag} fails to satisfy its constraint.")
-        self.tags |= {tag["Key"]: tag["Value"] for tag in tags}
+        given = {tag["Key"]: tag["Value"] for tag in tags}
+        if len(self.tags | given) > _MOST_TAGS:
+            raise _invalid(f"A resource can have at most {_MOST_TAGS} tags.")
+        self.tags |= given
 
 
 class SageMaker:
@@ -62,6 +67,7 @@ class SageMaker:
         self.boots = True  # False: no Triton is started, and nothing can be invoked.
         self.gpus_work = True  # False: the log of a new instance shows that Triton found none.
         self.fail_next = None  # The FailureReason of the next create or update.
+        self.tags_while_busy = True  # AWS does not say. False: refused like a deletion.
         self.load_seconds = 60  # How long an invocation waits for its TargetModel to load.
         self._lock, self._free, self._threads = threading.RLock(), threading.Event(), []
         self._free.set()
@@ -189,6 +195,8 @@ class SageMaker:
 
     def AddTags(self, call, arguments):
         if endpoint := self._tagged(call, arguments):
+            if not self.tags_while_busy:
+                self._idle(call, {"EndpointName": endpoint.name})
             endpoint.tag(arguments["Tags"])
             return {"Tags": arguments["Tags"]}
         return None

@@ -45,7 +45,8 @@ class Front:
         cloud = self._cloud
         if key != AWS_ITSELF:
             cloud.calls.append(call)
-        if not cloud.roles.permits(key, call.action, resource):
+        closed = region in cloud.closed_regions and key != AWS_ITSELF
+        if closed or not cloud.roles.permits(key, call.action, resource):
             message = f"User is not authorized to perform: {call.action} on resource: {resource}"
             raise Failure("AccessDeniedException", message, 403)
         if invocation:
@@ -65,4 +66,5 @@ class Front:
             "budgets": cloud.budgets,
             "sagemaker": cloud.sagemaker,
             "sns": cloud.functions,
+            "ssm": cloud.parameters,
         }.get(service)

@@ -76,7 +76,7 @@ class Instance:
         (self.folder / "backends/python").symlink_to(triton.python_backend)
         library = f"libpython{interpreter.version}.so.1.0"
         (self.folder / "lib" / library).symlink_to(interpreter.library_dir / library)
-        arguments = self._arguments()
+        arguments = [*self._arguments(), f"--cache-directory={triton.executable.parents[1]}/caches"]
         environment = {
             "PATH": f"{_with_torch() if has_vllm else _with()}/bin:{HOST_PATH}",
             "LD_LIBRARY_PATH": str(self.folder / "lib"),
@@ -153,6 +153,7 @@ class Instance:
             f"--log-verbose={setting.get('LOG_VERBOSE', 'true')}",
             f"--backend-directory={self.folder / 'backends'}",
             f"--model-repository={self.repository}",
+            *setting.get("ADDITIONAL_ARGS", "").split(),
         ]
         if self.multi_model:
             return arguments

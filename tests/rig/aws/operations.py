@@ -6,6 +6,7 @@ import re
 from urllib.parse import parse_qsl
 
 from tests.rig.aws.iam import ACCOUNT, arn
+from tests.rig.aws.parameters import parameter_arn
 
 _IAM_SERVICES = {"monitoring": "cloudwatch"}
 _IAM_ACTIONS = {
@@ -59,6 +60,8 @@ def resource_of(service, region, path, arguments):
         in_path = re.search(r"/functions/(?:arn:[^/]*:function:)?([^/]+)", path)
         name = in_path[1] if in_path else arguments.get("FunctionName")
         return name and arn(service, f"function:{name}", region)
+    if service == "ssm":  # A listing is judged by its path, and not by what it finds.
+        return parameter_arn(arguments.get("Name") or arguments["Path"], region)
     for key in _ARNS:
         if str(arguments.get(key)).startswith("arn:"):
             return arguments[key]

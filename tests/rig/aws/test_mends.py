@@ -4,6 +4,7 @@ import contextlib
 
 import boto3
 import pytest
+from botocore.config import Config
 from botocore.exceptions import ClientError
 from moto.sagemaker.models import sagemaker_backends
 
@@ -94,3 +95,21 @@ def test_the_check_of_the_policy_tells_our_resources_from_others(
 
     (refused,) = beyond_the_documented_policy(cloud)
     assert "another" in refused
+
+
+def test_parameters_have_awss_limits_and_are_judged_by_name_or_path(cloud, deployer):
+    once = Config(retries={"total_max_attempts": 1})
+    ssm = deployer.client("ssm", "eu-north-1", config=once)
+    cloud.calls.clear()
+
+    def refusal(name, value="1"):
+        with pytest.raises(ClientError) as error:
+            ssm.put_parameter(Name=name, Value=value, Type="String", Tier="Standard")
+        return error.value.response["Error"]["Code"]
+
+    assert ssm.put_parameter(Name="/tritonup/a/b", Value="1", Type="String")["Tier"] == "Advanced"
+    assert refusal("/another/a:b") == refusal("/tritonup/c", "1" * 4097) == "ValidationException"
+    pages = list(ssm.get_paginator("get_parameters_by_path").paginate(Path="/tritonup/a"))
+    assert [len(page["Parameters"]) for page in pages] == [0, 1]
+    (refused,) = beyond_the_documented_policy(cloud)
+    assert "parameter/another/" in refused
