@@ -113,6 +113,10 @@ def _refuse_member(repository: Path, name: str) -> None:
             f"`{name}` is a member of the ensemble {quoted(callers)}. Remove that first, or take "
             "the step out of its config.pbtxt."
         )
+    if callers := [one.name for one in sources if name in one.callees]:
+        raise AddError(
+            f"The code of {quoted(callers)} calls `{name}`. Remove that first, or take the call out."
+        )
 
 
 def _refuse_to_empty(stacks: list[StackModels], name: str, *, harmless: bool) -> None:

@@ -12,6 +12,7 @@ from tritonup.repository.findings import FaultyFile, Finding, error, warning
 from tritonup.repository.requirements import RequirementLine, parse_requirement, scan_requirements
 from tritonup.repository.sample import SAMPLE, read_sample
 from tritonup.repository.selection import at_home
+from tritonup.repository.system_packages import APT, scan_system_packages
 from tritonup.settings import Settings
 
 PYTRITON = "0.7.0"
@@ -49,6 +50,9 @@ class AppSource:
     listing: Listing = field(default_factory=Listing)
     requirements: tuple[str, ...] = ()
     findings: list[Finding] = field(default_factory=list)
+    requirement_lines: list[RequirementLine] = field(default_factory=list)
+    """As the user wrote them."""
+    system_packages: list[RequirementLine] = field(default_factory=list)
 
 
 def read_app(spec: AppSpec) -> AppSource:
@@ -62,8 +66,8 @@ def read_app(spec: AppSpec) -> AppSource:
     if script not in listing.files and not findings:
         cause = "The script is among the files that are not deployed."
         findings.append(error(spec.script, cause, "Check `appExclude`, or move or rename it."))
-    places = (folder / "requirements.txt" for folder in (spec.script.parent, spec.folder))
-    file = next(filter(os.path.isfile, places), None)
+    file, apt = (find_list(spec, name) for name in ("requirements.txt", APT))
+    system = scan_system_packages(apt, findings) if apt else []
     lines = scan_requirements(file, findings) if file else []
     kept = [line.text for line in lines if _is_kept(line, findings)]
     for folder in (spec.script.parent, *sample_folders(spec.script).values()):
@@ -72,7 +76,12 @@ def read_app(spec: AppSpec) -> AppSource:
         except FaultyFile as fault:
             findings.append(fault.finding)
     requirements = tuple(sorted({*kept, f"nvidia-pytriton=={PYTRITON}"}))
-    return AppSource(spec, script, listing, requirements, findings)
+    return AppSource(spec, script, listing, requirements, findings, lines, system)
+
+
+def find_list(spec: AppSpec, name: str) -> Path | None:
+    """The list of packages of that name, beside the script or else in the app's folder."""
+    return next(filter(os.path.isfile, (spec.script.parent / name, spec.folder / name)), None)
 
 
 def sample_folders(script: Path) -> dict[str, Path]:

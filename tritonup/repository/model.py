@@ -20,6 +20,7 @@ from tritonup.repository.findings import FaultyFile
 from tritonup.repository.hashes import hashed_files
 from tritonup.repository.sample import SAMPLE
 from tritonup.repository.source import REQUIREMENTS, ModelFolder
+from tritonup.repository.system_packages import APT
 from tritonup.repository.text import MOST_BYTES, read_json, read_text, to_bytes
 
 _ENGINE_SETTINGS = re.compile(r"[0-9]+/(model|multi_lora|size)\.json")
@@ -40,6 +41,10 @@ class Model:
     requirements: tuple[str, ...]
     cpu_config: configs.ModelConfig = None
     """What replaces `config` without a GPU, for a model of the shared engine."""
+    callees: tuple[str, ...] = ()
+    """The other models that its code names, whether or not the repository has them."""
+    system_packages: tuple[str, ...] = ()
+    """Those in its `apt.txt`."""
 
     @property
     def members(self) -> tuple[str, ...]:
@@ -95,6 +100,8 @@ def cut_model(source: ModelFolder) -> Model:
         files=tuple(files[path] for path in source.listing.files),
         requirements=tuple(line.text for line in source.requirements),
         cpu_config=cpu_config,
+        callees=tuple(source.callees),
+        system_packages=tuple(line.text for line in source.system_packages),
     )
 
 
@@ -123,7 +130,7 @@ def _normalised(source: ModelFolder, path: str) -> ModelFile | None:
 
 def _is_setting(source: ModelFolder, path: str) -> bool:
     return (
-        path in (CONFIG, SAMPLE)
+        path in (CONFIG, SAMPLE, APT)
         or REQUIREMENTS.fullmatch(path) is not None
         # Those that a `requirements.txt` names with `-r`.
         or any(_same(line.file, source.folder / path) for line in source.requirements)

@@ -1,4 +1,4 @@
-"""Find the chosen models of a repository, and the members of their ensembles."""
+"""Find the chosen models of a repository, the members of their ensembles, and those they call."""
 
 import os
 import stat
@@ -19,7 +19,7 @@ class Selection:
 
     selected: tuple[str, ...] = ()
     sources: dict[str, ModelFolder] = field(default_factory=dict)
-    """Each ensemble comes after its members."""
+    """Each ensemble comes after its members, and each caller after what it calls if it can."""
     findings: list[Finding] = field(default_factory=list)
     """Those of the sources too."""
 
@@ -37,7 +37,7 @@ def select(root: Path, names: Sequence[str] = ()) -> Selection:
     if not selected:
         fix = "Each model is a folder: `NAME/1/model.onnx`."
         return Selection(findings=[error(root, "It holds no model.", fix)])
-    for name in selected:
+    for name in reader.with_callees(selected):
         if name in folders:
             reader.add(name)
         else:
@@ -81,6 +81,25 @@ class _Reader:
             if os.path.lexists(f"{folder}/{name}/.") and not os.path.lexists(folder / CONFIG):
                 return f"It is one level down, in {folder}. Use that folder as the repository."
         return suggest(name, self._folders).strip() or f"It has {quoted(sorted(self._folders))}."
+
+    def with_callees(self, names: Sequence[str]) -> list[str]:
+        """`names`, each after the models that its code or its members' code calls."""
+        ordered: dict[str, None] = {}
+        seen: set[str] = set()
+        # Each with whether it is wanted for itself, and whether what it calls has been listed.
+        pending = [(name, True, False) for name in reversed(names)]
+        while pending:
+            name, wanted, listed = pending.pop()
+            if listed or name in seen or name not in self._folders:
+                ordered |= {name: None} if wanted else {}
+                continue
+            seen.add(name)
+            pending.append((name, wanted, True))
+            if isinstance(source := self._source(name), ModelFolder):
+                pending += [(member, False, False) for member in source.members]
+                there = (callee for callee in source.callees if callee in self._folders)
+                pending += [(each, True, False) for each in there if not self.is_leftover(each)]
+        return list(ordered)
 
     def add(self, name: str) -> None:
         """Add a model after its members. Without recursion, so that nesting has no limit."""

@@ -1,17 +1,24 @@
 """A model's folder as the user has it, read without its weights and without giving up."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from tritonup.errors import suggest
 from tritonup.repository import config as configs
+from tritonup.repository.callees import read_callees
 from tritonup.repository.config import CONFIG
 from tritonup.repository.files import Listing
 from tritonup.repository.findings import SERVE_PT2, FaultyFile, Finding, error, quoted, serve_gguf
 from tritonup.repository.pbtxt import Document
 from tritonup.repository.requirements import RequirementLine, scan_requirements
 from tritonup.repository.sample import SAMPLE, Sample, read_sample
+from tritonup.repository.system_packages import APT, scan_system_packages
+
+if TYPE_CHECKING:
+    from tritonup.code.program import Use
 
 REQUIREMENTS = re.compile(r"([0-9]+/)?requirements\.txt")
 _ADD = (
@@ -36,6 +43,7 @@ class ModelFolder:
     sample: Sample | None
     findings: list[Finding]
     """No release can be cut while one of these is an error."""
+    system_packages: list[RequirementLine] = field(default_factory=list)
 
     @property
     def config(self) -> configs.ModelConfig:
@@ -52,6 +60,18 @@ class ModelFolder:
             for index, step in enumerate(steps)
             if step.model_name
         }
+
+    @cached_property
+    def callees(self) -> dict[str, "Use"]:
+        """The other models that its code names, whether or not they exist."""
+        from tritonup.repository.versions import served_versions  # It imports this module.
+
+        if self.backend != "python":
+            return {}
+        code = self.config.default_model_filename or "model.py"
+        starts = (f"{version}/{code}" for version in served_versions(self))
+        found = read_callees(self.folder, self.listing, starts)
+        return {name: call for name, call in found.items() if name != self.name}
 
 
 def read_source(folder: Path, listing: Listing) -> ModelFolder:
@@ -85,8 +105,9 @@ def read_source(folder: Path, listing: Listing) -> ModelFolder:
     except FaultyFile as fault:
         sample = None
         findings.append(fault.finding)
+    system = scan_system_packages(folder / APT, findings) if APT in listing.files else []
     return ModelFolder(
-        name, folder, listing, document, backend, versions, requirements, sample, findings
+        name, folder, listing, document, backend, versions, requirements, sample, findings, system
     )
 
 

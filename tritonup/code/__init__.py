@@ -1,0 +1,1 @@
+"""Read the Python code of a model or an app, without running it."""

@@ -1,0 +1,104 @@
+"""The code of one model version or one app: what it imports, opens and calls."""
+
+import posixpath
+import re
+from collections.abc import Collection, Iterator
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+from tritonup.code.flow import Flow
+from tritonup.code.modules import Modules
+from tritonup.code.scopes import Module, argument, last_name
+from tritonup.code.strings import Strings
+
+# Each fails unless its first argument names a file or folder that is there.
+_READERS = {
+    *("numpy.load", "numpy.loadtxt", "numpy.genfromtxt", "numpy.fromfile", "joblib.load"),
+    *("torch.load", "torch.jit.load", "torch.export.load", "onnx.load", "os.listdir"),
+    *("pandas.read_csv", "pandas.read_parquet", "pandas.read_pickle", "PIL.Image.open"),
+    *("onnxruntime.InferenceSession", "tokenizers.Tokenizer.from_file", "fasttext.load_model"),
+    *("safetensors.safe_open", "safetensors.torch.load_file", "safetensors.numpy.load_file"),
+    *("keras.models.load_model", "tensorflow.keras.models.load_model", "faiss.read_index"),
+    *("tensorflow.saved_model.load", "skops.io.load"),
+}
+_OPENERS = ("open", "io.open", "codecs.open", "gzip.open", "tarfile.open", "zipfile.ZipFile")
+_PATH_METHODS = ("read_text", "read_bytes")
+# These also take the name of a model on Hugging Face.
+_HUB_LOADERS = ("from_pretrained", "SentenceTransformer", "CrossEncoder")
+_LAST_NAMES = {name.rpartition(".")[2] for name in (*_READERS, *_OPENERS)}
+_LAST_NAMES |= {*_PATH_METHODS, *_HUB_LOADERS}
+_PATH_KEYWORDS = ("file", "f", "filename", "path", "pretrained_model_name_or_path")
+
+
+class Use(NamedTuple):
+    """A name or a path, and the line that uses it."""
+
+    value: str
+    path: str
+    line: int
+    sure: bool = True
+    """Whether every start or every request gets there."""
+    exact: bool = True
+    """Whether the line can use no other value."""
+
+
+class Program:
+    """`start` is the path of its first module below `folder`. A model has a `version`."""
+
+    def __init__(self, folder: Path, files: Collection[str], start: str, version: str = "") -> None:
+        # Triton puts both the version's folder and the model's on Python's path.
+        roots = [posixpath.dirname(start), *[""] * bool(version)]
+        self.modules, self.start, self.version = Modules(folder, files, roots), start, version
+        self.strings = Strings(folder.name, version)
+
+    @cached_property
+    def sure(self) -> Flow | None:
+        """`None` if its first module cannot be read."""
+        return self._flow(every_branch=False)
+
+    @cached_property
+    def whole(self) -> Flow | None:
+        return self._flow(every_branch=True)
+
+    def _flow(self, *, every_branch: bool) -> Flow | None:
+        if not (start := self.modules.load(self.start)):
+            return None
+        return Flow(self.modules, start, script=not self.version, every_branch=every_branch)
+
+    def adopt(self, start: Module) -> None:
+        """Take its first module from a caller that has parsed it already."""
+        self.modules.read[self.start] = start
+
+    def mentions(self, pattern: str) -> bool:
+        """Whether any module that it may import has this in its text."""
+        reached = self.whole.reached if self.whole else ()
+        return any(re.search(pattern, module.text) for module in reached)
+
+    def opened(self) -> Iterator[Use]:
+        """The paths that it surely reads. Those from its own place start with `strings.folder`."""
+        for call, scope, _ in self.sure.calls if self.sure else ():
+            if (last := last_name(call.func)) not in _LAST_NAMES:
+                continue
+            name, given = scope.full_name(call.func), argument(call, 0, *_PATH_KEYWORDS)
+            mode = argument(call, 1, "mode") if name in _OPENERS else None
+            if last in (*_PATH_METHODS, "open") and not name:
+                given = getattr(call.func, "value", None)
+                mode = argument(call, 0, "mode") if last == "open" else None
+            elif name not in (*_READERS, *_OPENERS) and last not in _HUB_LOADERS:
+                continue
+            if mode and not (self.strings.exact(mode, scope) or "").startswith("r"):
+                continue
+            path = self.strings.exact(given, scope) or ""
+            is_path = last not in _HUB_LOADERS or path.startswith(("/", "./", "../"))
+            if path and is_path and "://" not in path and not path.startswith("~"):
+                yield Use(path, scope.module.path, call.lineno)
+
+    def given_to(self, function: str, position: int, keyword: str) -> Iterator[Use]:
+        """Each text that it may give as that argument. One that cannot be told is empty."""
+        for call, scope, sure in self.whole.calls if self.whole else ():
+            if function in (last_name(call.func), scope.full_name(call.func).rpartition(".")[2]):
+                values = self.strings.possible(argument(call, position, keyword), scope)
+                for value in values:
+                    exact = len(values) == 1
+                    yield Use(value or "", scope.module.path, call.lineno, sure and exact, exact)
