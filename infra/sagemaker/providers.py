@@ -139,7 +139,7 @@ class _Step(InPlaceProvider):
     """Runs once for each attempt, and leaves nothing to delete."""
 
     id_input = "endpoint"
-    updates_on = ("attempt", "release")
+    updates_on: tuple[str, ...] = ("attempt", "release")
 
     def run(self, props: Props) -> None:
         raise NotImplementedError
@@ -164,6 +164,8 @@ class WatchProvider(_Step):
 
 
 class ProofProvider(_Step):
+    updates_on = (*_Step.updates_on, "skipProof")
+
     def run(self, props: Props) -> None:
         endpoint, config = _endpoint(props), props["attempt"]["config"]
         with SageMakerClient.from_outputs(props["client"]) as client:

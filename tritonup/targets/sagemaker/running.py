@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from copy import deepcopy
 from dataclasses import replace
+from typing import Any
 
 from tritonup.errors import TritonupError
 from tritonup.guard.servers import RentedServer
@@ -16,6 +17,7 @@ from tritonup.targets.sagemaker import cloudwatch
 from tritonup.targets.sagemaker.account import Account
 from tritonup.targets.sagemaker.cloud import EndpointServer
 from tritonup.targets.sagemaker.guard.endpoints import SageMakerApi
+from tritonup.targets.sagemaker.signatures import client_config
 
 # In these the endpoint's instances go on answering.
 _SERVING = ("InService", "Updating", "SystemUpdating", "RollingBack")
@@ -36,6 +38,9 @@ class EndpointRunning(Running):
 
     def observed_servers(self) -> list[RentedServer]:
         return list(self._servers)
+
+    def model_config(self, model: Model) -> dict[str, Any]:
+        return client_config(model)
 
     def logs(
         self, source: LogSource, *, lines: int, follow: bool, report: OnProgress

@@ -1,7 +1,7 @@
 """How an image serves a release, and what cannot be served. Pure."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from tritonup.backends import PORTABLE
@@ -9,6 +9,7 @@ from tritonup.backends.served.engine.settings import BACKEND as ENGINE
 from tritonup.errors import RepositoryError, SettingsError
 from tritonup.repository import Model, Release
 from tritonup.rollout.arguments import SERIAL_LOAD_ENV, SERIAL_LOAD_OPTION
+from tritonup.rollout.asked import CACHE_OPTION, asked_options
 from tritonup.settings import Settings
 from tritonup.targets.sagemaker.images import EndpointImage
 from tritonup.targets.sagemaker.signatures import client_config, to_text
@@ -21,6 +22,7 @@ _INFERENCE_TYPE = "SAGEMAKER_TRITON_INFERENCE_TYPE"
 _RESERVED = (_DEFAULT_MODEL, _INFERENCE_TYPE, "SAGEMAKER_MULTI_MODEL", SECRET_ARN, SECRET_VERSION)
 _MOST_VARIABLES, _MOST_VALUE_BYTES, _MOST_ENV_BYTES, _MOST_SECRET_BYTES = 90, 1024, 31_000, 60_000
 _MORE_ARGUMENTS = "SAGEMAKER_TRITON_ADDITIONAL_ARGS"
+_OLD_CACHE_OPTION = "--response-cache-byte-size"
 _ENGINES = {
     "ensemble": "Triton's ensemble scheduler",
     "python": "Triton's Python backend",
@@ -58,8 +60,8 @@ def runs_python(model: Model) -> bool:
 
 def plan_serving(release: Release, image: EndpointImage, settings: Settings) -> Serving:
     """Raises `RepositoryError` or `SettingsError` for what this endpoint could not serve."""
-    for model in release.models:
-        _require_servable(model, image)
+    if faults := [fault for model in release.models for fault in _obstacles(model, image)]:
+        raise RepositoryError("\n".join(faults))
     signatures = {model.name: client_config(model) for model in release.entry_points}
     own = {"SAGEMAKER_TRITON_LOG_VERBOSE": "false"}  # Its default logs every request.
     several = len(signatures) > 1
@@ -75,6 +77,11 @@ def plan_serving(release: Release, image: EndpointImage, settings: Settings) -> 
     if "vllm" in release.backends and len(release.models) > 1:
         own |= SERIAL_LOAD_ENV
         plain[_MORE_ARGUMENTS] = f"{SERIAL_LOAD_OPTION} {plain.get(_MORE_ARGUMENTS, '')}".strip()
+    if asked := asked_options(release):
+        given = plain.get(_MORE_ARGUMENTS, "")
+        if CACHE_OPTION in given or _OLD_CACHE_OPTION in given:  # Triton refuses two caches.
+            asked = tuple(word for word in asked if not word.startswith(CACHE_OPTION))
+        plain[_MORE_ARGUMENTS] = " ".join([*asked, given]).strip()
     notices = []
     if secret_names and not _can_receive_secrets(release):
         notices.append(f"No model runs Python, so none is given {', '.join(secret_names)}.")
@@ -94,10 +101,10 @@ def plan_serving(release: Release, image: EndpointImage, settings: Settings) -> 
     )
 
 
-def _require_servable(model: Model, image: EndpointImage) -> None:
+def _obstacles(model: Model, image: EndpointImage) -> Iterator[str]:
     # The image's start-up script passes the name through a shell, unquoted.
     if not re.fullmatch(r"[A-Za-z0-9_][A-Za-z0-9._-]*", model.name):
-        raise RepositoryError(
+        yield (
             f"On SageMaker a model's name may hold only ASCII letters, digits, `.`, `_` and `-`. "
             f"Rename {model.folder}."
         )
@@ -106,7 +113,7 @@ def _require_servable(model: Model, image: EndpointImage) -> None:
             "vllm": "nvcr.io/nvidia/tritonserver:25.09-vllm-python-py3",
             "tensorflow": "nvcr.io/nvidia/tritonserver:25.02-py3",
         }.get(model.backend, "an image that has it")
-        raise RepositoryError(
+        yield (
             f"`{model.name}` needs the `{model.backend}` backend, which AWS's Triton image lacks. "
             f"Copy {ready_made} to your own ECR repository and run `pulumi config set image URI`, "
             "as `tritonup docs sagemaker` shows, or leave the model out of `models`."

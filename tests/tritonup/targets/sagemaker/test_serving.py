@@ -77,6 +77,22 @@ def test_vllm_in_an_ensemble_loads_alone(tmp_path):
     assert planned.environment[more] == "--model-load-thread-count=1 --log-format=ISO8601"
 
 
+def test_a_model_that_asks_for_a_cache_gets_one_unless_the_stack_gives_its_own(tmp_path):
+    write_scale_model(tmp_path, config="response_cache { enable: true }")
+    more, own = "SAGEMAKER_TRITON_ADDITIONAL_ARGS", "--cache-config=local,size=1048576"
+
+    assert serving(tmp_path).environment[more].startswith("--cache-config=local,size=")
+    assert serving(tmp_path, env={more: own}).environment[more] == own
+
+
+def test_every_model_that_cannot_be_served_is_named(tmp_path):
+    for name in ("first", "second"):
+        shutil.copytree(EXAMPLES / "smollm", tmp_path / name)
+
+    with pytest.raises(RepositoryError, match=r"(?s)`first` needs.*`second` needs"):
+        serving(tmp_path)
+
+
 @pytest.mark.parametrize(
     ("values", "said"),
     [
