@@ -12,6 +12,8 @@ from tritonup.errors import TritonupError
 from tritonup.front.companion import Companion
 from tritonup.guard.ledger import Identity
 from tritonup.repository import Release
+from tritonup.rollout.arguments import USUAL_CACHE_BYTES
+from tritonup.rollout.asked import asked_options
 from tritonup.settings import Settings
 
 
@@ -39,7 +41,14 @@ class Deployment(pulumi.ComponentResource):
 def release_props(settings: Settings, release: Release) -> dict[str, Any]:
     """The inputs from which a provider can `rebuild` the release."""
     found_by = {"repository": str(settings.model_repository), "models": list(release.selected)}
-    return {**found_by, "release": release.id, **app_props(settings)}
+    # Only where they are used, so that other stacks' inputs stay as they were stored.
+    chosen = {
+        "skipProof": sorted(settings.skip_proof),
+        "cacheBytes": release.cache_bytes != USUAL_CACHE_BYTES and release.cache_bytes,
+        "askedOptions": list(asked_options(release)),
+    }
+    used = {key: value for key, value in chosen.items() if value}
+    return {**found_by, "release": release.id, **app_props(settings), **used}
 
 
 def front_of(settings: Settings, release: Release) -> Companion | None:

@@ -18,10 +18,10 @@ from tritonup.targets.local import ports, runtime, wheel
 from tritonup.targets.local.server import Launch, LocalServer
 from tritonup.targets.local.settings import LocalSettings
 
-_RESTARTS_ON = ("runtime", "requirements", "port", "env", "form")
+_RESTARTS_ON = ("runtime", "requirements", "port", "env", "form", "askedOptions")
 _UNHEALTHY = "it or a model is down, or it no longer serves the files that were deployed"
 _ALSO_RECORDED = (
-    *("healthy", "release", "repository", "models", "app"),
+    *("healthy", "release", "repository", "models", "app", "skipProof"),
     *("obstacles", "loadSeconds", "secretNames", "front", "frontDown"),
 )
 

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,16 +11,20 @@ import numpy as np
 from tritonclient.grpc.model_config_pb2 import ModelConfig
 from tritonclient.utils import triton_to_np_dtype
 
-from tritonup.app.source import SAMPLES, sample_folders
+from tritonup.app.samples import misplaced_samples, sample_folder_of
 from tritonup.client import Client, HttpClient, Signature, Tensors, TensorSpec
+from tritonup.client.errors import TooSlowError
 from tritonup.client.values import one_step_sequence, to_json, to_tensors
-from tritonup.errors import DeployError, InferenceError, suggest
+from tritonup.errors import DeployError, InferenceError, UnreachableError
+from tritonup.remedies import remedy
 from tritonup.repository import Model, Release
 from tritonup.repository.findings import quoted
-from tritonup.repository.sample import SAMPLE, Sample, read_sample
+from tritonup.repository.sample import SAMPLE, Sample, how_to_write_sample, read_sample
 
 _TEXT = "This is a good day to"
 _MOST_SHOWN = 200
+_WAIVED = "was not tested, because `skipProof` names it"
+_SEE_THE_LOG = "Triton's log says why: see `tritonup logs`."
 
 
 @dataclass(frozen=True)
@@ -30,6 +34,35 @@ class Answer:
     model: str
     request: str
     response: str
+    waived: bool = False
+    """Whether nothing was sent, because the stack says so."""
+
+    @property
+    def verdict(self) -> str:
+        return f"{self.model} {_WAIVED if self.waived else 'answers'}"
+
+
+@dataclass(frozen=True)
+class Failure:
+    """Why one model did not pass, and what to do about it."""
+
+    model: str
+    cause: str
+    fix: str
+
+
+class ProofError(DeployError):
+    """Names every model that failed. `unasked` are those left when the server had gone."""
+
+    def __init__(self, failures: Sequence[Failure], unasked: Sequence[str] = ()) -> None:
+        self.failures, self.unasked = failures, unasked
+        parts = [f"{failure.cause}\n{failure.fix}" for failure in failures]
+        if len(failures) > 1:
+            names = quoted((failure.model for failure in failures), len(failures))
+            parts.insert(0, f"{len(failures)} models failed their test request: {names}.")
+        if unasked:
+            parts.append(f"The server had gone before it could be asked for {quoted(unasked)}.")
+        super().__init__("\n\n".join(parts))
 
 
 def prove(
@@ -43,19 +76,44 @@ def prove(
     """
     if release.app:
         assert isinstance(client, HttpClient)
-        return [_prove_model(client, model, compare) for model in bound_models(client, release.app)]
-    affected = {model.name for model in release.models} if only is None else set(only)
-    for model in release.models:  # Members come first.
-        if affected.intersection(model.members):
-            affected.add(model.name)
+        models = bound_models(client, release.app)
+    else:
+        models = _to_ask(client, release, only)
+    answers, failures = [], []
+    for place, model in enumerate(models, 1):
+        if model.name in release.waived:
+            outcome = _waive(client, model)
+        else:
+            outcome = _prove_model(client, model, compare)
+        if isinstance(outcome, Answer):
+            answers.append(outcome)
+            continue
+        failures.append(outcome)
+        if isinstance(client, HttpClient) and not _is_live(client):
+            raise ProofError(failures, [other.name for other in models[place:]])
+    if failures:
+        raise ProofError(failures)
+    return answers
+
+
+def _to_ask(client: Client, release: Release, only: Collection[str] | None) -> list[Model]:
     asked = {model.name for model in release.entry_points}
     if isinstance(client, HttpClient):  # SageMaker routes to neither members nor older versions.
         asked |= {model.name for model in release.models if (model.folder / SAMPLE).is_file()}
     return [
-        _prove_model(client, model, compare)
+        model
         for model in release.models
-        if model.name in affected & asked
+        if model.name in asked
+        and (only is None or not release.with_parts([model.name]).isdisjoint(only))
     ]
+
+
+def _is_live(client: HttpClient) -> bool:
+    try:
+        client.get_json("/v2")
+    except InferenceError as error:
+        return not isinstance(error, UnreachableError)
+    return True
 
 
 def bound_models(client: HttpClient, script: Path) -> list[Model]:
@@ -66,25 +124,20 @@ def bound_models(client: HttpClient, script: Path) -> list[Model]:
         raise DeployError(f"The app did not list its models. {error}") from None
     if not names:
         raise DeployError(f"{script} serves no model. `tritonup logs` may say why.")
-    samples = sample_folders(script)
-    for name in sorted(samples.keys() - names):
-        raise DeployError(
-            f"{samples[name]} is named after no model. The script binds {quoted(names)}."
-            f"{suggest(name, names) or ' Rename or remove it.'}"
-        )
-    if len(names) == 1:
-        samples.setdefault(names[0], script.parent)
-    elif script.with_name(SAMPLE).is_file():
-        raise DeployError(
-            f"The script binds {quoted(names)}, so {script.with_name(SAMPLE)} is ambiguous. "
-            f"Move it to {script.parent / SAMPLES / 'MODEL' / SAMPLE}."
-        )
-    folders = {name: samples.get(name, script.parent / SAMPLES / name) for name in names}
+    if faults := misplaced_samples(script, names):
+        raise DeployError("\n".join(map(str, faults)))
+    folders = {name: sample_folder_of(script, name, names) for name in names}
     return [Model(name, folders[name], ModelConfig(), "python", (), (), ()) for name in names]
 
 
-def _prove_model(client: Client, model: Model, compare: bool) -> Answer:
-    sample = read_sample(model.folder)
+def _waive(client: Client, model: Model) -> Answer | Failure:
+    if isinstance(client, HttpClient) and not client.ready(model.name):
+        return Failure(model.name, f"`{model.name}` is not ready.", _SEE_THE_LOG)
+    return Answer(model.name, "nothing", f"it {_WAIVED}", waived=True)
+
+
+def _prove_model(client: Client, model: Model, compare: bool) -> Answer | Failure:
+    sample, signature = read_sample(model.folder), None
     asking = f"`{model.name}`"
     try:
         signature = client.signature(model.name)
@@ -95,19 +148,31 @@ def _prove_model(client: Client, model: Model, compare: bool) -> Answer:
                 asking = f"Version {version} of `{model.name}`"
                 _ask(client, model.name, signature, request, str(version))
     except InferenceError as error:
-        advice = (
-            f"The request was {model.folder / SAMPLE}."
-            if sample
-            else "The request was made up from its config. If the model needs realistic input, "
-            f'write {model.folder / SAMPLE}, such as {{"inputs": {{"NAME": [1, 2]}}}}. For an '
-            'image or other bytes, the value is {"b64": "THE FILE IN BASE64"}.'
-        )
-        raise DeployError(f"{asking} did not answer a request. {error}\n{advice}") from None
-    if sample and compare:
-        _compare(model, sample, response)
+        cause = f"{asking} did not answer a request. {error}"
+        return Failure(model.name, cause, _advice(model, signature, error, made_up=not sample))
+    if sample and compare and (failure := _compare(model, sample, response)):
+        return failure
     shown = [to_json({key: _head(array) for key, array in one.items()}) for one in response]
     return Answer(
         model.name, _short(request.inputs), _short(shown[0] if len(shown) == 1 else shown)
+    )
+
+
+def _advice(
+    model: Model, signature: Signature | None, error: InferenceError, *, made_up: bool
+) -> str:
+    """A sample is advised only where the request can be at fault."""
+    if fix := remedy(str(error)):
+        return fix
+    is_gone = isinstance(error, UnreachableError) and not isinstance(error, TooSlowError)
+    if not signature or is_gone:
+        return _SEE_THE_LOG
+    if not made_up:
+        return f"The request was {model.folder / SAMPLE}. Correct the model, or that sample."
+    inputs = ((spec.name, spec.datatype, spec.shape) for spec in signature.required_inputs)
+    return (
+        "The request was made up from its config. If the model needs realistic input: "
+        f"{how_to_write_sample(model.folder, inputs)}"
     )
 
 
@@ -118,18 +183,20 @@ def _served_versions(model: Model) -> list[int]:
     return versions if policy.HasField("all") else versions[-(policy.latest.num_versions or 1) :]
 
 
-def _compare(model: Model, sample: Sample, responses: list[Tensors]) -> None:
+def _compare(model: Model, sample: Sample, responses: list[Tensors]) -> Failure | None:
     for name, value in sample.outputs.items():
         expected = np.ravel(np.array(value, dtype=object)).tolist()
         got = [item for one in responses if name in one for item in one[name].ravel().tolist()]
         if len(got) != len(expected) or not all(
             _agree(a, b, sample.tolerance) for a, b in zip(got, expected, strict=True)
         ):
-            raise DeployError(
+            return Failure(
+                model.name,
                 f"`{model.name}` answered {_short(to_json({name: np.array(got, dtype=object)}))}, "
-                f"and {model.folder / SAMPLE} expects {_short(value)}. Fix the model, or the "
-                "sample's `outputs` or `tolerance`."
+                f"and {model.folder / SAMPLE} expects {_short(value)}.",
+                "Fix the model, or the sample's `outputs` or `tolerance`.",
             )
+    return None
 
 
 def _agree(got: Any, expected: Any, tolerance: float) -> bool:
@@ -144,7 +211,10 @@ def _ask(
 ) -> list[Tensors]:
     parameters = one_step_sequence(signature) | sample.parameters
     if signature.generates_text and set(sample.inputs) == {"text_input"}:
-        prompt = str(np.ravel(sample.inputs["text_input"])[0])
+        first = np.array(sample.inputs["text_input"], dtype=object).ravel()[:1]
+        prompt = "".join(
+            t.decode(errors="replace") if isinstance(t, bytes) else str(t) for t in first
+        )
         sampling = {"max_tokens": 24, "temperature": 0} | parameters
         text = "".join(client.generate(name, prompt, version=version, parameters=sampling))
         return [{"text_output": np.array(text, dtype=object)}]

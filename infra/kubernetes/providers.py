@@ -163,7 +163,7 @@ class Proof(dynamic.Resource, module="tritonup", name="KubernetesProof"):
 
 
 class ProofProvider(InPlaceProvider):
-    updates_on = ("manifest", "least", "kubeContext", "unproved")
+    updates_on = ("manifest", "least", "kubeContext", "unproved", "skipProof")
 
     @plain_errors
     def create(self, props: Props) -> dynamic.CreateResult:

@@ -11,6 +11,7 @@ INSTALL = Path(__file__).parent / "inside/install.sh"
 
 _PACKAGE = Path(__file__).parents[1]
 _SHARED = (_PACKAGE / "model_processes.py", _PACKAGE / "ops/scrub.py")
+_CACHE = "PYTRITON_TRITON_CONFIG_CACHE_CONFIG_0"  # A script's own `cache_config` wins over it.
 _ENTRIES = {
     "__main__.py": "import pathlib, sys\nfrom tritonup.app.inside.supervisor import main\n"
     "sys.exit(main(pathlib.Path(__file__).resolve().parent))\n",
@@ -20,13 +21,22 @@ _ENTRIES = {
 
 
 def launcher_files(
-    script: str, args: Sequence[str], requirements: Sequence[str], empty: Sequence[str] = ()
+    script: str,
+    args: Sequence[str],
+    requirements: Sequence[str],
+    empty: Sequence[str] = (),
+    *,
+    cache_bytes: int = 0,
 ) -> list[ModelFile]:
     """They are part of the release, so that going back to one starts it as it started before.
 
     `empty` has the app's folders without a shipped file, such as `logs`: only files travel.
+    `cache_bytes` turns the response cache on.
     """
     contents = {name: text.encode() for name, text in _ENTRIES.items()}
+    if cache_bytes:
+        default = f"import os\nos.environ.setdefault({_CACHE!r}, 'local,size={cache_bytes}')\n"
+        contents["__main__.py"] = default.encode() + contents["__main__.py"]
     for path in (*sorted(_PACKAGE.glob("app/inside/*.py")), *_SHARED):
         contents[f"tritonup/{path.relative_to(_PACKAGE).as_posix()}"] = _portable(path)
     contents["install.sh"] = _portable(INSTALL)

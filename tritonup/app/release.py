@@ -5,6 +5,7 @@ import json
 import posixpath
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -19,19 +20,24 @@ from tritonup.repository.findings import refuse_errors, unreadable
 from tritonup.repository.hashes import hashed_files
 from tritonup.repository.selection import at_home
 from tritonup.repository.text import MOST_BYTES
+from tritonup.rollout.arguments import USUAL_CACHE_BYTES
 from tritonup.settings import Settings
 
 NAME = "app"
 """Of the entry. The models' own names are known only once the script runs."""
 ENGINE = f"PyTriton {PYTRITON}"
 _CODE_OR_SETTINGS = re.compile(r".*\.py|config\.pbtxt|requirements\.txt|sample_request\.json")
+_ASKS_FOR_CACHE = re.compile(rb"""\bresponse_cache["']?\s*+[=:](?!\s*False\b)""")
 
 
 def release_of(settings: Settings, root: Path = Path()) -> Release:
     """What a stack deploys: its app, or else its models. `root` is the project's folder."""
+    cache_bytes = int(settings.response_cache_size)
     if settings.app:
-        return build_app(AppSpec.of(settings, root))
-    return build_release(root / at_home(settings.model_repository), settings.models)
+        release = build_app(AppSpec.of(settings, root), cache_bytes=cache_bytes)
+    else:
+        release = build_release(root / at_home(settings.model_repository), settings.models)
+    return replace(release, waived=settings.skip_proof, cache_bytes=cache_bytes)
 
 
 def app_props(settings: Settings) -> dict[str, str]:
@@ -45,10 +51,17 @@ def app_props(settings: Settings) -> dict[str, str]:
 
 def rebuild(props: Mapping[str, Any]) -> Release:
     """The release that a preview showed. Raises `RepositoryError` if its files changed since."""
+    cache_bytes = int(props.get("cacheBytes") or USUAL_CACHE_BYTES)
+    waived = tuple(props.get("skipProof") or ())
+    return replace(_rebuilt(props, cache_bytes), waived=waived, cache_bytes=cache_bytes)
+
+
+def _rebuilt(props: Mapping[str, Any], cache_bytes: int) -> Release:
     if not props.get("app"):
         return build_release(Path(props["repository"]), props["models"], expect=props["release"])
     script, folder, args, exclude = json.loads(props["app"])
-    release = build_app(AppSpec(Path(script), Path(folder), tuple(args), tuple(exclude)))
+    spec = AppSpec(Path(script), Path(folder), tuple(args), tuple(exclude))
+    release = build_app(spec, cache_bytes=cache_bytes)
     if release.id != props["release"]:
         raise RepositoryError(
             f"{Path(folder).absolute()} changed during the update. Run `pulumi up` again. If a "
@@ -57,7 +70,7 @@ def rebuild(props: Mapping[str, Any]) -> Release:
     return release
 
 
-def build_app(spec: AppSpec) -> Release:
+def build_app(spec: AppSpec, *, cache_bytes: int = USUAL_CACHE_BYTES) -> Release:
     """The script's folder and the launcher. Only code and settings lose their CRLF line ends."""
     source = read_app(spec)
     refuse_errors(source.findings)
@@ -65,10 +78,23 @@ def build_app(spec: AppSpec) -> Release:
     files = [_with_plain_line_ends(file, spec.folder) for file in found]
     filled = {path.rpartition("/")[0] for path in (*source.listing.files, *source.listing.folders)}
     empty = [folder for folder in source.listing.folders if folder not in filled]
-    files += launcher_files(source.script, spec.args, source.requirements, empty)
+    cache = cache_bytes if _lacks_cache(files, source.script) else 0
+    files += launcher_files(source.script, spec.args, source.requirements, empty, cache_bytes=cache)
     model = Model(NAME, spec.folder, ModelConfig(), "python", (), tuple(files), source.requirements)
+    model = replace(model, system_packages=tuple(line.text for line in source.system_packages))
     identity = hashlib.sha256(f"{NAME} {model.digest}".encode()).hexdigest()[:16]
-    return Release(identity, (model,), (NAME,), app=spec.script)
+    return Release(identity, (model,), (NAME,), app=spec.script, cache_bytes=cache_bytes)
+
+
+def _lacks_cache(files: list[ModelFile], script: str) -> bool:
+    """Whether the code asks to have answers cached, and sets up no cache of its own."""
+    code = [
+        file.source if isinstance(file.source, bytes) else file.source.read_bytes()
+        for file in files
+        if (file.path.endswith(".py") or file.path == script) and file.size <= MOST_BYTES
+    ]
+    own = any(re.search(rb"\bcache_config\s*=", one) for one in code)
+    return not own and any(map(_ASKS_FOR_CACHE.search, code))
 
 
 def _with_plain_line_ends(file: ModelFile, folder: Path) -> ModelFile:

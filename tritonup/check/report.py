@@ -1,14 +1,19 @@
 """Collects the findings about one model."""
 
+import os
 import posixpath
+from collections import Counter
 from pathlib import Path
+from typing import get_args
 
 from tritonclient.grpc import model_config_pb2
 
 from tritonup.errors import suggest
+from tritonup.repository.config import CONFIG
 from tritonup.repository.findings import Finding, Severity
 from tritonup.repository.pbtxt import Where
 from tritonup.repository.source import ModelFolder
+from tritonup.text import counted
 
 _MOST = 200
 
@@ -22,6 +27,8 @@ class ModelFindings:
         self.findings: list[Finding] = []
         self.fed: set[str] = set()
         """The inputs that ensembles give it."""
+        self._unlisted: Counter[Severity] = Counter()
+        self._tally_at = 0
 
     def sure(self, *fields: str) -> bool:
         """Whether these top-level fields were read whole."""
@@ -50,6 +57,19 @@ class ModelFindings:
         # Warnings stop first, so that they cannot crowd out an error.
         if len(self.findings) < (_MOST if severity == "error" else _MOST // 2):
             self.findings.append(Finding(severity, self.path(path), line, cause, fix))
+        else:
+            self.leave_out(severity)
+
+    def leave_out(self, severity: Severity, count: int = 1) -> None:
+        """Count findings that are too many to list, in one that says so."""
+        if not self._unlisted:
+            self._tally_at = len(self.findings)
+        self._unlisted[severity] += count
+        counts = " and ".join(counted(n, f"more {kind}") for kind, n in self._unlisted.items())
+        cause, fix = f"It has {counts}, too many to list.", "Fix the others, and check again."
+        gravest = min(self._unlisted, key=get_args(Severity).index)
+        tally = Finding(gravest, self.source.folder, None, cause, fix)
+        self.findings[self._tally_at : self._tally_at + 1] = [tally]
 
     def require_file(self, where: Where, path: str, what: str) -> int | None:
         """The size of a file that the config names. One that the release lacks is an error."""
@@ -57,8 +77,12 @@ class ModelFindings:
         if path in listing.files:
             return listing.files[path].st_size
         if path.startswith("../"):
-            cause = f"{what} `{path}` is outside the model's folder, so it may not be deployed."
-            self.warn(where, cause, "Move it into the folder.")
+            # Another model's folder may be deployed too.
+            other = self.source.folder.parent / path.split("/")[1] / CONFIG
+            unsure = path.count("/") > 1 and os.path.exists(other)  # noqa: PTH110 (never raises)
+            end = "may not be" if unsure else "is not"
+            cause = f"{what} `{path}` is outside the model's folder, so it {end} deployed."
+            self.add("warning" if unsure else "error", where, cause, "Move it into the folder.")
         elif path not in listing.broken and self.source.document.sure(*where):
             near = suggest(path, list(listing.files)[:1000]).strip()
             cause = f"{what} is missing; config.pbtxt:{self.source.document.line(*where)} names it."

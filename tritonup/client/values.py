@@ -54,7 +54,7 @@ def to_tensors(signature: Signature, values: Mapping[str, Any]) -> Tensors:
 
 def to_tensor(spec: TensorSpec, value: Any) -> NDArray[Any]:
     """`value`, a scalar or nested lists, with the dimensions that it leaves out put in."""
-    array = _typed(spec, value)
+    array = _of_bytes(spec, value) if isinstance(value, bytes) else _typed(spec, value)
     missing = (1,) * (len(spec.shape) - array.ndim)
     shapes = [(*missing, *array.shape), (*array.shape, *missing)]
     # A flat list fills a shape that leaves only one way to do so.
@@ -111,6 +111,18 @@ def describe(signature: Signature) -> str:
         f"`{s.name}` {s.datatype} {list(s.shape)}" for s in signature.required_inputs
     )
     return f"`{signature.name}` takes {inputs or 'no required input'}."
+
+
+def _of_bytes(spec: TensorSpec, content: bytes) -> NDArray[Any]:
+    """A file's bytes, as one string or as the row of numbers that DALI's decoders take."""
+    if spec.datatype == "BYTES":
+        return _typed(spec, content)
+    if spec.datatype == "UINT8" and spec.shape in ((-1,), (-1, -1), (1, -1)):
+        return np.frombuffer(content, np.uint8)
+    raise InferenceError(
+        f"`{spec.name}` takes {spec.datatype} {list(spec.shape)}, not a file's bytes. Prepare the "
+        "array as the model expects it, and give it as a .npy file or as lists of numbers."
+    )
 
 
 def _typed(spec: TensorSpec, value: Any) -> NDArray[Any]:

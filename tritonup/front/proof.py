@@ -39,12 +39,16 @@ def prove_front(
     with Session(base_url, api_key, ca_cert) as session:
         answer = _call(session, base_url, "models", None)
         offered = [entry["id"] for entry in _checked(answer, "list its models").json()["data"]]
-        for alias in sorted(front.aliases.keys() - offered):
-            raise DeployError(
-                f"`{alias}` is an alias of `{front.aliases[alias]}`, whose tensors fit none of "
-                "OpenAI's routes. Correct `modelAliases`."
-            )
+        faults = [
+            f"`{alias}` is an alias of `{front.aliases[alias]}`, whose tensors fit none of "
+            "OpenAI's routes."
+            for alias in sorted(front.aliases.keys() - offered)
+        ]
+        if faults:
+            raise DeployError(" ".join([*faults, "Correct `modelAliases`."]))
         for model in release.models:
+            if model.name in release.waived:
+                continue
             route = route_of(model.backend, model.config)
             if route == "chat/completions" and model.backend != "vllm":
                 continue  # The user's own streaming model need not speak vLLM's protocol.
@@ -54,8 +58,11 @@ def prove_front(
                 if answer.status_code == 400 and route == "chat/completions":  # No chat template.
                     body = {"model": model.name, "prompt": _TEXT, "max_tokens": 1}
                     answer = _call(session, base_url, "completions", body)
-                if answer.status_code != 429:  # Its queue is full of the clients' own calls.
-                    _checked(answer, f"answer for `{model.name}`")
+                # With 429, its queue is full of the clients' own calls.
+                if not answer.ok and answer.status_code != 429:
+                    faults.append(_refusal(answer, f"answer for `{model.name}`"))
+        if faults:
+            raise DeployError("\n".join([*faults, _ADVICE]))
     return f"The OpenAI front serves {', '.join(offered) or 'no model, since none fits its routes'}"
 
 
@@ -83,5 +90,9 @@ def _call(session: Session, base_url: str, route: str | None, body: object) -> r
 
 def _checked(answer: requests.Response, doing: str) -> requests.Response:
     if not answer.ok:
-        raise DeployError(f"The OpenAI front did not {doing}: {reason_in(answer)}\n{_ADVICE}")
+        raise DeployError(f"{_refusal(answer, doing)}\n{_ADVICE}")
     return answer
+
+
+def _refusal(answer: requests.Response, doing: str) -> str:
+    return f"The OpenAI front did not {doing}: {reason_in(answer)}"

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import shutil
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -12,6 +12,7 @@ from tritonup.repository.config import needs_gpu
 from tritonup.repository.findings import refuse_errors
 from tritonup.repository.model import Model, cut_model
 from tritonup.repository.selection import select
+from tritonup.rollout.arguments import USUAL_CACHE_BYTES
 
 
 @dataclass(frozen=True)
@@ -27,15 +28,19 @@ class Release:
     """A PyTriton script. Its files are then the only entry of `models`."""
     divides_gpu: bool = False
     """Whether tritonup chose the language models' shares of a GPU, and so left none spare."""
+    waived: tuple[str, ...] = ()
+    """The models to which the proof sends nothing. Like `cache_bytes`, it is no part of `id`."""
+    cache_bytes: int = USUAL_CACHE_BYTES
+    """The size of the response cache, if a model asks for one."""
 
     def __getitem__(self, name: str) -> Model:
         return {model.name: model for model in self.models}[name]
 
     @property
     def entry_points(self) -> tuple[Model, ...]:
-        """The models that are no ensemble's member."""
+        """The chosen models that are no ensemble's member. Code may call others too."""
         members = {member for model in self.models for member in model.members}
-        return tuple(model for model in self.models if model.name not in members)
+        return tuple(m for m in self.models if m.name in self.selected and m.name not in members)
 
     @property
     def backends(self) -> tuple[str, ...]:
@@ -48,9 +53,24 @@ class Release:
         return tuple(sorted({line for model in self.models for line in model.requirements}))
 
     @property
+    def system_packages(self) -> tuple[str, ...]:
+        """The packages in all the models' `apt.txt` files."""
+        return tuple(sorted({name for model in self.models for name in model.system_packages}))
+
+    @property
     def gpu_models(self) -> tuple[str, ...]:
         """The models whose configs demand a GPU."""
         return tuple(model.name for model in self.models if needs_gpu(model.config))
+
+    def with_parts(self, names: Iterable[str]) -> set[str]:
+        """These models, and all that they call."""
+        calls = {model.name: (*model.members, *model.callees) for model in self.models}
+        found, waiting = set[str](), list(names)
+        while waiting:
+            if (name := waiting.pop()) in calls and name not in found:
+                found.add(name)
+                waiting += calls[name]
+        return found
 
     def on_cpu(self) -> "Release":
         """The same release, under the same id, for a computer without a GPU."""

@@ -6,6 +6,7 @@ from types import MappingProxyType
 
 IN_THE_IMAGE = "/opt/tritonserver/bin/tritonserver"
 DRAIN_SECONDS = 30
+USUAL_CACHE_BYTES = 256 << 20
 # For a Triton whose models are swapped. Add `--load-model` for each model.
 TRITON_OPTIONS = (
     "--model-control-mode=explicit",
@@ -31,12 +32,16 @@ def triton_command(
     drain_seconds: float = DRAIN_SECONDS,
     control: Sequence[str] = TRITON_OPTIONS,
     serial_load: bool = False,
+    asked: Sequence[str] = (),
 ) -> list[str]:
-    """What is not given stays at Triton's default. gRPC and metrics get the ports after `port`."""
+    """What is not given stays at Triton's default. gRPC and metrics get the ports after `port`.
+
+    `asked` are the `asked_options` of the release.
+    """
     command = [str(executable), f"--model-repository={repository}"]
     command += [f"--backend-directory={backends}"] if backends else []
     for offset, kind in enumerate(("http", "grpc", "metrics")):
         command += [f"--{kind}-address={address}"] if address else []
         command += [f"--{kind}-port={port + offset}"] if port else []
-    command += [f"--exit-timeout-secs={drain_seconds:.0f}", *control]
+    command += [f"--exit-timeout-secs={drain_seconds:.0f}", *control, *asked]
     return [*command, SERIAL_LOAD_OPTION] if serial_load else command

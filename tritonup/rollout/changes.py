@@ -20,6 +20,7 @@ RESTARTS_ON = {
     "form": "`app` is set or removed",
     "tritonRecipe": "this version of tritonup starts it differently",
     "serialLoad": "vLLM must no longer load beside other models",
+    "askedOptions": "its response cache, rate limiter or histograms must start afresh",
     "launch": "the way in which it is started changes",
 }
 

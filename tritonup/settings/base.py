@@ -5,11 +5,21 @@ import shlex
 from pathlib import Path
 from typing import ClassVar, Self
 
-from pydantic import BaseModel, ConfigDict, Field, PrivateAttr, field_validator, model_validator
+from pydantic import (
+    BaseModel,
+    ByteSize,
+    ConfigDict,
+    Field,
+    PrivateAttr,
+    ValidatorFunctionWrapHandler,
+    field_validator,
+    model_validator,
+)
 from pydantic.alias_generators import to_camel
 
 from tritonup.front.companion import PORT_OFFSET, Companion
-from tritonup.settings.values import Aliases, Duration, Names, Variables, structured
+from tritonup.rollout.arguments import USUAL_CACHE_BYTES
+from tritonup.settings.values import Aliases, Duration, Names, Variables, parse_size, structured
 from tritonup.targets import TARGETS, Feature
 
 _LOOKS_SECRET = re.compile(
@@ -63,6 +73,16 @@ class Settings(BaseModel):
         description="Environment variables for the models. Set a secret one with "
         "`pulumi config set --secret --path env.HF_TOKEN`.",
     )
+    skip_proof: Names = Field(
+        default=(),
+        description="The models that `pulumi up` loads without sending them a [test request]"
+        "(../guides/models.md#sample-requests). Each `pulumi up` warns of them.",
+    )
+    response_cache_size: ByteSize = Field(
+        default=f"{USUAL_CACHE_BYTES >> 20}MiB",  # type: ignore[assignment]
+        description="The memory for the answers of the models that turn on the [response cache]"
+        "(../guides/model-configs.md#the-response-cache). From 1KiB to 64GiB.",
+    )
     openai: bool = Field(
         default=False,
         description="Whether to serve [OpenAI's API](../guides/openai.md) too, at the output "
@@ -84,6 +104,11 @@ class Settings(BaseModel):
         if any(isinstance(word, dict | list) or "\0" in str(word) for word in words):
             raise ValueError("must be a flat list of words")
         return tuple(str(word).lower() if isinstance(word, bool) else str(word) for word in words)
+
+    @field_validator("response_cache_size", mode="wrap")
+    @classmethod
+    def _cache_size(cls, value: object, parse: ValidatorFunctionWrapHandler) -> ByteSize:
+        return parse_size(value, parse, most_gib=64)
 
     @model_validator(mode="after")
     def _app_can_run(self) -> Self:

@@ -8,7 +8,7 @@ from pydantic import ByteSize, Field, ValidatorFunctionWrapHandler, field_valida
 
 from tritonup.settings.api_keys import NamedKeys
 from tritonup.settings.base import ServerSettings
-from tritonup.settings.values import Names
+from tritonup.settings.values import Names, parse_size
 
 EVERYWHERE = ("0.0.0.0/0", "::/0")
 USUAL_REQUEST_BYTES = 256 << 20
@@ -19,7 +19,6 @@ _IMAGE = re.compile(
     r"(:[A-Za-z0-9_][A-Za-z0-9_.-]{0,127})?(@sha256:[0-9a-f]{64})?"
 )
 _REPOSITORY = re.compile(r"https?://[A-Za-z0-9.-]+(:[0-9]+)?(/[A-Za-z0-9._~%+/-]*)?")
-_SIZE = re.compile(r"[0-9]{1,12}(\.[0-9]{1,9})? ?([KMG]i?)?B", re.I | re.A)
 _LONGEST_NAME = 512
 
 
@@ -61,12 +60,7 @@ class HostSettings(ServerSettings):
     @field_validator("max_request_size", mode="wrap")
     @classmethod
     def _size(cls, value: object, parse: ValidatorFunctionWrapHandler) -> ByteSize:
-        # A number alone is more likely to mean megabytes than bytes, so it is refused.
-        if isinstance(value, ByteSize) or _SIZE.fullmatch(str(value).strip()):
-            size: ByteSize = parse(value)
-            if 1 << 10 <= size <= 2 << 30:
-                return size
-        raise ValueError("must be a size from 1KiB to 2GiB, with its unit, such as 100MB or 1.5GiB")
+        return parse_size(value, parse, most_gib=2)
 
     @field_validator("image")
     @classmethod

@@ -7,7 +7,7 @@ from datetime import timedelta
 from decimal import Decimal
 from typing import Annotated
 
-from pydantic import BeforeValidator, SecretStr
+from pydantic import BeforeValidator, ByteSize, SecretStr, ValidatorFunctionWrapHandler
 
 _UNITS = {
     **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), 1),
@@ -22,6 +22,7 @@ _LONGEST = timedelta(days=3650)
 _USD = re.compile(r"(?:usd|us\$|\$)?\s*([0-9.,]{1,20})\s*(?:usd|\$)?")
 _MOST_ALIASES, _LONGEST_ALIAS = 200, 200
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+_SIZE = re.compile(r"[0-9]{1,12}(\.[0-9]{1,9})? ?([KMG]i?)?B", re.I | re.A)
 
 
 def parse_duration(value: object) -> timedelta:
@@ -59,6 +60,17 @@ def parse_usd(value: object) -> float:
     if not re.fullmatch(_NUMBER, amount) or float(amount) <= 0:
         raise ValueError(f"`{text[:64]}` is not a positive amount of US dollars, such as 14")
     return float(amount)
+
+
+def parse_size(value: object, parse: ValidatorFunctionWrapHandler, *, most_gib: int) -> ByteSize:
+    """A number alone is more likely to mean megabytes than bytes, so it is refused."""
+    if isinstance(value, ByteSize) or _SIZE.fullmatch(str(value).strip()):
+        size: ByteSize = parse(value)
+        if 1 << 10 <= size <= most_gib << 30:
+            return size
+    raise ValueError(
+        f"must be a size from 1KiB to {most_gib}GiB, with its unit, such as 100MB or 1.5GiB"
+    )
 
 
 def structured(value: object) -> object:

@@ -14,6 +14,7 @@ from tritonup.front import companion
 from tritonup.images import image_for
 from tritonup.repository import Release
 from tritonup.rollout.arguments import SERIAL_LOAD_ENV, triton_command
+from tritonup.rollout.asked import asked_options
 from tritonup.targets.kubernetes.api import Json
 from tritonup.targets.kubernetes.container.serve import UNKNOWN_TO_ALL
 from tritonup.targets.kubernetes.settings import KubernetesSettings
@@ -288,6 +289,7 @@ def _command(settings: KubernetesSettings, release: Release) -> list[str]:
             f"--grpc-restricted-protocol={_CLOSED}:closed={UNKNOWN_TO_ALL}",
         ],
         serial_load=settings.gpu and "vllm" in release.backends,
+        asked=asked_options(release),
     )
 
 

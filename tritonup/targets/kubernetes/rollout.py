@@ -290,7 +290,11 @@ class Rollout:
             answers = prove(client, self.release)
             if self.front and server.openai_url:
                 self.report(prove_front(server.openai_url, self.front, self.release))
-        self.report(f"{name_of(pod)} answers: {', '.join(answer.model for answer in answers)}")
+        if asked := [answer.model for answer in answers if not answer.waived]:
+            self.report(f"{name_of(pod)} answers: {', '.join(asked)}")
+        for answer in answers:
+            if answer.waived:
+                self.report(answer.verdict)
         return Proved(pod, answers)
 
     def _prove_unless_gone(self, pod: Json) -> Proved | None:

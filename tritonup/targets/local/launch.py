@@ -4,7 +4,7 @@ import os
 import shlex
 import subprocess
 import time
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -15,6 +15,7 @@ from tritonup.errors import DeployError
 from tritonup.front.companion import Companion
 from tritonup.progress import OnProgress
 from tritonup.rollout.arguments import triton_command
+from tritonup.rollout.asked import CACHE_OPTION
 from tritonup.targets.local import ports, process
 from tritonup.targets.local.runtime import Runtime
 from tritonup.triton_log import failure_reason
@@ -52,6 +53,7 @@ def start(
     models: Iterable[str],
     log: Path,
     report: OnProgress,
+    asked: Sequence[str] = (),
 ) -> None:
     """Run Triton in the folder that has `repository` and `log`. The caller ends one that fails."""
     ports.require_free(launch.port)
@@ -68,7 +70,10 @@ def start(
         backends=_shell_safe(backends),
         port=launch.port,
         address=ports.ADDRESS,
+        asked=asked,
     )
+    if any(option.startswith(CACHE_OPTION) for option in asked):
+        command.append(f"--cache-directory={runtime.executable.parents[1] / 'caches'}")
     command.append(f"--backend-config=shm-region-prefix-name={memory_prefix(server_id)}")
     command += [f"--load-model={name}" for name in models]
     triton = _spawn(server_id, command, runtime.process_env(launch.env), log)

@@ -18,6 +18,7 @@ from tritonup.progress import OnProgress, silent
 from tritonup.proof import prove
 from tritonup.repository import Release
 from tritonup.rollout.arguments import DRAIN_SECONDS
+from tritonup.rollout.asked import asked_options
 from tritonup.rollout.changes import Changes, Manifest, from_rows, manifest_of, plan_update, to_rows
 from tritonup.rollout.control import GrpcControl
 from tritonup.rollout.swap import RolledBackError, swap
@@ -37,6 +38,9 @@ _LOCK_SECONDS = 1800
 class _Served:
     runtime: Runtime
     manifest: Manifest
+    options: tuple[str, ...]
+    """Those that the models ask for."""
+    waived: tuple[str, ...]
 
 
 class LocalServer:
@@ -95,12 +99,15 @@ class LocalServer:
         if release.gpu_models and not has_gpu():
             names = ", ".join(release.gpu_models)
             report(f"Notice: this computer has no NVIDIA GPU, so KIND_GPU runs on the CPU: {names}")
+        options = asked_options(release)
         if not has_gpu():
             release = release.on_cpu()
-        new = _Served(ensure_runtime(release, report), manifest_of(release))
+        runtime = ensure_runtime(release, report)
+        new = _Served(runtime, manifest_of(release), options, release.waived)
         old = self._proven() if previous else None
         healthy = previous is not None and self.healthy(previous.port)
-        relaunch = restart or launch != previous or not old or old.runtime != new.runtime
+        alike = old and (old.runtime, old.options) == (new.runtime, new.options)
+        relaunch = restart or launch != previous or not alike
         plan = plan_update(
             old.manifest if old else {},
             new.manifest,
@@ -118,7 +125,7 @@ class LocalServer:
         def proof(only: Collection[str] | None = None) -> None:
             with HttpClient(ports.urls(launch.port)["httpUrl"]) as client:
                 for answer in prove(client, release, only=only):
-                    report(f"{answer.model} answers")
+                    report(answer.verdict)
                     asked.append(answer.model)
             # Here, since the old models and the new are both loaded while aliases move.
             self.front.serve(launch, release, report)
@@ -206,6 +213,7 @@ class LocalServer:
         report: OnProgress,
     ) -> None:
         loaded = Changes.between(old.manifest, new.manifest).loaded
+        unproved = {*loaded, *set(old.waived).difference(new.waived)}
         address = ports.urls(launch.port)["grpcUrl"]
         with GrpcControl(address, load_seconds=launch.load_seconds) as control:
             swap(
@@ -213,7 +221,7 @@ class LocalServer:
                 self._shelf,
                 old.manifest,
                 new.manifest,
-                prove=lambda: proof(loaded),
+                prove=lambda: proof(unproved),
                 report=report,
             )
 
@@ -231,6 +239,7 @@ class LocalServer:
             models=served.manifest,
             log=self.log,
             report=report,
+            asked=served.options,
         )
 
     def _restore(self, old: _Served | None, launch: Launch | None, report: OnProgress) -> str:
@@ -249,7 +258,12 @@ class LocalServer:
 
     def _settle(self, served: _Served | None, spare: _Served | None = None) -> None:
         if served:
-            record = {"runtime": str(served.runtime.folder), "models": to_rows(served.manifest)}
+            record = {
+                "runtime": str(served.runtime.folder),
+                "models": to_rows(served.manifest),
+                "options": served.options,
+                "waived": served.waived,
+            }
             pending = self._record.with_suffix(".new")
             pending.write_text(json.dumps(record))
             pending.replace(self._record)
@@ -261,4 +275,6 @@ class LocalServer:
             record = json.loads(self._record.read_text())
         except (OSError, ValueError):
             return None
-        return _Served(Runtime(Path(record["runtime"])), from_rows(record["models"]))
+        options, waived = (tuple(record.get(key, ())) for key in ("options", "waived"))
+        runtime = Runtime(Path(record["runtime"]))
+        return _Served(runtime, from_rows(record["models"]), options, waived)
