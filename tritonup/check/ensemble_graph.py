@@ -10,6 +10,7 @@ from tritonup.repository.findings import quoted
 from tritonup.repository.pbtxt import Where
 
 STEP = ("ensemble_scheduling", "step")
+_MOST_UNFED = 50  # Each takes a search for the name that was meant.
 
 
 def check_ensemble_graph(report: ModelFindings) -> None:
@@ -69,11 +70,13 @@ def _check_flow(report: ModelFindings, steps: Any) -> None:
     used = read.keys() | outputs.keys()
     unused = {name: at for name, at in {**inputs, **written}.items() if name not in used}
     unfed = {n: at for n, at in {**outputs, **read}.items() if n not in written and n not in inputs}
-    for name, at in list(unfed.items())[:50]:
+    for name, at in list(unfed.items())[:_MOST_UNFED]:
         cause = f"No step writes the tensor `{name}`, and it is not an input of the ensemble."
         fix = suggest(name, list(unused)[:200]).strip()
         fix = fix or "In a map, `key` is the tensor's name in the member, `value` in the ensemble."
         report.error(at, cause, fix)
+    if len(unfed) > _MOST_UNFED:
+        report.leave_out("error", len(unfed) - _MOST_UNFED)
     for name, at in unused.items():
         cause = f"No step reads the tensor `{name}`, and it is not an output of the ensemble."
         report.error(at, cause, "Use it, or remove it.")

@@ -29,6 +29,12 @@ class _Use:
     owner: str
     tensor: Tensor
     max_batch_size: int | None
+    reshaped_at: Where = ()
+    """Where the ensemble reshapes it. Only a reshape can leave no dims."""
+
+    @property
+    def is_known(self) -> bool:
+        return bool(self.tensor.dims or self.reshaped_at) and self.max_batch_size is not None
 
     @property
     def shape(self) -> list[int]:
@@ -43,10 +49,11 @@ def check_members(
         return replace(own, decoupled=None)
     config = report.config
     uses: dict[str, _Use] = {}
-    for tensor in (*config.input, *config.output):
-        dims = tensor.reshape.shape if tensor.HasField("reshape") else tensor.dims
-        use = _Use("the ensemble", Tensor(tensor.data_type, tuple(dims)), own.max_batch_size)
-        uses.setdefault(tensor.name, use)
+    for side in ("input", "output"):
+        for index, tensor in enumerate(getattr(config, side)):
+            at: Where = (side, index, "reshape") if tensor.HasField("reshape") else ()
+            seen = Tensor(tensor.data_type, tuple(tensor.reshape.shape if at else tensor.dims))
+            uses.setdefault(tensor.name, _Use("the ensemble", seen, own.max_batch_size, at))
     decoupled = []
     for index, step in enumerate(config.ensemble_scheduling.step):
         member = members.get(composed(step.model_name), Member(FileSignature(), []))
@@ -56,6 +63,9 @@ def check_members(
         decoupled.append(member.signature.decoupled)
     if any(decoupled):
         _check_streams(report, decoupled)
+        if config.response_cache.enable:
+            cause = "The responses of an ensemble with a decoupled member cannot be cached."
+            report.error(("response_cache",), cause, "Remove `response_cache`.")
     return replace(own, decoupled=any(decoupled) or (None if None in decoupled else False))
 
 
@@ -111,8 +121,7 @@ def _compare(report: ModelFindings, where: Where, name: str, first: _Use, other:
             f"and {type_name(types[1])} for {other.owner}."
         )
         report.error(where, cause, "Give it one `data_type` in both configs.")
-    known = all(use.tensor.dims and use.max_batch_size is not None for use in (first, other))
-    if known and not _agree(first.shape, other.shape):
+    if first.is_known and other.is_known and not _agree(first.shape, other.shape):
         cause = (
             f"The tensor `{name}` has the shape {first.shape} for {first.owner}, "
             f"and {other.shape} for {other.owner}."
@@ -120,6 +129,12 @@ def _compare(report: ModelFindings, where: Where, name: str, first: _Use, other:
         # Triton is content when the dims agree, even if only one side has a batch before them.
         loads = _agree(first.tensor.dims, other.tensor.dims)
         fix = "Make the `dims` agree. A `max_batch_size` above 0 adds the leading -1."
+        if first.reshaped_at:
+            where = first.reshaped_at
+            fix = (
+                "Triton compares the ensemble's `reshape` with the member's `dims`. Give both the "
+                "same `dims`, and keep a `reshape` only in the member's config."
+            )
         report.add("warning" if loads else "error", where, cause, fix)
 
 

@@ -35,8 +35,12 @@ def check_identity(report: ModelFindings) -> None:
     if backend in ("python", "vllm", BACKEND):
         check_shell_words(report, "error")
     scheduled = config.HasField("ensemble_scheduling")
+    implied = FILE_BACKENDS.get(config.default_model_filename, "")
     if config.platform == "ensemble" and config.backend:
         report.error(("backend",), "An ensemble has no backend.", "Remove `backend`.")
+    elif config.platform == "ensemble" and implied not in ("", "tensorflow"):
+        cause = f"That file's name gives the ensemble a backend, `{implied}`. It may have none."
+        report.error(("default_model_filename",), cause, "Remove `default_model_filename`.")
     elif config.platform == "ensemble" and not scheduled:
         if report.sure("ensemble_scheduling"):
             cause = "The ensemble has no `ensemble_scheduling`."

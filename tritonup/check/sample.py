@@ -9,6 +9,8 @@ from tritonup.repository.findings import Severity, quoted
 from tritonup.repository.sample import SAMPLE
 from tritonup.repository.text import line_of_key, read_text
 
+_MOST_STRANGERS = 20  # Each takes a search for the name that was meant.
+
 
 def check_sample(report: ModelFindings, signature: FileSignature, *, is_sent: bool) -> None:
     """A sample that `is_sent` to prove the deployment fails it when it is wrong."""
@@ -18,7 +20,10 @@ def check_sample(report: ModelFindings, signature: FileSignature, *, is_sent: bo
     text, inputs = read_text(report.path(SAMPLE)), signature.inputs
     sides = (("input", sample.inputs, inputs), ("output", sample.outputs, signature.outputs))
     for side, given, known in sides if signature.complete else ():
-        for name in [name for name in given if name not in known][:20]:
+        strangers = [name for name in given if name not in known]
+        if len(strangers) > _MOST_STRANGERS:
+            report.leave_out(severity, len(strangers) - _MOST_STRANGERS)
+        for name in strangers[:_MOST_STRANGERS]:
             fix = suggest(name, known).strip() or f"It has {quoted(known)}."
             cause = f"The model has no {side} `{name}`."
             report.in_file(severity, SAMPLE, cause, fix, line_of_key(text, name))
@@ -33,13 +38,19 @@ def check_sample(report: ModelFindings, signature: FileSignature, *, is_sent: bo
         report.in_file(severity, SAMPLE, cause, "Add one under `inputs`.", line)
 
 
+def spec_of(name: str, tensor: Tensor) -> tuple[str, str, tuple[int, ...]]:
+    """Its name, the protocol's name for its type, and its dims."""
+    datatype = type_name(tensor.data_type).removeprefix("TYPE_").replace("STRING", "BYTES")
+    return name, datatype, tensor.dims
+
+
 def _misfit(name: str, value: Any, tensor: Tensor, signature: FileSignature) -> str:
     """Why the client could not send the value, if the input is known well enough to tell."""
     # Slow to import, and most models have no sample.
     from tritonup.client import TensorSpec
     from tritonup.client.values import to_tensor
 
-    datatype = type_name(tensor.data_type).removeprefix("TYPE_").replace("STRING", "BYTES")
+    _, datatype, _ = spec_of(name, tensor)
     known = tensor.data_type and not datatype.lstrip("-").isdigit()
     if not known or signature.max_batch_size is None or not 0 < len(tensor.dims) < 32:
         return ""

@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import unicodedata
 from pathlib import Path
 from typing import ClassVar, Self
 
@@ -104,6 +105,11 @@ class Settings(BaseModel):
         if any(isinstance(word, dict | list) or "\0" in str(word) for word in words):
             raise ValueError("must be a flat list of words")
         return tuple(str(word).lower() if isinstance(word, bool) else str(word) for word in words)
+
+    @field_validator("skip_proof")
+    @classmethod
+    def _composed(cls, names: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(unicodedata.normalize("NFC", name) for name in names)  # As models' names are.
 
     @field_validator("response_cache_size", mode="wrap")
     @classmethod
