@@ -9,7 +9,10 @@ from tritonup.guard.watchdog import VERSION_1_TARGET
 from tritonup.targets import TARGETS
 
 _ROOT = Path(__file__).parents[2]
-_SHARED = ("clock", "errors", "ledger", "notify", "policy", "records", "web", "words")
+_SHARED = (
+    *("clock", "errors", "leases", "ledger", "notify", "policy", "records", "web", "words"),
+    *("months", "month_entries", "month_record", "month_spend"),
+)
 
 
 def watchdog(target: str = VERSION_1_TARGET) -> bytes:

@@ -25,3 +25,7 @@ class ElsewhereError(GuardError):
 
 class ClosedRegionError(GuardError):
     """The account has not opted in to a region, or the credentials are wrong."""
+
+
+class MonthUsedError(GuardError):
+    """Too little is left of `monthlyBudgetUsd`."""

@@ -5,6 +5,7 @@ import re
 import secrets
 from dataclasses import dataclass, replace
 
+from tritonup.guard import months
 from tritonup.guard.errors import LedgerError
 
 ID_PATTERN = "[0-9a-f]{16}"
@@ -44,9 +45,17 @@ class Meter:
     accrued_usd: float
     hourly_usd: float
     since: int
+    earlier_usd: float = 0.0
+    """The part of `accrued_usd` that is known to have been spent before the month of `since`."""
 
     def spent(self, now: float) -> float:
         return self.accrued_usd + self.hourly_usd * max(0, now - self.since) / HOUR
+
+    def spent_before(self, month: int) -> float:
+        """`month` is that of `since`, or a later one."""
+        return (
+            self.spent(months.start(month)) if month > months.of(self.since) else self.earlier_usd
+        )
 
     def at_rate(self, hourly_usd: float, when: float) -> "Meter":
         """The meter after a change of rate at `when`. Rounding never lowers the spend."""
@@ -55,7 +64,9 @@ class Meter:
             return self
         second = math.floor(when) if hourly_usd > self.hourly_usd else math.ceil(when)
         since = max(self.since, second)
-        return Meter(math.ceil(round(self.spent(since) * 1e6, 3)) / 1e6, hourly_usd, since)
+        accrued = math.ceil(round(self.spent(since) * 1e6, 3)) / 1e6
+        earlier = math.floor(round(self.spent_before(months.of(since)) * 1e6, 3)) / 1e6
+        return Meter(accrued, hourly_usd, since, earlier)
 
 
 @dataclass(frozen=True)
@@ -66,6 +77,23 @@ class Limits:
     ttl: int | None = None
     idle_timeout: int | None = None
     monthly_limit_usd: float | None = None
+
+
+@dataclass(frozen=True)
+class Allowance:
+    """A deployment's share of `monthlyBudgetUsd`, in whole cents, for its guard to enforce."""
+
+    month_id: str
+    """The name of the stack's monthly record: 12 hexadecimal digits."""
+    budget_usd: float
+    month: int
+    usd: float
+    """The most that the deployment may spend in `month`."""
+    later_usd: float
+    """The same for each month after that."""
+
+    def usd_in(self, month: int) -> float:
+        return self.later_usd if month > self.month else self.usd
 
 
 @dataclass(frozen=True)
@@ -84,6 +112,9 @@ class Ledger:
     margin: int
     """The seconds that a teardown may take, for which the budget keeps a reserve."""
     revision: int = 1
+    allowance: Allowance | None = None
+    leased: bool = False
+    """Whether jobs rented it, so that it goes once none of them has a live lease."""
 
     @property
     def deadline(self) -> int | None:

@@ -6,7 +6,7 @@ import sys
 import threading
 from collections.abc import Collection
 
-from tritonup.guard import policy, web, words
+from tritonup.guard import months, policy, web, words
 from tritonup.guard.ledger import Ledger
 from tritonup.guard.policy import Verdict
 
@@ -19,10 +19,13 @@ def notices(ledger: Ledger, verdict: Verdict, now: float) -> dict[str, str]:
     if verdict.ends is None or verdict.due:
         return {}
     limits, found = ledger.limits, {}
+    remedy = f"run `tritonup extend --stack {ledger.identity.stack}`"
+    if verdict.cause == policy.MONTH:
+        remedy = "raise `monthlyBudgetUsd` and run `pulumi up`"
     outlook = (
         f"It has cost {words.usd(verdict.spent_usd)}, and will be torn down in "
         f"{words.span(verdict.ends - now)} because of {words.cause(verdict.cause, ledger)}. "
-        f"To keep it, run `tritonup extend --stack {ledger.identity.stack}`."
+        f"To keep it, {remedy}."
     )
     share, limit = 0.0, None
     if limits.budget_usd:
@@ -32,6 +35,13 @@ def notices(ledger: Ledger, verdict: Verdict, now: float) -> dict[str, str]:
     if percent := next((step for step in (80, 50) if share * 100 >= step), None):
         used = f"{percent}% of {words.cause(limit, ledger)}"
         found[str(percent)] = f"{ledger.identity} has used {used}. {outlook}"
+    if allowance := ledger.allowance:
+        month = months.of(now)
+        left = allowance.usd_in(month) - verdict.spent_usd + ledger.meter.spent_before(month)
+        # Only on crossing the mark, or each of a month's last servers would say it again.
+        if left <= allowance.budget_usd / 5 < allowance.usd_in(month):
+            used = f"80% of {words.cause(policy.MONTH, ledger)}"
+            found["month-80"] = f"{ledger.identity} has used or reserved {used}. {outlook}"
     # A short idle timeout would otherwise bring a warning after every request.
     whole = limits.idle_timeout if verdict.cause == policy.IDLE else verdict.ends - ledger.started
     if verdict.ends - now <= min(_WARNING_SECONDS, (whole or 0) / 4):

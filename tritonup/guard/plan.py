@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, replace
 from typing import Generic, TypeVar
 
 from tritonup.errors import SettingsError
-from tritonup.guard import policy, words
+from tritonup.guard import month_record, months, policy, words
 from tritonup.guard.errors import GuardError
 from tritonup.guard.ledger import Identity, Ledger, Limits, Meter, stored_usd
 from tritonup.settings.guard import GuardSettings
@@ -31,10 +31,12 @@ def expires_at(ledger: Ledger) -> str | None:
 
 
 def limits_in(settings: GuardSettings) -> Limits:
-    if settings.budget_usd is None and settings.ttl is None and not settings.allow_unlimited_spend:
+    bounds = (settings.budget_usd, settings.ttl, settings.monthly_budget_usd)
+    if all(one is None for one in bounds) and not settings.allow_unlimited_spend:
         raise SettingsError(
             "This stack rents a GPU, and nothing limits what that may cost. Run "
-            "`pulumi config set budgetUsd 14` or `pulumi config set ttl 8h`. "
+            "`pulumi config set budgetUsd 14`, `pulumi config set ttl 8h` or "
+            "`pulumi config set monthlyBudgetUsd 100`. "
             "To run without a limit, run `pulumi config set allowUnlimitedSpend true`."
         )
     budget, monthly = settings.budget_usd, settings.monthly_limit_usd
@@ -86,6 +88,7 @@ def require_room(ledger: Ledger, now: float, month_usd: float | None, *, new: bo
             f"The account's bill for this month is {words.usd(month_usd)}, and `monthlyLimitUsd` "
             f"is {words.usd(monthly)}. Raise `monthlyLimitUsd`, or wait for the next month."
         )
+    month_record.require_room(ledger, now)
     verdict = policy.decide(ledger, now)
     if not verdict.due:
         return
@@ -104,6 +107,22 @@ def require_room(ledger: Ledger, now: float, month_usd: float | None, *, new: bo
     )
 
 
+def is_leased(before: Ledger | None, job: str | None) -> bool:
+    """Whether the server belongs to jobs after an `up`. `before` is of a server that stays."""
+    return job is not None and (before is None or before.leased)
+
+
+def lease_lines(before: Ledger | None, ledger: Ledger, cloud: Cloud) -> list[str]:
+    if ledger.leased:
+        return [f"A job rents this {cloud.noun}, so it is deleted when its last job ends."]
+    if before and before.leased:
+        return [
+            f"`tritonup run` rented this {cloud.noun}. After this `up` it goes on serving and "
+            "billing when its jobs end, until a limit or `pulumi destroy` deletes it."
+        ]
+    return []
+
+
 def preview_lines(
     ledger: Ledger, now: float, cloud: Cloud, *, new: bool, guarded: bool = True
 ) -> list[str]:
@@ -117,11 +136,20 @@ def preview_lines(
     )
     lines = [f"Rate: {words.rate(ledger.meter.hourly_usd)}{peak}. {past}"]
     worst = policy.worst_case_usd(ledger, now)
-    if worst is None:
+    if worst is None and ledger.allowance:
+        budget = words.usd(ledger.allowance.budget_usd)
+        lines.append(f"Worst case: {budget} a month, before storage, traffic and tax.")
+    elif worst is None:
         month = words.usd(ledger.most_hourly_usd * cloud.hours_a_month)
         lines.append(f"Worst case: no limit (`allowUnlimitedSpend`), at about {month} a month.")
     else:
         lines.append(f"Worst case: {words.usd(worst)} in all, before storage, traffic and tax.")
+    if allowance := ledger.allowance:
+        own = verdict.spent_usd - ledger.meter.spent_before(allowance.month)
+        lines.append(
+            f"Month: {words.usd(allowance.usd - own)} of the {words.usd(allowance.budget_usd)} "
+            f"for {months.name(allowance.month)} is left."
+        )
     if verdict.ends is not None:
         lines.append(words.teardown(ledger, verdict, now))
     idle, monthly = map(words.limits(ledger).get, (policy.IDLE, policy.MONTHLY))

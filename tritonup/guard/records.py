@@ -9,7 +9,7 @@ import re
 from collections.abc import Mapping
 
 from tritonup.guard.errors import LedgerError
-from tritonup.guard.ledger import Identity, Ledger, Limits, Meter
+from tritonup.guard.ledger import Allowance, Identity, Ledger, Limits, Meter
 
 VERSION = "v1"
 _FIELD = re.compile(r"([a-z]+)([0-9]{1,18})")
@@ -18,7 +18,12 @@ Fields = Mapping[str, int | None]
 
 
 def meter_fields(meter: Meter) -> Fields:
-    return {"a": micro(meter.accrued_usd), "h": micro(meter.hourly_usd), "t": meter.since}
+    return {
+        "a": micro(meter.accrued_usd),
+        "h": micro(meter.hourly_usd),
+        "t": meter.since,
+        "o": micro(meter.earlier_usd) or None,
+    }
 
 
 def terms_fields(ledger: Ledger) -> Fields:
@@ -37,6 +42,8 @@ def terms_fields(ledger: Ledger) -> Fields:
         "xb": micro(configured.budget_usd),
         "xi": configured.idle_timeout,
         "xm": micro(configured.monthly_limit_usd),
+        "j": 1 if ledger.leased else None,
+        **(_allowance_fields(ledger.allowance) if ledger.allowance else {}),
     }
 
 
@@ -66,17 +73,38 @@ def ledger_from(identity: Identity, fields: Mapping[str, int]) -> Ledger:
     return Ledger(
         identity=identity,
         started=fields["s"],
-        meter=Meter(fields["a"] / 1e6, fields["h"] / 1e6, fields["t"]),
+        meter=Meter(fields["a"] / 1e6, fields["h"] / 1e6, fields["t"], dollars("o") or 0.0),
         limits=Limits(dollars("b"), ttl, fields.get("i"), dollars("m")),
         configured=Limits(dollars("xb"), fields.get("xd"), fields.get("xi"), dollars("xm")),
         peak_hourly_usd=fields["p"] / 1e6,
         margin=fields["g"],
         revision=fields["r"],
+        allowance=_allowance_from(fields) if "k" in fields else None,
+        leased="j" in fields,
     )
 
 
 def micro(usd: float | None) -> int | None:
     return None if usd is None else round(usd * 1e6)
+
+
+def _allowance_fields(allowance: Allowance) -> Fields:
+    """In cents, and without those that equal the budget, since a tag has little room."""
+    budget = round(allowance.budget_usd * 100)
+    shares = {"ka": round(allowance.usd * 100), "kl": round(allowance.later_usd * 100)}
+    return {
+        "k": int(allowance.month_id, 16),
+        "kb": budget,
+        "km": allowance.month,
+        **{key: cents for key, cents in shares.items() if cents != budget},
+    }
+
+
+def _allowance_from(fields: Mapping[str, int]) -> Allowance:
+    if not fields.keys() >= {"kb", "km"}:
+        raise _damaged()
+    budget, usd, later = (fields.get(key, fields["kb"]) / 100 for key in ("kb", "ka", "kl"))
+    return Allowance(f"{fields['k']:012x}", budget, fields["km"], usd, later)
 
 
 def _damaged() -> LedgerError:

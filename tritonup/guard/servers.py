@@ -8,9 +8,11 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from tritonup.errors import TritonupError
-from tritonup.guard.errors import LedgerError
+from tritonup.guard.errors import GuardError, LedgerError
 from tritonup.guard.health import NOT_CHECKED, GuardHealth
+from tritonup.guard.leases import Leases
 from tritonup.guard.ledger import Identity, Ledger
+from tritonup.guard.month_record import MonthStore
 from tritonup.guard.policy import Verdict
 from tritonup.state import RecordedDeployment
 
@@ -61,11 +63,25 @@ class RentedServer(ABC):
 
     @abstractmethod
     def write(self, ledger: Ledger) -> None:
-        """Store new limits, which also calls off a teardown that is only waiting."""
+        """Store new limits, which also calls off a teardown that is only waiting.
+
+        For a ledger with an allowance it first reserves, and may raise `MonthUsedError`.
+        """
 
     @abstractmethod
     def delete(self, cause: str, timeout: float) -> None:
-        """Return once the cloud confirms that it is gone."""
+        """Return once the cloud confirms that it is gone, and settle its monthly record."""
+
+    def leases(self) -> Leases:
+        """Those in its tags when it was listed or last observed, expired ones too."""
+        return {}
+
+    def renew_lease(self, job: str) -> bool:
+        """Take or renew the job's lease, and clear expired ones. False means that it is gone."""
+        raise GuardError(f"The {self.name} cannot be leased to a job.")
+
+    def drop_lease(self, job: str) -> None:  # noqa: B027
+        """It succeeds if the lease or the server is gone."""
 
     def check_guard(self, stack: "GuardedStack | None") -> GuardHealth:
         """Never raises. `stack` is the one that holds it, if that is at hand."""
@@ -118,6 +134,14 @@ class CloudAccount(ABC):
 
         `None` says that it is in another region. Raises `ElsewhereError` in another account.
         """
+
+    def now(self) -> float:
+        """The cloud's time, once it has answered any call."""
+        return time.time()
+
+    def month_store(self) -> MonthStore | None:
+        """Where its stacks keep their monthly records."""
+        return None
 
     def past_server(self, deployment_id: str) -> PastServer | None:
         return None

@@ -43,6 +43,8 @@ def cause(name: str | None, ledger: Ledger | None = None) -> str:
         policy.TTL: "its ttl",
         policy.IDLE: "its idle timeout",
         policy.MONTHLY: "the account's monthly limit",
+        policy.MONTH: "the stack's monthly budget",
+        policy.LEASE: "the end of its last job's lease",
         policy.ALERT: "an alert",
         policy.REQUEST: "`tritonup reap --now`",
     }.get(name or "", "a limit")
@@ -65,12 +67,15 @@ def limits(ledger: Ledger) -> dict[str, str]:
         policy.TTL: now.ttl is not None and span(now.ttl),
         policy.IDLE: now.idle_timeout is not None and span(now.idle_timeout),
         policy.MONTHLY: now.monthly_limit_usd is not None and usd(now.monthly_limit_usd),
+        policy.MONTH: ledger.allowance is not None and usd(ledger.allowance.budget_usd),
     }
     return {name: figure for name, figure in figures.items() if figure}
 
 
 def limits_text(ledger: Ledger) -> str:
-    return ", ".join(f"{name} {figure}" for name, figure in limits(ledger).items()) or "none"
+    names = {policy.MONTH: "monthly budget"}
+    listed = (f"{names.get(name, name)} {figure}" for name, figure in limits(ledger).items())
+    return ", ".join(listed) or "none"
 
 
 def _calendar(when: float) -> time.struct_time:

@@ -21,6 +21,10 @@ class GuardSettings(Settings):
         default=None,
         description="How long the deployment may go without an inference or a deployment step.",
     )
+    monthly_budget_usd: Usd | None = Field(
+        default=None,
+        description="The most that this stack may cost in a calendar month, over all its servers.",
+    )
     monthly_limit_usd: Usd | None = Field(
         default=None,
         description="The whole account's bill for the month at which the server is deleted.",
@@ -30,7 +34,8 @@ class GuardSettings(Settings):
         description="A Slack-compatible webhook for the guard's messages. Set it with `--secret`.",
     )
     allow_unlimited_spend: bool = Field(
-        default=False, description="Deploy although neither `budgetUsd` nor `ttl` is set."
+        default=False,
+        description="Deploy although none of `budgetUsd`, `ttl` and `monthlyBudgetUsd` is set.",
     )
 
     @field_validator("notify_url")

@@ -12,7 +12,7 @@ from tritonup import targets
 from tritonup.errors import SettingsError, suggest
 from tritonup.settings.base import Settings
 
-LIMITS = ("budgetUsd", "ttl", "idleTimeout", "monthlyLimitUsd")
+LIMITS = ("budgetUsd", "ttl", "idleTimeout", "monthlyLimitUsd", "monthlyBudgetUsd")
 _COMMON_KEYS = (
     *("region", "env", "host", "port", "image"),
     *("context", "namespace", "name", "bucket", "cpu", "memory", "gpus", "serviceAccount"),
