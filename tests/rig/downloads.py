@@ -3,6 +3,7 @@
 import sys
 from pathlib import Path
 
+from provisioning.front_door import code as front_door
 from tests.rig.cache import cached, sh
 from tritonup.openai.shipping import REQUIREMENTS as FRONT
 
@@ -35,8 +36,9 @@ def wheels(*requirements: str, dependencies=True) -> Path:
 
 def index() -> list[Path]:
     """Every wheel that the hosts' pip index offers."""
-    groups = (TORCH, *EXTRAS, FRONT)
-    return [wheel for group in groups for wheel in wheels(*group).glob("*.whl")]
+    folders = [wheels(*group) for group in (TORCH, *EXTRAS, FRONT)]
+    folders.append(wheels(*front_door.pins(), dependencies=False))
+    return [wheel for folder in folders for wheel in folder.glob("*.whl")]
 
 
 def snapshot(model: str) -> Path:

@@ -10,7 +10,7 @@ from tests.rig.digitalocean.api import DigitalOcean
 from tests.support.project import Project
 
 EXAMPLES = ["linear_regression_model", "sentiment", "smollm"]
-SECRET_SETTINGS = ("guardToken", "storageSecret", "env.HF_TOKEN")
+SECRET_SETTINGS = ("guardToken", "wakeToken", "storageSecret", "env.HF_TOKEN")
 
 
 def new_project(workdir: Path, api: DigitalOcean, env=None) -> Project:

@@ -11,7 +11,7 @@ from tests.rig.certificates import APT, certificates
 INSTALL = "apt-get install -y -qq --no-install-recommends"
 COMMON = "ca-certificates python3"
 SYSTEM = "cloud-init dbus iproute2 openssh-server sudo systemd systemd-sysv"
-INSTALLABLE = "curl docker.io gnupg gnupg2 nginx rsync"
+INSTALLABLE = "curl docker.io gnupg gnupg2 nginx python3-venv rsync"
 HOST_FILES = {
     "etc/cloud/cloud.cfg.d/99-rig.cfg": "host/cloud.cfg",
     "usr/local/lib/rig/runc": "host/runc",

@@ -13,7 +13,7 @@ from email.utils import format_datetime
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 from tests.rig.apt import DRIVER
-from tests.rig.digitalocean import catalog, droplets, firewalls
+from tests.rig.digitalocean import catalog, droplets, firewalls, volumes
 from tests.rig.digitalocean.protocol import ROUTES, WITH_DROPLETS, ApiError, Request, found
 from tests.rig.web import Reply, Server
 
@@ -26,6 +26,7 @@ class DigitalOcean:
     def __init__(self, network=None, new_host=None):
         self.droplets, self.keys, self.firewalls, self.tags = {}, {}, {}, set()
         self.sizes, self.user_data, self.requests = catalog.sizes(), {}, []
+        self.volumes, self._disks = {}, {}
         self.flavour, self.driver, self.disk_mb = "bare", DRIVER, None
         self.gpu_limit, self.out_of_stock = 64, set()
         self.month_to_date_usage, self.account_balance = "0.00", "0.00"
@@ -43,6 +44,10 @@ class DigitalOcean:
         self.guard_token = self.new_token(
             "droplet:delete", "tag:read", "tag:create", *WITH_DROPLETS
         )
+        self.wake_token = self.new_token(
+            *("droplet:create", "droplet:delete", "tag:read", "tag:create", *WITH_DROPLETS),
+            *("ssh_key:read", "block_storage:read"),
+        )
         bound = socket.socket()
         bound.bind((network.machine if network else "127.0.0.1", 0))
         self.url = "http://{}:{}".format(*bound.getsockname())
@@ -57,6 +62,8 @@ class DigitalOcean:
         for timer in self._timers:
             timer.cancel()
             timer.join()
+        for identifier in list(self.volumes):
+            self.remove_volume(identifier)
 
     # What tests arrange and look at.
 
@@ -106,14 +113,23 @@ class DigitalOcean:
             if host := self._hosts.get(int(identifier)):
                 host.destroy()
             self.droplets.pop(int(identifier), None)
-            for firewall in self.firewalls.values():
-                firewall["droplet_ids"] = [i for i in firewall["droplet_ids"] if i in self.droplets]
+            for holder in (*self.firewalls.values(), *self.volumes.values()):
+                holder["droplet_ids"] = [i for i in holder["droplet_ids"] if i in self.droplets]
+
+    def remove_volume(self, identifier) -> None:
+        del self.volumes[identifier]
+        if disk := self._disks.pop(identifier, None):
+            if disk.host:
+                disk.host.destroy()
+            disk.close()
 
     def empty(self) -> None:
-        """Remove every droplet, key, firewall and tag."""
+        """Remove every droplet, volume, key, firewall and tag."""
         with self._lock:
             for identifier in list(self.droplets):
                 self.remove_droplet(identifier)
+            for identifier in list(self.volumes):
+                self.remove_volume(identifier)
             for kind in (self.keys, self.firewalls, self.tags):
                 kind.clear()
 
@@ -132,6 +148,7 @@ class DigitalOcean:
 
     def leftovers(self, *, tags=False) -> list[str]:
         kinds = {"droplet": self.droplets, "key": self.keys, "firewall": self.firewalls}
+        kinds["volume"] = self.volumes
         with self._lock:
             left = [f"{kind} {one['name']}" for kind in kinds for one in kinds[kind].values()]
             return left + [f"tag {tag}" for tag in sorted(self.tags) if tags]
@@ -169,19 +186,26 @@ class DigitalOcean:
                 user_data=self.user_data[droplet["id"]],
                 public_keys=public_keys,
                 hostname=droplet["name"].split(".")[0][:63],
+                disks=[self._disk(one) for one in droplet["volume_ids"]],
             )
             self._enforce_firewalls()
             host.start(wait=False)
         self.later(self.create_delay, self._activate, droplet)
+
+    def _disk(self, identifier):
+        if identifier not in self._disks:
+            self._disks[identifier] = volumes.disk_of(self.volumes[identifier])
+        return self._disks[identifier]
 
     def _activate(self, droplet):
         with self._lock:
             host, last = self._hosts.get(droplet["id"]), droplet["id"] % 250 + 2
             # Without a host, the address is on loopback: nothing is aimed at another machine.
             public = host.address if host else f"127.18.0.{last}"
+            private = host.private_address if host else f"127.19.0.{last}"
             droplet["status"] = "active"
             droplet["networks"]["v4"] = [
-                {"type": "private", "ip_address": f"127.19.0.{last}"},
+                {"type": "private", "ip_address": private},
                 {"type": "public", "ip_address": public},
             ]
             self._enforce_firewalls()

@@ -28,6 +28,10 @@ def _sized(size):
     return copy.deepcopy({"size": size, "size_slug": size["slug"], **facts, **gpus})
 
 
+def default_vpc(place):
+    return f"00000000-0000-4000-8000-{REGIONS.index(place):012}"
+
+
 def new_droplet(api, name, size, place, image, tags, created_at=None):
     droplet = {
         "id": api.new_id(),
@@ -41,7 +45,7 @@ def new_droplet(api, name, size, place, image, tags, created_at=None):
         "networks": {"v4": [], "v6": []},
         "tags": list(dict.fromkeys(ensure_tag(api, tag) for tag in tags)),
         "volume_ids": [],
-        "vpc_uuid": "00000000-0000-4000-8000-000000000001",
+        "vpc_uuid": default_vpc(place),
         **_sized(api.sizes[size]),
     }
     api.droplets[droplet["id"]] = droplet
@@ -66,7 +70,7 @@ def _require_room(api, slug, place, others):
 @route("POST", "droplets", "droplet:create", *WITH_DROPLETS)
 def create_droplet(api, request):
     body = request.body
-    optional = ("ssh_keys", "tags", "user_data", "with_droplet_agent", "vpc_uuid", *FLAGS)
+    optional = ("ssh_keys", "tags", "user_data", "with_droplet_agent", "vpc_uuid", "volumes", *FLAGS)
     # DigitalOcean's Go client always sends `private_networking`.
     only(body, "name", "region", "size", "image", "private_networking", *optional)
     if body.get("tags"):
@@ -77,16 +81,28 @@ def create_droplet(api, request):
     require(image in IMAGES, "You specified an invalid image for Droplet creation.")
     user_data = body.get("user_data") or ""
     require(len(user_data.encode()) <= 64 * 1024, "User data is too large, the limit is 64 KiB")
+    if body.get("ssh_keys"):
+        api.authorize(request, "ssh_key:read")
     keys = [find_key(api, key) for key in body.get("ssh_keys") or []]
     require(all(keys), "some of ssh_keys are invalid key identifiers for Droplet creation.")
     require(
         keys or not image.startswith("gpu-"),
         "The image for this droplet does not use root passwords, please use an SSH key.",
     )
+    if body.get("vpc_uuid"):
+        require(body["vpc_uuid"] == default_vpc(place), "The VPC is not in the droplet's region.")
+    volumes = [api.volumes.get(one) for one in body.get("volumes") or []]
+    if volumes:
+        api.authorize(request, "block_storage:read")
+    for volume in volumes:
+        require(volume and volume["region"]["slug"] == place, "invalid volume for this region")
+        require(not volume["droplet_ids"], "volume is already attached to a droplet")
     _require_room(api, body.get("size"), place, api.droplets.values())
     droplet = new_droplet(api, name, body["size"], place, image, body.get("tags") or [])
     droplet["features"] = [flag for flag in FLAGS if body.get(flag)]
     api.user_data[droplet["id"]] = user_data
+    for volume in volumes:
+        volume["droplet_ids"], droplet["volume_ids"] = [droplet["id"]], body["volumes"]
     api.boot(droplet, [key["public_key"] for key in keys])
     return 202, {"droplet": droplet}
 

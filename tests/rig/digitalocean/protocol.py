@@ -11,6 +11,7 @@ ERROR_IDS = {
     401: "unauthorized",
     403: "forbidden",
     404: "not_found",
+    409: "conflict",
     422: "unprocessable_entity",
     429: "too_many_requests",
 }

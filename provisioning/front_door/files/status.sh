@@ -1,0 +1,7 @@
+for unit in @{KEEPER_UNIT} @{ROOM_UNIT} @{RELAY_UNIT} @{GATEWAY_UNIT}; do
+    systemctl is-active --quiet $unit || echo "stopped=$unit"
+done
+cat @{PROVEN} 2> /dev/null || true
+echo "code=$(readlink @{CODE}/current)"
+echo "state=$(cat @{STATE} 2> /dev/null)"
+echo "clock=$(date +%s)"
