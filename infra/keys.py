@@ -50,7 +50,8 @@ class ServerCertificateProvider(_MadeOnce):
     def make(self, props: Props) -> Props:
         keepers = props["keepers"]
         authority = credentials.Certified(keepers["authority"], props["authority_key"])
-        made = credentials.new_server_certificate(authority, [keepers["address"]])
+        names = filter(None, (keepers["address"], keepers.get("domain")))
+        made = credentials.new_server_certificate(authority, names)
         return {"certificate": made.certificate, "private_key": made.private_key}
 
     def diff(self, _id: str, olds: Props, news: Props) -> dynamic.DiffResult:
@@ -114,9 +115,11 @@ class ServerCertificate(_Key, module="tritonup", name="ServerCertificate"):
         *,
         authority: CertificateAuthority,
         address: pulumi.Input[str],
+        domain: str | None = None,
         keepers: Keepers | None = None,
         opts: pulumi.ResourceOptions | None = None,
     ) -> None:
         self._inputs = {"authority_key": authority.private_key}
         keepers = {**(keepers or {}), "authority": authority.certificate, "address": address}
+        keepers |= {"domain": domain} if domain else {}
         super().__init__(name, keepers=keepers, opts=opts)

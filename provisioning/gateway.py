@@ -5,11 +5,13 @@ import json
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from provisioning import callers, layout, templates
+from provisioning import callers, layout, public_certificate, templates
 from provisioning.callers import Caller
 from provisioning.connection import Remote
 from provisioning.credentials import Certified
+from provisioning.public_certificate import PublicCertificate
 from provisioning.versions import Files, sealed, version_of
+from tritonup.ops.certificate import URL_PATH
 from tritonup.settings.api_keys import OWN_KEY
 from tritonup.settings.host import EVERYWHERE, USUAL_REQUEST_BYTES
 
@@ -19,6 +21,7 @@ _FRONT_PATHS = (
     r"/(v1|(v2/)?rerank|(chat/)?completions|responses|embeddings|models|audio/transcriptions)"
     r"([/?]|$)"
 )
+_OWN_IDENTITY = "ssl_certificate certificate.pem;\nssl_certificate_key key.pem;\n"
 _GRACE_SECONDS = 28  # A removed key's streams end within 30.
 
 
@@ -38,6 +41,8 @@ class Gateway:
     named_keys: tuple[Caller, ...] = ()
     behind_door: bool = False
     """Whether only a front door calls, which then says whose key each request had."""
+    public: PublicCertificate | None = None
+    """Shown in place of `identity`, once `public_certificate.ensure` has got it."""
 
     @property
     def open_to_all(self) -> bool:
@@ -85,6 +90,8 @@ class Gateway:
                 key_name="$http_x_tritonup_key" if self.behind_door else "$key_name",
                 networks=" ".join(f"{network} 1;" for network in networks),
                 max_request_bytes=self.max_request_bytes,
+                certificate_path=URL_PATH,
+                certificate_report=public_certificate.REPORT_FILE,
                 listen_http=listen(0, "ssl"),
                 # The `http2` directive is newer than the nginx of Ubuntu 24.04 and Debian 12.
                 listen_grpc=listen(1, "ssl http2"),
@@ -92,6 +99,11 @@ class Gateway:
             ),
             "refusals.conf": templates.render(
                 "refusals.conf", max_request_bytes=self.max_request_bytes
+            ),
+            "identity.conf": (
+                public_certificate.nginx_choice(self.public, self.identity)
+                if self.public
+                else _OWN_IDENTITY
             ),
             "keys.conf": callers.render(everyone),
             "usage.conf": templates.render("usage.conf"),

@@ -37,7 +37,7 @@ def status(
 ) -> None:
     """Show a deployment's health, models, traffic, GPU use, spend and time left.
 
-    It exits with 1 when a model is not ready or the guard is not working.
+    It exits with 1 when a model is not ready, the guard is not working or a certificate is amiss.
     It does not count as use for `idleTimeout`.
     """
     if not 0.1 <= interval <= 3600:
@@ -55,7 +55,8 @@ def status(
         typer.echo(json.dumps(report.as_json(), indent=2))
     else:
         console.print(view.render(report))
-    if report.health != Health.READY or report.guard == NOT_WORKING:
+    amiss = report.certificate and report.certificate.problem
+    if report.health != Health.READY or report.guard == NOT_WORKING or amiss:
         raise typer.Exit(1)
 
 

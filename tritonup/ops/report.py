@@ -8,6 +8,7 @@ from pydantic.alias_generators import to_camel
 
 from tritonup.guard import words
 from tritonup.guard.servers import Observation
+from tritonup.ops.certificate import CertificateStatus
 from tritonup.ops.figures import Gpu, Traffic
 
 
@@ -99,6 +100,8 @@ class DeploymentStatus:
     openai_base_url: str | None = None
     openai_models: list[str] | None = None
     """The names that the OpenAI front takes, if it answers."""
+    certificate: CertificateStatus | None = None
+    """Of a gateway that is to have a public one."""
 
     def as_json(self) -> dict[str, Any]:
         return asdict(self, dict_factory=lambda pairs: {to_camel(k): v for k, v in pairs})

@@ -4,12 +4,12 @@ import time
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import replace
-from urllib.parse import quote
+from urllib.parse import quote, urljoin
 
 from tritonup.backends import PORTABLE
 from tritonup.client.protocol import error_text
 from tritonup.errors import UnreachableError
-from tritonup.ops import heartbeat
+from tritonup.ops import certificate, heartbeat
 from tritonup.ops.figures import Reading
 from tritonup.ops.report import DeploymentStatus, Health, ModelStatus, Spend
 from tritonup.ops.server import Reader
@@ -26,6 +26,9 @@ def read_counters(reader: Reader) -> Reading | None:
 def observe(reader: Reader, report: DeploymentStatus, before: Reading | None) -> Reading | None:
     """Set the health and the figures of the report's models. Returns the next call's `before`."""
     live = reader.liveness()
+    if reader.server.ca_cert:
+        answer = reader.get(urljoin(reader.server.metrics_url, certificate.URL_PATH))
+        report.certificate = certificate.CertificateStatus.parse(answer.text, time.time())
     if not live.ok:
         refused = live.status_code in (401, 403)
         report.health = Health.UNREACHABLE if refused else Health.DOWN

@@ -33,6 +33,8 @@ def render(report: DeploymentStatus) -> RenderableType:
     if report.openai_base_url and report.openai_models is not None:
         names = ", ".join(report.openai_models) or "no model fits its routes"
         lines.append(f"OpenAI's API at {report.openai_base_url}: {names}.")
+    if report.certificate:
+        lines.append(str(report.certificate))
     if report.window_seconds is not None:
         lines += [*map(_gpu, report.gpus)] or ["GPU: the server reports none."]
     lines += [_pod(pod, report.release) for pod in report.pods]
