@@ -3,11 +3,15 @@
 import math
 import re
 import unicodedata
+from collections.abc import Sequence
 
+from tritonup.bulk.options import BulkError
 from tritonup.errors import InferenceError
 
 _BOOLEANS = {"true": True, "false": False}
 _COMMA = re.compile(r"[-+]?[0-9. ']*[0-9],[0-9][0-9,.]*([eE][-+]?[0-9]+)?")
+_GROUPED = re.compile(r"[-+]?[1-9][0-9]{0,2}(\.[0-9]{3})+")
+_NUMERIC = re.compile(r"\s*[-+]?[0-9][-0-9.,:/ ]*")
 
 
 def _form(thousands: str, mark: str) -> re.Pattern[str]:
@@ -42,6 +46,58 @@ def parse_number(text: str, decimal: str | None) -> int | float:
 def has_comma(text: str) -> bool:
     """Whether it is a number whose value depends on the writer's country."""
     return "," in text and _COMMA.fullmatch(_plain(text)) is not None
+
+
+def looks_numeric(text: str) -> bool:
+    """Whether it is a number or a date, as data is and a column's name seldom is."""
+    return _NUMERIC.fullmatch(text) is not None
+
+
+class DecimalMarks:
+    """Refuses a file whose numbers depend on the writer's country, when no mark was stated.
+
+    Failing such a row alone would not do: beside 1,5 another row's 1.234 may mean 1234.
+    """
+
+    def __init__(self, source: str, *, semicolons: bool = False) -> None:
+        self._source = source
+        self._grouped: tuple[int, str] | None = None
+        self._point_is_decimal = self._whole = self._padded = False
+        # Spreadsheets write semicolons in the countries where the comma is the decimal mark.
+        self._comma_country = semicolons
+
+    def see(self, line: int, numbers: Sequence[str], row: object = None) -> None:
+        """`numbers` are the texts that will be read as numbers, and `row` is all of their row."""
+        for text in map(_plain, numbers):
+            if has_comma(text):
+                raise self._unclear(line, text, " A list is written as [1, 2].")
+            if self._point_is_decimal:
+                continue
+            if _GROUPED.fullmatch(text):
+                self._grouped = self._grouped or (line, text)
+                self._padded |= text.endswith("0")
+                self._comma_country |= text.count(".") > 1
+            elif "." in text:
+                self._point_is_decimal = _FORMS[None].fullmatch(text) is not None
+            else:
+                self._whole |= text.lstrip("+-").isdigit()
+        if numbers and isinstance(row, dict) and not self._point_is_decimal:
+            self._comma_country |= any(
+                isinstance(cell, str) and has_comma(cell) and not _FORMS["point"].fullmatch(cell)
+                for cell in row.values()
+            )
+
+    def require_clear(self) -> None:
+        # What writes one and a half as 1.500 writes 250 as 250.000.
+        doubt = self._comma_country or (self._padded and self._whole)
+        if self._grouped and doubt and not self._point_is_decimal:
+            raise self._unclear(*self._grouped)
+
+    def _unclear(self, line: int, text: str, more: str = "") -> BulkError:
+        return BulkError(
+            f"{self._source}:{line} has the number {text[:40]}. Say which is the decimal mark, "
+            f"with --decimal comma or --decimal point.{more}"
+        )
 
 
 def _plain(text: str) -> str:

@@ -6,6 +6,7 @@ import hashlib
 import io
 import mimetypes
 import os
+import re
 import shutil
 import stat
 import sys
@@ -21,10 +22,8 @@ from tritonup.text import STRAY_BYTE, marked_encoding
 
 MOST_ROW_CHARACTERS = 16 << 20
 TOO_LONG = "The row is longer than the limit of 16,777,216 characters."
-_HOW_TO_SEND_FILES = (
-    "To send one file as it is, run `tritonup infer MODEL --file FILE`. To send many, write "
-    'a .jsonl file with a line for each: {"b64": "THE FILE IN BASE64"}.'
-)
+_HOW_TO_SEND_FILES = "To send each file as one row, give --input their folder."
+_QUOTED_CELL = re.compile(r'(?<![^,;\t|\r\ufeff])"(?:[^"]|"")*+"?')
 _JPEG_OR_PNG = (b"\xff\xd8\xff", b"\x89PNG")
 _NOT_TEXT = {
     b"PK\x03\x04": "a workbook or a zip archive",
@@ -52,12 +51,10 @@ class TextFile:
         self.name, self._stream, self._skipped = name, stream, options.skip_lines
         self._stamp = self._current_stamp()
         self._zipped = stream.read(2) == b"\x1f\x8b"
-        with self._content() as content:
+        with self.content() as content:
             head = content.read(1 << 16)
         self.encoding = _encoding(name, head, options.encoding)
-        start = head.decode(self.encoding, "replace")
-        # Among line feeds, a lone carriage return is part of a text.
-        self._line_end = "\r" if "\r" in start and "\n" not in start else "\n"
+        self._line_end = _line_end(head.decode(self.encoding, "replace"))
 
     @classmethod
     @contextmanager
@@ -84,7 +81,7 @@ class TextFile:
             yield cls("standard input" if piped else str(path), stream, options)
 
     def digest(self) -> str:
-        with self._content() as content:
+        with self.content() as content:
             return hashlib.file_digest(content, "sha256").hexdigest()
 
     def require_unchanged(self) -> None:
@@ -93,7 +90,7 @@ class TextFile:
 
     def lines(self) -> Iterator[Line]:
         """Bytes that the encoding does not allow stay as surrogates."""
-        with self._content() as content:
+        with self.content() as content:
             text = io.TextIOWrapper(content, self.encoding, "surrogateescape", self._line_end)
             number = 0
             while line := text.readline(MOST_ROW_CHARACTERS):
@@ -106,7 +103,8 @@ class TextFile:
                     yield Line(number, line.lstrip("\ufeff") if whole else line[:200], whole)
 
     @contextmanager
-    def _content(self) -> Iterator[Any]:
+    def content(self) -> Iterator[Any]:
+        """Its bytes from the start, unzipped."""
         try:
             os.lseek(self._stream.fileno(), 0, os.SEEK_SET)
             with open(self._stream.fileno(), "rb", closefd=False) as raw:
@@ -121,10 +119,19 @@ class TextFile:
         return status.st_size, status.st_mtime_ns
 
 
+def _line_end(start: str) -> str:
+    """Among line feeds, a lone carriage return is part of a text.
+
+    Excel for the Mac ends rows with carriage returns, yet keeps line feeds inside quoted cells.
+    """
+    views = (start.rstrip("\r\n") if "\n" in start else start, _QUOTED_CELL.sub("", start))
+    return "\r" if any("\r" in view and "\n" not in view for view in views) else "\n"
+
+
 def _encoding(name: str, head: bytes, chosen: str | None) -> str:
     for start, kind in _NOT_TEXT.items():
         if head.startswith(start):
-            raise BulkError(f"{name} is {kind}. Export it as CSV, JSON Lines or plain text.")
+            raise BulkError(f"{name} is {kind}. Export it as .xlsx, CSV, JSON Lines or plain text.")
     if marked := marked_encoding(head):
         return marked.removesuffix("-sig")  # `lines` drops that mark, wherever it stands.
     by_name = (mimetypes.guess_type(name)[0] or "").partition("/")[0]
