@@ -3,6 +3,7 @@
 import sys
 from pathlib import Path
 
+from provisioning import public_certificate
 from provisioning.front_door import code as front_door
 from tests.rig.cache import cached, sh
 from tritonup.openai.shipping import REQUIREMENTS as FRONT
@@ -37,7 +38,8 @@ def wheels(*requirements: str, dependencies=True) -> Path:
 def index() -> list[Path]:
     """Every wheel that the hosts' pip index offers."""
     folders = [wheels(*group) for group in (TORCH, *EXTRAS, FRONT)]
-    folders.append(wheels(*front_door.pins(), dependencies=False))
+    for pinned in (front_door.pins(), public_certificate.requirements()):
+        folders.append(wheels(*pinned, dependencies=False))
     return [wheel for folder in folders for wheel in folder.glob("*.whl")]
 
 
