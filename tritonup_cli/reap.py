@@ -55,7 +55,7 @@ def reap(
         typer.Option(
             "--destroy/--no-destroy",
             help="Then run `pulumi destroy`, which discards the API keys and the CA. By default "
-            "only --now does.",
+            "only --now does, on a stack without a front door.",
             show_default=False,
         ),
     ] = None,
@@ -105,7 +105,11 @@ def reap(
         own = [one for one in chosen if named.holds(one.identity)]
         found.problems += [_namesake(named, one) for one in chosen if not own]
         chosen = own
-    destroying = now if destroy is None else destroy
+    concerned = (
+        [named] if named else [s for s in stacks if any(s.holds(o.identity) for o in chosen)]
+    )
+    waking = [one for one in concerned if now and one.plain_outputs.get("wakeOnRequest")]
+    destroying = now and not waking if destroy is None else destroy
     reaper = Reaper(stacks, dry_run=dry_run, timeout=timeout, report=report, destroying=destroying)
     outcomes = reaper.run(chosen, TeardownOrder(policy.REQUEST) if now else None)
     for outcome in _self_deleted(found):
@@ -126,6 +130,12 @@ def reap(
         ):
             why = ": its state cannot be read" if named.state is None else ""
             found.problems.append(f"The stack `{named.name}` was not destroyed{why}.")
+
+    for one in () if destroying or dry_run else waking:
+        report(
+            f"The front door of `{one.name}` stays and bills, and its next request wakes another "
+            "GPU. To remove the whole stack, add --destroy."
+        )
 
     if as_json:
         listed = [_as_json(outcome) for outcome in outcomes]

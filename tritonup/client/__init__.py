@@ -12,6 +12,8 @@ from tritonup.targets import target_of
 
 __all__ = ["Client", "HttpClient", "Signature", "TensorSpec", "Tensors", "connect"]
 
+# A front door holds a request for up to 9 minutes while the GPU starts, and the answer follows.
+_WAKING_SECONDS = 900
 _HOW_TO_ADD = (
     " To add it, put its folder in the model repository, add its name to `models` if the stack's "
     "file has that list, and run `pulumi up`."
@@ -30,7 +32,11 @@ def connect_directly(outputs: Mapping[str, Any]) -> Client:
     if not outputs.get("httpUrl"):
         raise UnreachableError("The stack serves nothing. Run `pulumi up` first.")
     key, ca_cert = outputs.get("apiKey"), outputs.get("caCert")
-    return HttpClient(outputs["httpUrl"], api_key=key, ca_cert=ca_cert)
+    front = outputs.get("openaiBaseUrl")
+    patience = {"timeout": _WAKING_SECONDS} if outputs.get("wakeOnRequest") else {}
+    return HttpClient(
+        outputs["httpUrl"], api_key=key, ca_cert=ca_cert, openai_url=front, **patience
+    )
 
 
 def served_models(outputs: Mapping[str, Any]) -> list[str]:

@@ -24,6 +24,7 @@ from tritonup.state import StackState
 from tritonup.targets import CLOUDS, TARGETS, Feature, Outputs, target_of
 
 if TYPE_CHECKING:  # gRPC is slow to import.
+    from tritonup.repository import Model
     from tritonup.rollout.control import Control, GrpcControl
     from tritonup.tune.live import Files
 
@@ -155,6 +156,21 @@ class Running:
         settings = self.stack.settings()
         assert isinstance(settings, ServerSettings)
         return GrpcControl(address, load_seconds=settings.load_timeout.total_seconds())
+
+    def model_config(self, model: "Model") -> dict[str, Any]:
+        """What a client will be told of the model, as far as its files show that."""
+        from tritonup.client.declared import completed_config
+
+        return completed_config(model)
+
+    def hardware(self) -> str:
+        """What the models run on, to follow "on"."""
+        from tritonup.check.profile import profile_for
+
+        profile = profile_for(self.stack.settings(), ())
+        if gpus := profile.gpus:
+            return f"a server with {gpus.count} {gpus.card} GPU{'s' * (gpus.count > 1)}"
+        return f"a server {'whose GPU is not known' if profile.has_gpu else 'without a GPU'}"
 
     def scrape_job(self, label: str) -> str | None:
         """Prometheus's job, if it must find the servers by itself."""

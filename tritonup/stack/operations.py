@@ -1,5 +1,6 @@
 """The Pulumi commands that change a stack: with a deadline, and past a stale lock."""
 
+import json
 import os
 import re
 import signal
@@ -10,8 +11,9 @@ import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from datetime import datetime
+from functools import partial
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import psutil
 
@@ -33,17 +35,12 @@ _LOADS_CONFIG = ("up", "refresh", "destroy")
 
 def destroy(stack: Stack, timeout: float) -> None:
     """Destroy the stack, after breaking a lock that no live `pulumi` can hold."""
-    if failure := past_stale_lock(stack, "destroy", "--skip-preview", timeout=timeout):
-        raise DeployError(f"`pulumi destroy` failed:\n{tail(failure, 8)}")
-
-
-def past_stale_lock(stack: Stack, *arguments: str, timeout: float) -> str:
-    """As `failure_of`, and once more if a stale lock was in the way."""
-    failure = failure_of(stack, *arguments, timeout=timeout)
+    run = partial(failure_of, stack, timeout=timeout)
+    failure = run("destroy", "--skip-preview")
     if locks_are_stale(failure, time.time()):
-        failure = failure_of(stack, "cancel", timeout=timeout)
-        return failure or failure_of(stack, *arguments, timeout=timeout)
-    return failure
+        failure = run("cancel") or run("destroy", "--skip-preview")
+    if failure:
+        raise DeployError(f"`pulumi destroy` failed:\n{tail(failure, 8)}")
 
 
 def is_locked(message: str) -> bool:
@@ -51,20 +48,27 @@ def is_locked(message: str) -> bool:
     return _LOCKED.search(message) is not None
 
 
-def lock_times(message: str) -> list[float]:
-    """When each lock that Pulumi's complaint names was taken."""
-    return [datetime.fromisoformat(since).timestamp() for *_, since in _LOCK.findall(message)]
+def locks_are_stale(message: str, now: float, abandoned_before: float = 0) -> bool:
+    """Whether Pulumi's complaint names locks, and each is very old or of a dead process here.
+
+    Another computer's lock is also stale if it was taken before `abandoned_before`.
+    """
+
+    def is_stale(host: str, pid: str, when: str) -> bool:
+        since = datetime.fromisoformat(when).timestamp()
+        here = host == socket.gethostname()
+        dead = not _runs_since(int(pid), since) if here else since < abandoned_before
+        return dead or now - since > _STALE_SECONDS
+
+    locks = _LOCK.findall(message)
+    return bool(locks) and all(is_stale(*lock) for lock in locks)
 
 
-def locks_are_stale(message: str, now: float) -> bool:
-    """Whether Pulumi's complaint names locks, and each is very old or of a dead process here."""
-    locks = zip(_LOCK.findall(message), lock_times(message), strict=True)
-    stale = [
-        (host == socket.gethostname() and not _runs_since(int(pid), since))
-        or now - since > _STALE_SECONDS
-        for (host, pid, _), since in locks
-    ]
-    return bool(stale) and all(stale)
+def last_operation(stack: Stack) -> dict[str, Any]:
+    """The newest entry of the stack's history, with its `kind`, `message`, `result` and times."""
+    arguments = ("stack", "history", "--json", "--page-size", "1")
+    entries = json.loads(stack.pulumi(*arguments, doing="read the stack's history"))
+    return dict(entries[0]) if entries else {}
 
 
 def failure_of(
@@ -132,7 +136,7 @@ class _Lines:
 
 
 def _runs_since(pid: int, when: float) -> bool:
-    """After a reboot, a younger process may have the id. A lock's time is in whole seconds."""
+    """After a reboot, a younger process may have the id. The minute is for a corrected clock."""
     with suppress(psutil.NoSuchProcess):
         process = psutil.Process(pid)
         return process.status() != psutil.STATUS_ZOMBIE and process.create_time() < when + 60

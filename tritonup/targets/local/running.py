@@ -12,6 +12,7 @@ from tritonup.ops.running import LogSource, Running
 from tritonup.progress import OnProgress
 from tritonup.rollout.control import Control
 from tritonup.targets.local.model_store import LocalModelStore
+from tritonup.targets.local.runtime import has_gpu
 from tritonup.targets.local.server import LocalServer
 from tritonup.tune import TuneError
 
@@ -37,6 +38,10 @@ class LocalRunning(Running):
     def control(self) -> Iterator[tuple[Control, "LocalFiles"]]:
         with self.grpc(self.outputs["grpcUrl"]) as control:
             yield control, LocalFiles(self._server)
+
+    def hardware(self) -> str:
+        cores = f"{os.cpu_count()} CPU cores"
+        return f"this computer, with {cores} and {'an' if has_gpu() else 'no'} NVIDIA GPU"
 
     @property
     def _server(self) -> LocalServer:

@@ -1,0 +1,88 @@
+"""A job that processes a file, and its closing report."""
+
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from tritonup.bulk import BulkError, FileCheck, Options, RowCounts, infer_file
+from tritonup.bulk.checking import UnservedClient
+from tritonup.client import Client
+from tritonup.errors import TritonupError
+from tritonup.job.job import Ending, Job
+from tritonup.phases import Phase, phases_of
+
+
+@dataclass(frozen=True)
+class Processed:
+    """`rows` includes those that earlier runs wrote."""
+
+    rows: RowCounts
+    ending: Ending
+    start_up: Phase | None = None
+    """From the start of `pulumi up` to the first row, if the job brought the stack up."""
+    phases: tuple[Phase, ...] = ()
+    """The parts of `start_up`, some of which run at once."""
+
+    @property
+    def written(self) -> int:
+        return self.rows.done - self.rows.resumed
+
+    @property
+    def usd_per_thousand(self) -> float | None:
+        usd = self.ending.departure.usd
+        return usd / self.written * 1000 if usd is not None and self.written else None
+
+
+def require_rows_to_send(check: FileCheck, options: Options) -> None:
+    """A wrong column makes every row unfit, and recording that would only block the output."""
+    if check.unfit and check.unfit == check.total and not options.keep_going:
+        raise BulkError(
+            f"None of the {check.total:,} rows can be sent to the model. {check.first_unfit}\n"
+            "To record them as failed all the same, add --keep-going."
+        )
+
+
+def process(
+    job: Job,
+    input: Path,
+    output: Path,
+    options: Options,
+    check: FileCheck,
+    on_progress: Callable[[RowCounts], None] = lambda progress: None,
+) -> Processed:
+    """Write a record for each row that `output` lacks. `check` is `check_file`'s result."""
+    require_rows_to_send(check, options)
+    last = RowCounts(total=check.total, done=check.done, failed=check.failed, resumed=check.done)
+    first_row: float | None = None
+
+    def note(now: RowCounts) -> None:
+        nonlocal last, first_row
+        last = replace(now, resumed=check.done)
+        job.rows = now.done - check.done
+        if first_row is None and now.done > check.done:
+            first_row = time.time()
+        on_progress(now)
+        if now.waiting:
+            job.require_server()
+
+    def work(client: Client) -> None:
+        infer_file(client, job.model.name, input, output, options, on_progress=note)
+
+    if not check.to_send:
+        work(UnservedClient(job.model.signature, job.model.release))
+        return Processed(last, job.without_server())
+    ending = job.run(work)
+    if job.deployed_from is None or first_row is None:
+        return Processed(last, ending)
+    start_up = Phase("start-up", job.deployed_from, first_row)
+    return Processed(last, ending, start_up, _parts(job, start_up))
+
+
+def _parts(job: Job, whole: Phase) -> tuple[Phase, ...]:
+    with suppress(TritonupError):
+        if own := [phase for phase in phases_of(job.stack) if phase.start >= whole.start]:
+            renting = Phase("renting", whole.start, own[0].start)
+            return (renting, *own, Phase("first row", max(one.end for one in own), whole.end))
+    return ()

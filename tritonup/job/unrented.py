@@ -1,0 +1,71 @@
+"""A job on a target that rents nothing. A file on this computer says that jobs own the server."""
+
+from contextlib import closing
+from datetime import datetime
+from pathlib import Path
+
+from tritonup.errors import DeployError, TritonupError
+from tritonup.job.deploy import job_of
+from tritonup.job.server import Departure, Fate, JobServer, Standing
+from tritonup.ops.report import DeploymentStatus, Health
+from tritonup.ops.running import Running
+from tritonup.retry import attempts
+from tritonup.stack import operations
+
+_DESTROY_SECONDS = 900
+
+
+class UnrentedServer(JobServer):
+    def look(self) -> Standing:
+        with closing(Running.of(self.stack)) as running:
+            if self._is_the_jobs():
+                others = self.roster.others()
+                return Standing.SHARED if any(others.values()) else Standing.ABANDONED
+            status = DeploymentStatus(
+                self.stack.name, running.target, Health.READY, address=running.address
+            )
+            running.observe(status, 0)
+        # A host that is merely silent may come back, and is then still its owner's.
+        absent = status.health in (Health.NOT_DEPLOYED, Health.DOWN)
+        return Standing.NO_SERVER if absent else Standing.SERVING
+
+    def join(self) -> Standing:
+        standing = self.look()
+        if standing == Standing.NO_SERVER:
+            self._mark.touch()
+        return standing
+
+    def leave(self) -> Departure:
+        destroy = f"`pulumi destroy --stack {self.stack.name}`"
+        try:
+            if not self._is_the_jobs():
+                self._mark.unlink(missing_ok=True)
+                self.roster.forget_ended()
+                return Departure(Fate.SERVING, "The server was not the job's, and goes on serving.")
+            if any(self.roster.others().values()):
+                return Departure(
+                    Fate.SHARED, "Another job still uses the server, and will stop it."
+                )
+            self.report("Stopping the server")
+            operations.destroy(self.stack, _DESTROY_SECONDS)
+        except TritonupError as error:
+            return Departure(Fate.NOT_DELETED, f"The server may still run. {error}\nRun {destroy}.")
+        self._mark.unlink()
+        self.roster.forget_ended()
+        return Departure(Fate.DELETED, "The server is stopped.")
+
+    @property
+    def _mark(self) -> Path:
+        return self.roster.folder / "owned"
+
+    def _is_the_jobs(self) -> bool:
+        """A plain `pulumi up` takes the server over."""
+        if not self._mark.exists():
+            return False
+        # A second Ctrl-C reaches this child too.
+        for attempt in attempts(DeployError, seconds=None, most=3, pause=0.1):
+            with attempt:
+                last = operations.last_operation(self.stack)
+        if last.get("kind") != "update" or job_of(last) or not last.get("endTime"):
+            return True
+        return datetime.fromisoformat(last["endTime"]).timestamp() < self._mark.stat().st_mtime

@@ -1,0 +1,1 @@
+"""What `run` prints, and how."""
