@@ -8,6 +8,7 @@ from pydantic import ByteSize, Field, ValidatorFunctionWrapHandler, field_valida
 
 from tritonup.settings.api_keys import NamedKeys
 from tritonup.settings.base import ServerSettings
+from tritonup.settings.certificate import CertificateSettings
 from tritonup.settings.values import Names, parse_size
 
 EVERYWHERE = ("0.0.0.0/0", "::/0")
@@ -22,7 +23,7 @@ _REPOSITORY = re.compile(r"https?://[A-Za-z0-9.-]+(:[0-9]+)?(/[A-Za-z0-9._~%+/-]
 _LONGEST_NAME = 512
 
 
-class HostSettings(ServerSettings):
+class HostSettings(CertificateSettings, ServerSettings):
     """Triton in Docker, behind nginx."""
 
     image: str | None = Field(
