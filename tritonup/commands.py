@@ -13,7 +13,8 @@ _URL_CREDENTIALS = re.compile(r"(?<=://)[^/\s@]+@")
 
 def tail(text: str, lines: int = 20) -> str:
     """The end of a program's output, indented for use in a message."""
-    return "\n".join(f"  {line}" for line in text.strip().splitlines()[-lines:])
+    said = text.strip().splitlines()
+    return "\n".join(f"  {line}" for line in ["[...]"] * (len(said) > lines) + said[-lines:])
 
 
 def run(

@@ -24,7 +24,7 @@ from tritonup.repository.sample import SAMPLE, Sample, how_to_write_sample, read
 _TEXT = "This is a good day to"
 _MOST_SHOWN = 200
 _WAIVED = "was not tested, because `skipProof` names it"
-_SEE_THE_LOG = "Triton's log says why: see `tritonup logs`."
+SEE_THE_LOG = "Triton's log says why: see `tritonup logs`."
 
 
 @dataclass(frozen=True)
@@ -54,8 +54,10 @@ class Failure:
 class ProofError(DeployError):
     """Names every model that failed. `unasked` are those left when the server had gone."""
 
-    def __init__(self, failures: Sequence[Failure], unasked: Sequence[str] = ()) -> None:
-        self.failures, self.unasked = failures, unasked
+    def __init__(
+        self, failures: Sequence[Failure], answers: Sequence[Answer], unasked: Sequence[str] = ()
+    ) -> None:
+        self.failures, self.answers, self.unasked = failures, answers, unasked
         parts = [f"{failure.cause}\n{failure.fix}" for failure in failures]
         if len(failures) > 1:
             names = quoted((failure.model for failure in failures), len(failures))
@@ -90,9 +92,9 @@ def prove(
             continue
         failures.append(outcome)
         if isinstance(client, HttpClient) and not _is_live(client):
-            raise ProofError(failures, [other.name for other in models[place:]])
+            raise ProofError(failures, answers, [other.name for other in models[place:]])
     if failures:
-        raise ProofError(failures)
+        raise ProofError(failures, answers)
     return answers
 
 
@@ -132,7 +134,7 @@ def bound_models(client: HttpClient, script: Path) -> list[Model]:
 
 def _waive(client: Client, model: Model) -> Answer | Failure:
     if isinstance(client, HttpClient) and not client.ready(model.name):
-        return Failure(model.name, f"`{model.name}` is not ready.", _SEE_THE_LOG)
+        return Failure(model.name, f"`{model.name}` is not ready.", SEE_THE_LOG)
     return Answer(model.name, "nothing", f"it {_WAIVED}", waived=True)
 
 
@@ -166,12 +168,12 @@ def _advice(
         return fix
     is_gone = isinstance(error, UnreachableError) and not isinstance(error, TooSlowError)
     if not signature or is_gone:
-        return _SEE_THE_LOG
+        return SEE_THE_LOG
     if not made_up:
         return f"The request was {model.folder / SAMPLE}. Correct the model, or that sample."
     inputs = ((spec.name, spec.datatype, spec.shape) for spec in signature.required_inputs)
     return (
-        "The request was made up from its config. If the model needs realistic input: "
+        "The request was made up from its config, and the model may need realistic input. "
         f"{how_to_write_sample(model.folder, inputs)}"
     )
 

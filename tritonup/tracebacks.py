@@ -39,7 +39,7 @@ def end_with_causes(lines: Sequence[str], most: int) -> list[str]:
         first = frames[-1] if frames else start
         kept |= {*range(first, min(link, first + 3 + _MOST_MESSAGE_LINES)), link}
     earlier = [lines[number] for number in sorted(kept) if number < cut]
-    return [*earlier, "  [...]", *lines[cut:]] if earlier else list(lines[cut:])
+    return [*earlier, "  [...]", *lines[cut:]] if cut else list(lines)
 
 
 def _link_before(lines: Sequence[str], start: int) -> int | None:

@@ -10,6 +10,8 @@ from tritonup.backends.served.causes import LINKS
 from tritonup.commands import tail
 from tritonup.errors import DeployError
 from tritonup.ops.scrub import Scrubber
+from tritonup.remedies import remedy
+from tritonup.text import counted
 from tritonup.tracebacks import end_with_causes
 
 # A logged error: `E1225 05:03:11.123456 77 model_lifecycle.cc:642] "text"`.
@@ -57,7 +59,9 @@ def load_error(error: str) -> str:
     """
     lines = [line for line in error.splitlines() if line.strip() and not _PLUMBING.match(line)]
     causes = [line for line in lines[_MOST_LINES:] if line.startswith(LINKS)]
-    return _indented([*lines[:_MOST_LINES], *causes])
+    hidden_lines = len(lines[_MOST_LINES:]) - len(causes)
+    cut = [f"[{counted(hidden_lines, 'more line')} in the log]"] if hidden_lines else []
+    return _indented([*lines[:_MOST_LINES], *cut, *causes, *filter(None, [remedy(error)])])
 
 
 def _reason(log: str) -> str:
@@ -71,7 +75,7 @@ def _reason(log: str) -> str:
     if more := reasons[_MOST_REASONS:]:
         names = dict.fromkeys(found[1] for error in more if (found := _MODEL.search(error)))
         about = f", about {', '.join(names)}" if names else ""
-        parts.append(f"  The log has {len(more)} more error{'s' * (len(more) > 1)}{about}.")
+        parts.append(f"  The log has {counted(len(more), 'more error')}{about}.")
     blamed = any(map(vllm_log.blames_engine, errors))
     if blamed or not errors:
         parts += _about_the_engine(log, blamed=blamed)

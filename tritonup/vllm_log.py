@@ -2,6 +2,7 @@
 
 import re
 
+from tritonup.text import counted
 from tritonup.tracebacks import exceptions
 
 # `(EngineCore_DP0 pid=77) ERROR 10-15 08:32:29 [core.py:708] text`. Either half may be missing,
@@ -35,7 +36,9 @@ def engine_causes(log: str) -> list[str]:
         for cause in exceptions(streams[key]):
             if not blames_engine(cause):
                 causes.setdefault(cause.partition("\n")[0], cause)
-    return list(causes.values())[-_MOST_CAUSES:]
+    earlier = len(causes) - _MOST_CAUSES
+    cut = [f"[{counted(earlier, 'earlier error')} in the log]"] if earlier > 0 else []
+    return [*cut, *list(causes.values())[-_MOST_CAUSES:]]
 
 
 def last_words(log: str) -> list[str]:

@@ -3,7 +3,8 @@
 import re
 
 from tritonup.commands import tail
-from tritonup.tracebacks import end_with_causes
+from tritonup.remedies import remedy
+from tritonup.tracebacks import end_with_causes, exceptions
 
 # Triton's notes, warnings and tables, which bury the script's own words.
 _CHATTER = re.compile(
@@ -19,7 +20,9 @@ def app_failure(log: str) -> str:
     """The last that the script said, indented. The launcher has hidden the secrets in it."""
     lines = [line for line in log.splitlines() if not _CHATTER.match(line)]
     shown = "\n".join(f"  {line}" for line in end_with_causes(lines, _MOST_LINES))
-    return shown or tail(log) or "  It printed nothing."
+    # Of the last exception only: the script may have caught an earlier one.
+    fix = remedy("".join(exceptions(lines)[-1:]))
+    return f"{shown}\n{fix}".rstrip() or tail(log) or "  It printed nothing."
 
 
 def too_slow(seconds: float) -> str:

@@ -6,8 +6,8 @@ from tritonup.check.report import ModelFindings, type_name
 from tritonup.check.signature import FileSignature, Tensor
 from tritonup.errors import InferenceError, suggest
 from tritonup.repository.findings import Severity, quoted
-from tritonup.repository.sample import SAMPLE
-from tritonup.repository.text import line_of_key, read_text
+from tritonup.repository.sample import BLANK_TEXT, SAMPLE
+from tritonup.repository.text import line_at, line_of_key, read_text
 
 _MOST_STRANGERS = 20  # Each takes a search for the name that was meant.
 
@@ -27,6 +27,9 @@ def check_sample(report: ModelFindings, signature: FileSignature, *, is_sent: bo
             fix = suggest(name, known).strip() or f"It has {quoted(known)}."
             cause = f"The model has no {side} `{name}`."
             report.in_file(severity, SAMPLE, cause, fix, line_of_key(text, name))
+    if (blank := text.find(f'"{BLANK_TEXT}"')) >= 0:
+        cause, fix = f"It still has the blank `{BLANK_TEXT}`.", "Write what a client would send."
+        report.in_file("warning", SAMPLE, cause, fix, line_at(text, blank))
     for name, value in sample.inputs.items():
         if name in inputs and (cause := _misfit(name, value, inputs[name], signature)):
             fix = "Correct the value."

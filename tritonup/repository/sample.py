@@ -18,6 +18,7 @@ from tritonup.repository.findings import FaultyFile, quoted, unreadable
 from tritonup.repository.text import line_of_key, read_json, read_text
 
 SAMPLE = "sample_request.json"
+BLANK_TEXT = "YOUR TEXT"
 _KEYS = ("inputs", "parameters", "outputs", "tolerance")
 _TEXT_FILES = (".txt", ".md", ".json", ".csv")
 _MOST_FILE_BYTES = 16 << 20  # Of all the files of one sample.
@@ -77,7 +78,7 @@ def how_to_write_sample(folder: Path, inputs: Iterable[tuple[str, str, Sequence[
     files = ' For a file beside it, such as an image, write {"file": "photo.jpg"} as the value.'
     return (
         f"Save {text} as {folder / SAMPLE}, and put real values in it."
-        f"{files if 'YOUR TEXT' in text else ''}"
+        f"{files if BLANK_TEXT in text else ''}"
         f"{' `numpy.save` writes a .npy file.' if '.npy' in text else ''}"
         " To deploy the model untested, name it in the setting `skipProof`."
     )
@@ -87,7 +88,7 @@ def _blank(name: str, datatype: str, shape: Sequence[int]) -> Any:
     sizes = [max(size, 1) for size in shape[:_MOST_DEPTH]]
     if math.prod(sizes) > _MOST_BLANKS:
         return {"file": f"{re.sub(r'[^A-Za-z0-9]+', '_', name)}.npy"}
-    value: Any = {"BYTES": "YOUR TEXT", "BOOL": True}.get(datatype, 1 if "INT" in datatype else 1.0)
+    value: Any = {"BYTES": BLANK_TEXT, "BOOL": True}.get(datatype, 1 if "INT" in datatype else 1.0)
     # The client puts in the leading dimensions of one, and a list shows where more values may go.
     while sizes and sizes[0] == 1 and (len(sizes) > 1 or datatype == "BYTES"):
         del sizes[0]

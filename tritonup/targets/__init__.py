@@ -83,6 +83,8 @@ class Target:
     """A function that adds its checks to a `Checkup`."""
     client: str = "tritonup.client:connect_directly"
     """A function that makes a `Client` from the outputs."""
+    trial: str = ""
+    """A `TryOut`, for the one target on which `check --run` tries the models."""
 
     def require(self, feature: Feature) -> None:
         if feature in self.lacks:

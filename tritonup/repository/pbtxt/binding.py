@@ -57,7 +57,7 @@ def parse(text: str, message: Any, path: Path) -> Document:
 class _Binder:
     def __init__(self, document: Document) -> None:
         self._document = document
-        self._errors = 0
+        self._errors = self._warnings = 0
 
     def complain(self, line: int, cause: str, fix: str) -> None:
         self._errors += 1
@@ -146,7 +146,10 @@ class _Binder:
         self.complain(line, cause, fix)
 
     def _warn(self, line: int, cause: str, fix: str) -> None:
-        if len(self._document.findings) < MOST_FINDINGS:
+        self._warnings += 1
+        if self._warnings == MOST_FINDINGS:
+            cause, fix = "It has more warnings from here on, too many to list.", "Fix the others."
+        if self._warnings <= MOST_FINDINGS:
             self._document.findings.append(warning(self._document.path, cause, fix, line))
 
 

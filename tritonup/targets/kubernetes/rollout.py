@@ -24,6 +24,7 @@ from tritonup.targets.kubernetes.api import ClusterError, Json, ignoring, name_o
 from tritonup.targets.kubernetes.forward import forwarded
 from tritonup.targets.kubernetes.manifests import MANAGER, TRITON, revision_of, trial_pod
 from tritonup.targets.kubernetes.site import OWNER, ROLE, TRIAL, ClusterDeployment
+from tritonup.text import counted
 from tritonup.triton_log import engine_explained, failure_reason, hidden
 
 _T = TypeVar("_T")
@@ -260,8 +261,11 @@ class Rollout:
 
     def _warnings(self, pod: Json) -> str:
         about = f"involvedObject.uid={pod['metadata']['uid']},type=Warning"
-        events = self.site.cluster.list("events", {}, about)[-3:]
-        return "".join(f"\n  {event['reason']}: {event['message']}" for event in events)
+        events = self.site.cluster.list("events", {}, about)
+        lines = [f"{event['reason']}: {event['message']}" for event in events[-3:]]
+        if earlier := len(events[:-3]):
+            lines.insert(0, f"[{counted(earlier, 'earlier warning')} in the pod's events]")
+        return "".join(f"\n  {line}" for line in lines)
 
     def _require_gpu(self, name: str) -> None:
         """A model with no `instance_group` would answer from the CPU, and so pass the proof."""

@@ -16,4 +16,5 @@ TARGET = Target(
     component="infra.local:Local",
     running=f"{__name__}.running:LocalRunning",
     doctor=f"{__name__}.doctor:check_local",
+    trial=f"{__name__}.trial:try_out",
 )

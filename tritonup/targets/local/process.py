@@ -8,8 +8,8 @@ import ipaddress
 import os
 import subprocess
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -43,6 +43,16 @@ def spawn(
             env={**env, _MARK: server_id},
             start_new_session=True,
         )
+
+
+@contextmanager
+def marking(server_id: str) -> Iterator[None]:
+    """Count the programs that this process starts meanwhile among the server's."""
+    os.environ[_MARK] = server_id
+    try:
+        yield
+    finally:
+        del os.environ[_MARK]
 
 
 def processes(server_id: str) -> set[psutil.Process]:
