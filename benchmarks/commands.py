@@ -1,4 +1,4 @@
-"""`infer --input` against `bench`, and `tune` against a grid search."""
+"""`infer --input` and `run` against `bench`, and `tune` against a grid search."""
 
 import json
 import time
@@ -27,6 +27,15 @@ _LIMIT_IN_LONE_REQUESTS = 10
 
 
 def bulk(ours: Ours) -> bool:
+    return _against_bench(ours, "infer")
+
+
+def job(ours: Ours) -> bool:
+    """On a stack that serves, so its check of the whole input counts, and no `pulumi up`."""
+    return _against_bench(ours, "run")
+
+
+def _against_bench(ours: Ours, command: str) -> bool:
     """The whole command is timed, with its start-up, on a minute's worth of rows."""
     count = round(ours.sentiment().load(2).rate * _BULK_SECONDS)
     rows, out = _texts(ours, count), ours.project.path / "answers.jsonl"
@@ -36,11 +45,11 @@ def bulk(ours: Ours) -> bool:
     def bench(*options: str) -> dict:
         return json.loads(tritonup("bench", *common, "--json", *options).stdout)["best"]
 
-    def infer() -> Figure:
+    def whole_file() -> Figure:
         for earlier in out.parent.glob(f"*{out.name}*"):
             earlier.unlink()
         start = time.perf_counter()
-        tritonup("infer", *common, "--output", out)
+        tritonup(command, *common, "--output", out)
         return Figure(count / (time.perf_counter() - start))
 
     def at_best() -> Figure:
@@ -48,13 +57,13 @@ def bulk(ours: Ours) -> bool:
 
     clients = in_turns({"sweep": lambda: bench("--duration", "1.5s")}, 1)["sweep"][0]["concurrency"]
     clients = str(clients)
-    figures = in_turns({"infer": infer, "bench": at_best}, 3)
+    figures = in_turns({command: whole_file, "bench": at_best}, 3)
     written = [json.loads(line)["output"]["probs"] for line in out.read_text().splitlines()]
     if len(written) != count:
-        raise SystemExit(f"infer wrote {len(written)} of {count} rows.")
-    require_close("infer --input", written[:64], probabilities(ours.sentiment()), 1e-4)
-    title = f"infer --input on {count} rows, against bench at its best, {clients} clients"
-    return judge(title, figures["infer"], figures["bench"], 0.95)
+        raise SystemExit(f"{command} wrote {len(written)} of {count} rows.")
+    require_close(command, written[:64], probabilities(ours.sentiment()), 1e-4)
+    title = f"{command} --input on {count} rows, against bench at its best, {clients} clients"
+    return judge(title, figures[command], figures["bench"], 0.95)
 
 
 def tune(ours: Ours) -> bool:
