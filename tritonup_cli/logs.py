@@ -6,10 +6,11 @@ from typing import Annotated
 
 import typer
 
+from tritonup.errors import UnsupportedError
 from tritonup.ops.running import LogSource, Running
 from tritonup.ops.scrub import Scrubber
 from tritonup.stack import Stack, secrets
-from tritonup.targets import Feature
+from tritonup.targets import TARGETS, Feature
 from tritonup_cli.ops.interrupt import until_stopped
 from tritonup_cli.options import StackOption
 
@@ -30,7 +31,10 @@ def logs(
     ] = 100,
     source: Annotated[
         LogSource,
-        typer.Option(help="Triton and its models, a host's nginx, the cost guard, or the front."),
+        typer.Option(
+            help="Triton and its models, a host's nginx, the cost guard, the OpenAI front, or a "
+            "front door's wakes."
+        ),
     ] = LogSource.TRITON,
 ) -> None:
     """Print a deployment's log: the host's journal, CloudWatch's, the pods' or the local file.
@@ -39,6 +43,9 @@ def logs(
     """
     running, say = Running.of(Stack.find(stack)), partial(typer.echo, err=True)
     running.require_feature(_NEEDS.get(source))
+    cloud = TARGETS[running.target].cloud
+    if source == LogSource.DOOR and not (cloud and cloud.rentals):
+        raise UnsupportedError(f"The `{running.target}` target has no front door.")
     scrubber = Scrubber(secrets.secret_values(running.stack, secrets.server_inputs(running.stack)))
     with until_stopped():
         empty = True

@@ -13,7 +13,7 @@ from tritonup.redaction import redact, remember_from
 _COMMANDS = (
     *("init", "add", "remove", "setup", "check", "doctor", "docs"),
     *("status", "logs", "env", "tunnel", "monitor", "infer", "run", "bench", "tune"),
-    *("usage", "cost", "extend", "reap", "alerts"),
+    *("usage", "cost", "extend", "reap", "alerts", "wake", "sleep"),
 )
 # So that a value such as -1.5 is not taken for an option.
 _CONTEXT = {"infer": {"ignore_unknown_options": True}}

@@ -22,6 +22,7 @@ from tritonup_cli.ops.bill import add_bill
 from tritonup_cli.ops.interrupt import until_stopped
 from tritonup_cli.options import JsonOption, StackOption
 
+_WELL = (Health.READY, Health.ASLEEP, Health.WAKING)
 _PIPE_WIDTH = 400  # So that a pipe gets whole lines.
 
 
@@ -56,7 +57,7 @@ def status(
     else:
         console.print(view.render(report))
     amiss = report.certificate and report.certificate.problem
-    if report.health != Health.READY or report.guard == NOT_WORKING or amiss:
+    if report.health not in _WELL or report.guard == NOT_WORKING or amiss:
         raise typer.Exit(1)
 
 

@@ -40,8 +40,7 @@ class DoorSpec:
 @dataclass(frozen=True)
 class Installed:
     engines: dict[str, str]
-    gateway: str
-    """Its version."""
+    status: visit.DoorStatus
 
 
 def install(remote: Remote, release: Release, wanted: DoorSpec, report: OnProgress) -> Installed:
@@ -86,7 +85,8 @@ def _install(remote: Remote, release: Release, wanted: DoorSpec, report: OnProgr
     )
     door.await_ready(remote)
     engines = f"cat {paths.RELEASES}/{wanted.version}/engines.json"
-    return Installed(json.loads(remote.run(engines, doing="read the proof").stdout), version)
+    found = json.loads(remote.run(engines, doing="read the proof").stdout)
+    return Installed(found, visit.look(remote))
 
 
 def _examine(remote: Remote) -> KeyValues:

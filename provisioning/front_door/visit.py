@@ -28,6 +28,8 @@ class DoorStatus:
     """Its services that do not run, in words."""
     gateway: str
     code: str
+    terms: str
+    """A digest. The tokens among them are long and random, so it gives nothing away."""
     now: float
     """By the door's clock."""
 
@@ -39,6 +41,7 @@ def look(remote: Remote) -> DoorStatus:
         stopped=tuple(_NAMES.get(unit, "gateway") for unit in found.all("stopped")),
         gateway=found.first("gateway"),
         code=found.first("code"),
+        terms=found.first("terms"),
         now=float(found.first("clock")),
     )
 

@@ -16,6 +16,9 @@ class Health(StrEnum):
     READY = "ready"
     DEGRADED = "degraded"
     """It answers, but a model or a pod is not ready."""
+    ASLEEP = "asleep"
+    """A front door answers, and has no GPU until a request wants one."""
+    WAKING = "waking"
     DOWN = "down"
     UNREACHABLE = "unreachable"
     GONE = "gone"
@@ -80,6 +83,31 @@ class Spend:
         )
 
 
+@dataclass(frozen=True)
+class DoorReport:
+    """How a front door stands. `phase` is asleep, waking or awake."""
+
+    phase: str
+    since: str | None
+    server: str | None
+    step: str | None
+    """What a wake is doing."""
+    idle_seconds: int | None
+    last_end: str | None
+    """Why the GPU last went."""
+    problems: list[str]
+
+    def __str__(self) -> str:
+        since = (self.since or "").replace("T", " ")[:16]
+        if self.step:
+            detail = f": {self.step.rstrip('.')}"
+        elif self.idle_seconds is not None:
+            detail = f" on {self.server}, and was last used {words.span(self.idle_seconds)} ago"
+        else:
+            detail = f", because of {self.last_end}" if self.last_end and not self.server else ""
+        return "\n".join([f"The GPU has been {self.phase} since {since} UTC{detail}.", *self.problems])
+
+
 @dataclass
 class DeploymentStatus:
     stack: str
@@ -102,6 +130,7 @@ class DeploymentStatus:
     """The names that the OpenAI front takes, if it answers."""
     certificate: CertificateStatus | None = None
     """Of a gateway that is to have a public one."""
+    door: DoorReport | None = None
 
     def as_json(self) -> dict[str, Any]:
         return asdict(self, dict_factory=lambda pairs: {to_camel(k): v for k, v in pairs})

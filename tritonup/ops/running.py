@@ -14,7 +14,7 @@ from tritonup.guard.health import NOT_CHECKED, GuardHealth
 from tritonup.guard.servers import RentedServer
 from tritonup.ops import triton_status
 from tritonup.ops.figures import Reading
-from tritonup.ops.report import DeploymentStatus, Health, Spend
+from tritonup.ops.report import DeploymentStatus, DoorReport, Health, Spend
 from tritonup.ops.server import Reader, ServerAddress, reading
 from tritonup.progress import OnProgress
 from tritonup.settings.base import ServerSettings
@@ -38,6 +38,7 @@ class LogSource(StrEnum):
     GATEWAY = "gateway"
     GUARD = "guard"
     OPENAI = "openai"
+    DOOR = "door"
 
 
 @dataclass
@@ -123,6 +124,17 @@ class Running:
             self.close()
             status.health = Health.UNREACHABLE
             status.notes.append(str(error))
+
+    def door(self) -> DoorReport | None:
+        """How its front door stands, if it has one."""
+        return None
+
+    def tell_door(self, verb: str, report: OnProgress) -> DoorReport:
+        """Return once the front door has carried out `wake`, `sleep` or `sleep-now`."""
+        raise UnsupportedError(
+            f"The stack `{self.stack.name}` has no front door, which `wakeOnRequest` makes. "
+            "`tritonup docs wake` shows where and how."
+        )
 
     def observed_servers(self) -> list[RentedServer] | None:
         """What bills, if `observe` has asked the cloud itself and has said what it found."""

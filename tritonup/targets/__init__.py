@@ -58,6 +58,8 @@ class Cloud:
     """A function that gives its `Catalogue`, offline."""
     watchdog: tuple[str, ...] = ()
     """The modules of the target's folder that go onto a host that deletes itself."""
+    rentals: str = ""
+    """A `Rentals`, if its stacks can have a front door."""
 
 
 @dataclass(frozen=True, kw_only=True)

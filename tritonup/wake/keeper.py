@@ -81,7 +81,7 @@ class Keeper:
         try:
             if self._doomed:
                 self._finish_deleting(now)
-            found = {one.id: one for one in rentals.servers()}
+            found = {one.id: one for one in rentals.servers(state.gpu.id if state.gpu else None)}
             if state.gpu:
                 self._judge(found.pop(state.gpu.id, None), now)
             renting = self._job_since is not None and not state.gpu

@@ -36,7 +36,8 @@ class Sighting:
 class Rentals(Protocol):
     """Made from `Terms`. Failures raise a `TritonupError`."""
 
-    def servers(self) -> list[Sighting]: ...
+    def servers(self, expected: str | None = None) -> list[Sighting]:
+        """The `expected` one is left out only if the cloud itself says that it is gone."""
 
     def rent(self, user_data: str, report: OnProgress) -> Gpu:
         """Reserve its share of the month, and return it once it is active."""

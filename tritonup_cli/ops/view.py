@@ -10,7 +10,10 @@ from tritonup.ops.figures import Gpu, Traffic
 from tritonup.ops.report import DeploymentStatus, Health, ModelStatus, Pod, Spend
 from tritonup.ops.scrub import printable
 
-_COLOURS = {Health.READY: "green", Health.DEGRADED: "yellow"}
+_COLOURS = {
+    **dict.fromkeys((Health.READY, Health.ASLEEP, Health.WAKING), "green"),
+    Health.DEGRADED: "yellow",
+}
 # In two lines, so that long names fit 80 columns.
 _FIGURES = ("Calls\n/s", "Failed\n/s", "Batch\nsize", "Queue\nms", "Compute\nms")
 _UNKNOWN = "-"
@@ -33,6 +36,8 @@ def render(report: DeploymentStatus) -> RenderableType:
     if report.openai_base_url and report.openai_models is not None:
         names = ", ".join(report.openai_models) or "no model fits its routes"
         lines.append(f"OpenAI's API at {report.openai_base_url}: {names}.")
+    if report.door:
+        lines += str(report.door).splitlines()
     if report.certificate:
         lines.append(str(report.certificate))
     if report.window_seconds is not None:

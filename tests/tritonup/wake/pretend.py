@@ -56,7 +56,7 @@ class Pretend:
 
     # `Rentals`
 
-    def servers(self):
+    def servers(self, expected=None):
         self._call_the_cloud()
         return [
             replace(one, verdict=replace(one.verdict, due=self.now >= (one.verdict.ends or 9e9)))
