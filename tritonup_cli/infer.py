@@ -1,5 +1,6 @@
 """`tritonup infer`: send one request, or a file of them."""
 
+import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -71,6 +72,8 @@ def infer(
             raise typer.BadParameter(f"there is no option {word}")
     # The shell turns `--file *.jpg` into one option and then values.
     files = [*file, *map(Path, values)] if file else []
+    if input is not None and values and all(map(os.path.exists, values)):
+        raise typer.BadParameter("put the pattern in quotes, as in --input 'docs/*.pdf'")
     if sum((bool(values or files), sample, input is not None)) != 1:
         raise typer.BadParameter("give either a VALUE or --input FILE, or else --file or --sample")
     if input is None and given.need_input:

@@ -1,19 +1,13 @@
 """Judge a run before there is a server for it."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack
 from dataclasses import dataclass
-from itertools import chain
 from pathlib import Path
 from typing import Any, NoReturn
 
-from tritonup.bulk.files import identity_of
-from tritonup.bulk.formats import choose_format
+from tritonup.bulk.destination import open_destination
+from tritonup.bulk.inputs.opening import open_input
 from tritonup.bulk.options import BulkError, Options
-from tritonup.bulk.output import Earlier, catch_up, inspect
-from tritonup.bulk.source import InputRows
-from tritonup.bulk.task import Task
-from tritonup.bulk.text import TextFile
 from tritonup.client import Client, Signature
 
 
@@ -31,6 +25,8 @@ class FileCheck:
     first_unfit: str = ""
     """The first of those, with its cause."""
     notes: tuple[str, ...] = ()
+    needs_front: bool = False
+    """Whether the rows go to the OpenAI front, as those of a Batch file do."""
 
     @property
     def to_send(self) -> int:
@@ -50,32 +46,32 @@ def check_file(
 
     `signature` is what the server will report. Without `release`, any may have begun the output.
     """
-    task = Task.of(_Unserved(signature, release or ""), model, options or Options())
-    path = None if output is None else Path(output)
-    with ExitStack() as stack:
-        source = InputRows(stack.enter_context(TextFile.open(Path(input), task.options)), task)
-        form = choose_format(path, source.columns, task.outputs)
-        rows, earlier = source.rows(), Earlier()
-        if path:
-            any_release = release is None or task.options.any_release
-            identity = identity_of(source, task)
-            if stream := stack.enter_context(inspect(path, identity, any_release=any_release)):
-                earlier = catch_up(path, stream, form, rows)
+    options, path = options or Options(), None if output is None else Path(output)
+    client, any_release = (
+        UnservedClient(signature, release or ""),
+        release is None or options.any_release,
+    )
+    with (
+        open_input(client, model, Path(input), options) as source,
+        open_destination(source, path, any_release=any_release, checking=True) as to,
+    ):
         unfit, first = 0, ""
-        for row in chain([earlier.next_row] if earlier.next_row else [], rows):
-            if failure := row.error or source.misfit(row):
-                unfit, first = unfit + 1, first or f"Line {row.line}: {failure}"
+        for row in to.rows:
+            given_up = "Not sent, because of --give-up-on." * (row.line in options.give_up_on)
+            if failure := given_up or row.error or source.misfit(row):
+                unfit, first = unfit + 1, first or f"{source.place(row)}: {failure}"
         return FileCheck(
             total=source.total,
-            done=earlier.rows,
-            failed=earlier.failed,
+            done=to.earlier.rows,
+            failed=to.earlier.failed,
             unfit=unfit,
             first_unfit=first,
             notes=tuple(source.notes),
+            needs_front=source.task.needs_front,
         )
 
 
-class _Unserved(Client):
+class UnservedClient(Client):
     """A model of which only the tensors are known."""
 
     def __init__(self, signature: Signature, release: str) -> None:

@@ -6,6 +6,7 @@ from typing import Any
 
 from tritonup.bulk.numbers import parse_number
 from tritonup.bulk.options import BulkError, Options
+from tritonup.bulk.prompt import Prompt
 from tritonup.client import Signature, TensorSpec
 from tritonup.client.values import describe, takes_one_text
 from tritonup.errors import InferenceError, suggest
@@ -45,6 +46,11 @@ class Fields:
         candidates = signature.required_inputs or specs
         self._only = candidates[0] if len(candidates) == 1 else None
         self._last: tuple[tuple[Any, ...], dict[str, tuple[Any, ...]]] | None = None
+        self._prompt = None if options.prompt is None else Prompt(options.prompt)
+        if self._prompt and not (self._only and takes_one_text(self._only)):
+            raise BulkError(f"--prompt is for a model that takes one text. {describe(signature)}")
+        if self._prompt and self._only and self._only.name in self._chosen:
+            raise BulkError("The prompt names the columns to send, so leave out --column.")
 
     def match(self, keys: Iterable[Any]) -> dict[str, tuple[Any, ...]]:
         """The keys of each input, among these."""
@@ -59,11 +65,18 @@ class Fields:
         if not isinstance(row, Mapping) or list(row) == ["b64"]:
             if self._only is None:
                 raise InferenceError(f"The row needs a key per input. {describe(self._signature)}")
+            if self._prompt and not set(self._prompt.names) <= {"text", "1"}:
+                raise InferenceError("The row has no columns, so the prompt must call it {text}.")
+            if self._prompt:
+                return {self._only.name: _filled(self._prompt, [row] * len(self._prompt.names))}
             return {self._only.name: self._value(self._only, "The row", row, typed)}
-        values = {}
+        values: dict[str, Any] = {}
         for name, keys in self.match(row).items():
             spec = self._specs[name]
             if spec.optional and all(_is_blank(row[key]) for key in keys):
+                continue
+            if self._prompt and spec is self._only:
+                values[name] = _filled(self._prompt, [row[key] for key in keys])
                 continue
             own = [self._value(spec, f"`{key}`", row[key], typed) for key in keys]
             values[name] = own if len(own) > 1 else own[0]
@@ -82,6 +95,8 @@ class Fields:
         return [cell for cell in cells if isinstance(cell, str)]
 
     def _keys_of(self, spec: TensorSpec, keys: tuple[Any, ...]) -> tuple[Any, ...]:
+        if self._prompt and spec is self._only:
+            return tuple(_named_in_prompt(name, keys) for name in self._prompt.names)
         if spec.name in self._chosen:
             return tuple(self._key(spec, [name], keys) for name in self._chosen[spec.name])
         if spec.optional and fold(spec.name) not in map(fold, keys):
@@ -106,6 +121,10 @@ class Fields:
     def _value(self, spec: TensorSpec, label: str, value: Any, typed: bool) -> Any:
         if value is None or (not typed and _is_blank(value)):
             raise InferenceError(f"{label} has no value.")
+        if not typed and takes_one_text(spec) and isinstance(value, int | float):
+            return str(value)  # A workbook's cell, which a CSV file would hold as text.
+        if isinstance(value, dict) and value.keys() == {"bytes", "path"}:
+            return value["bytes"]  # An image or a sound, as Hugging Face's data sets store it.
         if not isinstance(value, str) or takes_one_text(spec):
             return value
         if value.lstrip().startswith("["):
@@ -114,3 +133,19 @@ class Fields:
             except (ValueError, RecursionError):
                 raise InferenceError(f"{label} is not a JSON list, such as [1, 2].") from None
         return value if spec.datatype == "BYTES" else parse_number(value, self._decimal)
+
+
+def _named_in_prompt(name: str, keys: tuple[Any, ...]) -> Any:
+    found = [name] if name in keys else [key for key in keys if fold(key) == fold(name)]
+    if len(found) != 1:
+        raise InferenceError(
+            f"The prompt has {{{name}}}, and the row has {listing(keys) or 'no column'}. Name one "
+            "of those, or write {{ and }} for braces that are only text."
+        )
+    return found[0]
+
+
+def _filled(prompt: Prompt, values: list[Any]) -> str:
+    if all(map(_is_blank, values)):
+        raise InferenceError(f"There is no value for {listing(prompt.names)}.")
+    return prompt.fill(dict(zip(prompt.names, values, strict=True)))

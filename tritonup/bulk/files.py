@@ -1,28 +1,22 @@
 """Run a file through a model, or go on where an earlier run stopped."""
 
 import asyncio
-import sys
 import threading
 import time
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, replace
-from itertools import chain
 from pathlib import Path
 from typing import IO, Any
 
-from tritonup.bulk.formats import Format, choose_format
+from tritonup.bulk.destination import open_destination
+from tritonup.bulk.formats import Format
+from tritonup.bulk.inputs.opening import open_input
 from tritonup.bulk.options import BulkError, Options
-from tritonup.bulk.output import Earlier, catch_up, claim
 from tritonup.bulk.pipeline import Pipeline
 from tritonup.bulk.rows import TICK_SECONDS, run_through
-from tritonup.bulk.source import InputRows
-from tritonup.bulk.task import Result, Task
-from tritonup.bulk.text import TextFile
+from tritonup.bulk.task import Result
 from tritonup.client import Client
-
-# The options that change what is written. The others may differ from one run to the next.
-_DECISIVE = ("decimal", "encoding", "delimiter", "header", "skip_lines")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,6 +33,10 @@ class RowCounts:
     waiting: str = ""
     """The server's failure that is being waited out, if any."""
     notes: tuple[str, ...] = ()
+    cut_short: int = 0
+    """How many of a language model's answers in this run ended at the token limit."""
+    tokens: int = 0
+    """Of this run's prompts and answers, where the server counts them."""
 
     @property
     def rows_per_second(self) -> float:
@@ -58,24 +56,13 @@ def infer_file(
 
     After a `BulkError` or a kill, the same call resumes.
     """
-    task = Task.of(client, model, options or Options())
-    path = None if output is None else Path(output)
+    options, path = options or Options(), None if output is None else Path(output)
     with ExitStack() as stack:
-        source = InputRows(stack.enter_context(TextFile.open(Path(input), task.options)), task)
-        form = choose_format(path, source.columns, task.outputs)
-        rows, earlier = source.rows(), Earlier()
-        stream: IO[bytes] = (
-            sys.stdout.buffer
-            if path is None
-            else stack.enter_context(
-                claim(path, identity_of(source, task), any_release=task.options.any_release)
-            )
-        )
-        if path:
-            earlier = catch_up(path, stream, form, rows)
-        pipeline = stack.enter_context(closing(Pipeline(task)))
+        source = stack.enter_context(open_input(client, model, Path(input), options))
+        to = stack.enter_context(open_destination(source, path, any_release=options.any_release))
+        pipeline, earlier = stack.enter_context(closing(Pipeline(source.task))), to.earlier
         if earlier.answered:
-            pipeline.remember(earlier.answered.input, typed=source.typed)
+            pipeline.remember(earlier.answered, typed=source.typed)
         start = RowCounts(
             total=source.total,
             done=earlier.rows,
@@ -83,11 +70,8 @@ def infer_file(
             resumed=earlier.rows,
             notes=tuple(source.notes),
         )
-        rows = chain([earlier.next_row] if earlier.next_row else [], rows)
-        batches = run_through(pipeline, rows, typed=source.typed, size_of=_text_size)
-        end = _write(batches, stream, form, pipeline, start, on_progress)
-        source.file.require_unchanged()
-        return end
+        batches = run_through(pipeline, to.rows, typed=source.typed, size_of=_text_size)
+        return _write(batches, to.stream, to.form, pipeline, start, on_progress)
 
 
 async def ainfer_file(
@@ -128,10 +112,19 @@ def _write(
     on_progress: Callable[[RowCounts], None],
 ) -> RowCounts:
     done, failed, started = start.done, start.failed, time.monotonic()
+    cut = tokens = 0
 
     def report() -> RowCounts:
         seconds, waiting = time.monotonic() - started, pipeline.sender.trouble
-        now = replace(start, done=done, failed=failed, seconds=seconds, waiting=waiting)
+        now = replace(
+            start,
+            done=done,
+            failed=failed,
+            cut_short=cut,
+            tokens=tokens,
+            seconds=seconds,
+            waiting=waiting,
+        )
         on_progress(now)
         return now
 
@@ -144,28 +137,13 @@ def _write(
             stream.flush()
             done += len(results)
             failed += sum(result.error is not None for result in results)
+            tokens += sum(sum(result.tokens or ()) for result in results)
+            cut += sum((r.output or {}).get("finish_reason") == "length" for r in results)
             if time.monotonic() - started - last.seconds >= TICK_SECONDS:
                 last = report()
     finally:
         last = report()
     return last
-
-
-def identity_of(source: InputRows, task: Task) -> dict[str, Any]:
-    options, signature = task.options, task.signature
-    tensors = [[s.name, s.datatype, s.shape] for s in signature.required_inputs]
-    return {
-        "input": source.file.digest(),
-        "model": [task.model, options.version, tensors, list(task.outputs.items())],
-        "release": task.client.release,
-        "options": {
-            **{name: getattr(options, name) for name in _DECISIVE},
-            "parameters": dict(options.parameters),
-            "columns": dict(options.columns),
-            "format": source.format,
-            "chat": options.chat.digest if options.chat else None,
-        },
-    }
 
 
 def _text_size(row: Any) -> int:

@@ -1,15 +1,17 @@
 """What a caller can choose about a run."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, get_args
 
 from tritonup.errors import TritonupError
 
 if TYPE_CHECKING:
     from tritonup.client.chat import ChatTemplate
+    from tritonup.openai.adapter import Adapter
 
 MOST_CONCURRENCY = 1024
+InputFormat = Literal["lines", "jsonl", "csv", "json", "batch"]
 
 
 class BulkError(TritonupError):
@@ -22,7 +24,7 @@ class ServerLostError(BulkError):
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
-    """Each is also an option of `tritonup infer`; `tritonup docs requests` explains them."""
+    """Each is also an option of `tritonup infer`; `tritonup docs files` explains them."""
 
     version: str = ""
     parameters: Mapping[str, Any] = field(default_factory=dict)
@@ -30,6 +32,10 @@ class Options:
     columns: Mapping[str, str | Sequence[str]] = field(default_factory=dict)
     """For an input, the column or key that holds it, or several that make up its vector."""
     decimal: Literal["point", "comma"] | None = None
+    prompt: str | None = None
+    """The text to send for each row, in which `{name}` stands for a column."""
+    schema: Mapping[str, Any] | None = None
+    """The JSON schema of a language model's answers, whose fields become the outputs."""
 
     concurrency: int | None = None
     batch_size: int | None = None
@@ -39,12 +45,18 @@ class Options:
     """The `line` of each row that is to be recorded as failed, and not sent."""
 
     # These concern only files.
-    format: Literal["lines", "jsonl", "csv"] | None = None
+    format: InputFormat | None = None
     encoding: str | None = None
     delimiter: str | None = None
+    quoting: Literal["csv", "none"] | None = None
     header: bool = True
     skip_lines: int = 0
+    sheet: str | None = None
+    keep: Sequence[str] | None = None
+    """The input's columns to write beside the results, if not all."""
     any_release: bool = False
+    adapter: "Callable[[], Adapter] | None" = None
+    """Opens an `Adapter`, for a Batch file on a target that runs no OpenAI front."""
 
     def __post_init__(self) -> None:
         rules = {
@@ -54,8 +66,10 @@ class Options:
             "patience must not be negative": self.patience >= 0,
             "number of lines to skip must not be negative": self.skip_lines >= 0,
             "decimal mark must be `point` or `comma`": self.decimal in (None, "point", "comma"),
-            "format must be `lines`, `jsonl` or `csv`": self.format
-            in (None, "lines", "jsonl", "csv"),
+            "format must be `lines`, `jsonl`, `csv`, `json` or `batch`": self.format
+            in (None, *get_args(InputFormat)),
+            "quoting must be `csv` or `none`": self.quoting in (None, "csv", "none"),
+            "columns to keep must be a list": not isinstance(self.keep, str),
             "delimiter must be one character other than a quote or a line end": self.delimiter
             is None
             or (len(self.delimiter) == 1 and self.delimiter not in '"\r\n'),

@@ -2,6 +2,7 @@
 
 from collections import deque
 from concurrent.futures import Future
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -46,6 +47,8 @@ class Pipeline:
         self._sent: deque[_Job] = deque()
         self._held: list[_Job] = []
         self._rows = self._bytes = 0
+        self._useless: list[Result] | None = None if task.options.keep_going else []
+        """The rows that were answered to no use, until one has a good answer."""
 
     @property
     def full(self) -> bool:
@@ -64,7 +67,7 @@ class Pipeline:
             result.error = "Not sent, because of --give-up-on."
         if result.error is None:
             try:
-                payload = self._task.prepare(result.input, typed=typed)
+                payload = self._task.payload(result, typed=typed)
             except InferenceError as error:
                 result.error = str(error)
         if payload:
@@ -97,6 +100,11 @@ class Pipeline:
             if self.sender.gave_up:
                 raise ServerLostError(f"{error}\n{self._suspicion(job)}") from None
             raise
+        if (useless := self._useless) and len(useless) >= _MOST_UNANSWERED:
+            raise BulkError(
+                f"Each of the first {len(useless)} answers failed. At line {useless[0].line}: "
+                f"{useless[0].error}\nMend that and choose another --output, or add --keep-going."
+            )
         self._rows -= len(job.results)
         self._bytes -= job.size
         if self._task.options.keep_going or not (job.unsettled or self._held):
@@ -153,8 +161,15 @@ class Pipeline:
                 if not answer.proven:
                     job.unsettled.append((result, payload))
             else:
-                result.output, result.error = answer, None
+                self._task.settle(result, answer)
+                if result.error is None:
+                    self._useless = None
+                elif (useless := self._useless) is not None:
+                    useless.append(result)
 
     def remember(self, row: Any, *, typed: bool) -> None:
         """Note a row that the model answered in an earlier run."""
-        self.sender.known_good = self._task.prepare(row, typed=typed)
+        self._useless = None
+        with suppress(InferenceError):  # Its file may be gone.
+            answered = row if isinstance(row, Result) else Result(0, row)
+            self.sender.known_good = self._task.payload(answered, typed=typed)

@@ -16,7 +16,8 @@ from tritonup.retry import attempts
 
 T = TypeVar("T")
 _PASSING = (408, 429, 502, 503, 504)
-_NOT_ALLOWED = (401, 403)
+# 402 and 424 are a front door that may not start a server, such as when the month is used up.
+_NOT_ALLOWED = (401, 402, 403, 424)
 _BUSY = (408, 429)
 _CRASHES_TO_BLAME_A_ROW = 2
 _MOST_BLAMED_IN_A_ROW = 5

@@ -1,7 +1,8 @@
 """How rows become requests, and answers become rows, for each kind of model."""
 
-from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, replace
+import re
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -10,12 +11,16 @@ from tritonup.bulk.fields import Fields
 from tritonup.bulk.options import BulkError, Options
 from tritonup.client import Client, Signature
 from tritonup.client.base import prompt_request
+from tritonup.client.errors import RefusedError
 from tritonup.client.values import one_step_sequence, to_json, to_stream_request, to_tensor
 from tritonup.errors import InferenceError, UnreachableError
 
 Output = dict[str, Any]
 SAMPLING = {"max_tokens": 64, "temperature": 0}
-TOKEN_COUNTS = ("num_input_tokens", "num_output_tokens")
+_SPELLINGS = ("structured_outputs", "guided_decoding")
+# How NVIDIA's backend fails on the name that its release does not know.
+_UNKNOWN_PARAMETER = re.compile(r"lora_name|'str' object has no attribute")
+_TOKEN_COUNTS = ("num_input_tokens", "num_output_tokens")
 _MOST_ROWS_BY_DEFAULT = 256
 # A longer answer is streamed, though that costs more, so that no wait for a reply runs out.
 _MOST_TOKENS_UNSTREAMED = 256
@@ -30,6 +35,10 @@ class Result:
     input: Any
     output: Output | None = None
     error: str | None = None
+    load: Callable[[], Any] | None = field(default=None, repr=False, compare=False)
+    """Reads what is sent, where `input` only names a file."""
+    tokens: tuple[int, int] | None = field(default=None, repr=False, compare=False)
+    """Those of the prompt and of the answer, where the server counts them."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,8 +55,8 @@ class Task:
     """A model that takes tensors and answers once."""
 
     batch_size = 1
-    counts_tokens = False
-    """Set it to have a language model add `TOKEN_COUNTS` to each output, if it can."""
+    needs_front = False
+    """Whether its requests go to the OpenAI front."""
 
     def __init__(self, client: Client, model: str, signature: Signature, options: Options) -> None:
         self.client, self.model, self.signature, self.options = client, model, signature, options
@@ -55,6 +64,8 @@ class Task:
         self._specs = {spec.name: spec for spec in signature.inputs}
         self.outputs = {spec.name: spec.shape for spec in signature.outputs}
         """The shape of each output of one row."""
+        self.read_from: dict[str, tuple[int, ...]] = {}
+        """The model's own outputs, where `outputs` are fields inside those."""
 
     @staticmethod
     def of(client: Client, model: str, options: Options) -> "Task":
@@ -62,7 +73,11 @@ class Task:
         if options.chat and not signature.generates_text:
             raise BulkError(f"`{model}` is not a language model, so it takes no chat template.")
         kind: type[Task] = Task
-        if signature.decoupled:
+        if options.schema is not None:
+            if not signature.generates_text:
+                raise BulkError(f"`{model}` is not a language model, so it takes no --schema.")
+            kind = _Structured
+        elif signature.decoupled:
             kind = _Generating if signature.generates_text else _Streaming
         elif signature.batched and not signature.stateful and _all_have_a_batch(signature):
             kind = _Batching
@@ -70,6 +85,9 @@ class Task:
         if (options.batch_size or 1) > task.batch_size:
             raise BulkError(f"`{model}` takes a batch size of at most {task.batch_size}.")
         return task
+
+    def payload(self, row: Result, *, typed: bool) -> Payload:
+        return self.prepare(row.load() if row.load else row.input, typed=typed)
 
     def prepare(self, row: Any, *, typed: bool) -> Payload:
         """Raises `InferenceError` for a row that does not fit the model."""
@@ -83,6 +101,13 @@ class Task:
 
     def send(self, rows: Sequence[Payload]) -> list[Output]:
         return [self._infer(row.content) for row in rows]
+
+    def settle(self, result: Result, answer: Output) -> None:
+        """Record an answer, or an error if it is of no use. The server is not at fault for that."""
+        result.output, result.error = answer, None
+
+    def close(self) -> None:
+        """Release what it opened for itself."""
 
     def probe(self, row: Payload) -> None:
         """Show that the model works, at the least cost."""
@@ -151,11 +176,12 @@ class _Generating(Task):
         self._sampling = SAMPLING | dict(options.parameters)
         if self._sampling.get("n", 1) != 1:
             raise BulkError("Each row gets one answer. For more, remove `n` and repeat the row.")
+        self._counts = all(f"return_{name}" in self._specs for name in _TOKEN_COUNTS)
         self._tells_why = "return_finish_reason" in self._specs
         self.outputs = {"text_output": ()} | ({"finish_reason": ()} if self._tells_why else {})
 
     def prepare(self, row: Any, *, typed: bool) -> Payload:
-        prompt = self.fields.values(row, typed=typed)["text_input"]
+        prompt = self._worded(self.fields.values(row, typed=typed)["text_input"])
         if self.options.chat:
             prompt = self.options.chat.render(prompt)
         if not isinstance(prompt, str):
@@ -168,25 +194,69 @@ class _Generating(Task):
     def probe(self, row: Payload) -> None:
         self._generate(row.content, self._sampling | {"max_tokens": 1, "min_tokens": 0})
 
+    def settle(self, result: Result, answer: Output) -> None:
+        result.tokens = answer.pop("tokens", None)
+        super().settle(result, answer)
+
+    def _worded(self, prompt: Any) -> Any:
+        return prompt
+
     def _generate(self, prompt: str, sampling: dict[str, Any]) -> Output:
         most = sampling["max_tokens"]
         body = prompt_request(prompt, sampling)
         body["stream"] = not (isinstance(most, int) and most <= _MOST_TOKENS_UNSTREAMED)
         if self._tells_why:
             body["return_finish_reason"] = True
-        counting = self.counts_tokens and all(f"return_{n}" in self._specs for n in TOKEN_COUNTS)
-        if counting:
-            body |= {f"return_{name}": True for name in TOKEN_COUNTS}
+        if self._counts:
+            body |= {f"return_{name}": True for name in _TOKEN_COUNTS}
         events = list(self.client.stream(self.model, body, version=self.options.version))
         if not events:
             raise UnreachableError("The server ended the stream without an answer.")
         output: Output = {"text_output": "".join(str(e.get("text_output", "")) for e in events)}
         if self._tells_why:
             output["finish_reason"] = events[-1].get("finish_reason")
-        if counting:
-            output["num_input_tokens"] = events[-1]["num_input_tokens"]
-            output["num_output_tokens"] = sum(event["num_output_tokens"] for event in events)
+        if self._counts:
+            read, written = ([event.get(name, 0) for event in events] for name in _TOKEN_COUNTS)
+            output["tokens"] = max(read), sum(written)
         return output
+
+
+class _Structured(_Generating):
+    """A language model whose answers are held to a schema. Each field is an output."""
+
+    def __init__(self, client: Client, model: str, signature: Signature, options: Options) -> None:
+        from tritonup.bulk.schema import AnswerSchema  # Its validator is slow to import.
+
+        super().__init__(client, model, signature, options)
+        if clash := self._sampling.keys() & {*_SPELLINGS, "ignore_eos", "min_tokens"}:
+            raise BulkError(f"--schema decides an answer's form, so leave out `{min(clash)}`.")
+        self._schema = AnswerSchema(options.schema or {})
+        self._spelling = _SPELLINGS[0]
+        self.read_from = self.outputs
+        self.outputs = dict.fromkeys(self._schema.fields, (-1,))
+
+    def send(self, rows: Sequence[Payload]) -> list[Output]:
+        """NVIDIA renamed the parameter in 25.11. No route tells which name a server takes."""
+        (row,), spelling = rows, self._spelling
+        try:
+            return [self._generate(row.content, self._sampling | {spelling: self._schema.rule})]
+        except RefusedError as error:
+            if not _UNKNOWN_PARAMETER.search(str(error)):
+                raise
+        (other,) = set(_SPELLINGS) - {spelling}
+        self._spelling = other
+        return [self._generate(row.content, self._sampling | {other: self._schema.rule})]
+
+    def settle(self, result: Result, answer: Output) -> None:
+        super().settle(result, answer)
+        at_limit = answer.get("finish_reason") == "length"
+        try:
+            result.output = self._schema.read(answer["text_output"], at_limit=at_limit)
+        except InferenceError as error:
+            result.output, result.error = None, str(error)
+
+    def _worded(self, prompt: Any) -> Any:
+        return self._schema.asked_in(prompt)
 
 
 def _all_have_a_batch(signature: Signature) -> bool:

@@ -1,5 +1,6 @@
 """Run a sample of a file's rows, to learn what the whole would take."""
 
+import math
 import random
 import time
 from contextlib import closing
@@ -7,12 +8,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from tritonup.bulk.options import Options
+from tritonup.bulk.inputs.opening import open_input
+from tritonup.bulk.options import BulkError, Options
 from tritonup.bulk.pipeline import Pipeline
 from tritonup.bulk.rows import run_through
-from tritonup.bulk.source import InputRows
-from tritonup.bulk.task import TOKEN_COUNTS, Result, Task
-from tritonup.bulk.text import TextFile
+from tritonup.bulk.task import Result, Task
 from tritonup.client import Client
 
 
@@ -41,34 +41,46 @@ def try_file(
     *,
     rows: int = 200,
     seed: int = 0,
+    seconds: float | None = None,
 ) -> Trial:
-    """Send `rows` rows, drawn evenly from the whole input, as a run would. It writes nothing."""
-    task = Task.of(client, model, replace(options or Options(), keep_going=True))
-    task.counts_tokens = True
-    with TextFile.open(Path(input), task.options) as file:
-        source = InputRows(file, task)
-        places = set(random.Random(seed).sample(range(source.total), min(rows, source.total)))
+    """Send `rows` rows, drawn evenly from the whole input, as a run would. It writes nothing.
+
+    They go in random order. After `seconds` no more start, and those in flight are waited for.
+    """
+    options = replace(options or Options(), keep_going=True)
+    with open_input(client, model, Path(input), options) as source:
+        task, chance = source.task, random.Random(seed)
+        places = set(chance.sample(range(source.total), min(rows, source.total)))
         sample = [row for place, row in enumerate(source.rows()) if place in places]
-    started = time.monotonic()
+        chance.shuffle(sample)
+        started = time.monotonic()
+        deadline = math.inf if seconds is None else started + seconds
+        results = _send_until(deadline, task, sample, typed=source.typed)
+        taken = time.monotonic() - started
+        answered = [result for result in results if result.error is None]
+        counts = [result.tokens for result in answered if result.tokens]
+        counted = answered and len(counts) == len(answered)
+        return Trial(
+            total=source.total,
+            results=results,
+            seconds=taken,
+            texts=[_text(task.payload(result, typed=source.typed).content) for result in answered],
+            prompt_tokens=sum(read for read, _ in counts) if counted else None,
+            output_tokens=sum(written for _, written in counts) if counted else None,
+        )
+
+
+def _send_until(deadline: float, task: Task, rows: list[Result], *, typed: bool) -> list[Result]:
+    results: list[Result] = []
     with closing(Pipeline(task)) as pipeline:
-        results = [r for batch in run_through(pipeline, sample, typed=source.typed) for r in batch]
-    seconds = time.monotonic() - started
-    answered = [result for result in results if result.output is not None]
-    prompt_tokens, output_tokens = (_summed(answered, name) for name in TOKEN_COUNTS)
-    return Trial(
-        total=source.total,
-        results=results,
-        seconds=seconds,
-        texts=[_text(task.prepare(r.input, typed=source.typed).content) for r in answered],
-        prompt_tokens=prompt_tokens,
-        output_tokens=output_tokens,
-    )
-
-
-def _summed(results: list[Result], name: str) -> int | None:
-    counts = [(result.output or {}).get(name) for result in results]
-    whole = [count for count in counts if isinstance(count, int)]
-    return sum(whole) if counts and len(whole) == len(counts) else None
+        try:
+            for batch in run_through(pipeline, rows, typed=typed):
+                results += batch
+                pipeline.sender.closed = time.monotonic() > deadline
+        except BulkError:
+            if not pipeline.sender.closed:
+                raise
+    return results
 
 
 def _text(content: Any) -> str:

@@ -1,6 +1,6 @@
 """A client of Triton's HTTP port, direct or behind the gateway."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 from urllib.parse import quote, urlsplit
@@ -21,7 +21,10 @@ _CONNECT_SECONDS = 10
 
 
 class HttpClient(Client):
-    """`ca_cert` is PEM text, and then the only CA trusted. `timeout` bounds each wait."""
+    """`ca_cert` is PEM text, and then the only CA trusted. `timeout` bounds each wait.
+
+    `openai_url` is the base URL of the OpenAI front, where that has a port of its own.
+    """
 
     def __init__(
         self,
@@ -30,8 +33,10 @@ class HttpClient(Client):
         api_key: str | None = None,
         ca_cert: str | None = None,
         timeout: float = 300,
+        openai_url: str | None = None,
     ) -> None:
         self.url = url.rstrip("/")
+        self._openai_url = openai_url or f"{self.url}/v1"
         self._timeout = (min(_CONNECT_SECONDS, timeout), timeout)
         self._session = Session(self.url, api_key, ca_cert)
 
@@ -59,6 +64,21 @@ class HttpClient(Client):
                 return response.json()
             except ValueError:
                 raise protocol.foreign(response.content) from None
+
+    def call_openai(
+        self, route: str, body: Mapping[str, Any] | None = None, *, answers: Container[int] = ()
+    ) -> tuple[int, str, dict[str, Any]]:
+        """The status, request id and body. A failure raises, unless its status is in `answers`."""
+        method = "GET" if body is None else "POST"
+        with self._call(method, route, self._openai_url, answers, json=body) as response:
+            status, request_id = response.status_code, response.headers.get("X-Request-Id", "")
+            try:
+                return status, request_id, dict(response.json())
+            except (ValueError, TypeError):
+                if status == requests.codes.ok:
+                    raise protocol.foreign(response.content) from None
+                reason = protocol.error_text(response.content)  # A proxy's own page.
+                return status, request_id, {"error": {"message": reason}}
 
     def signature(self, model: str, *, version: str = "") -> Signature:
         with self._call("GET", f"{model_path(model, version)}/config") as response:
@@ -96,12 +116,21 @@ class HttpClient(Client):
         self._session.close()
 
     @contextmanager
-    def _call(self, method: str, path: str, **options: Any) -> Iterator[requests.Response]:
+    def _call(
+        self, method: str, path: str, base: str = "", answers: Container[int] = (), **options: Any
+    ) -> Iterator[requests.Response]:
         try:
             with self._session.request(
-                method, self.url + path, timeout=self._timeout, allow_redirects=False, **options
+                method,
+                (base or self.url) + path,
+                timeout=self._timeout,
+                allow_redirects=False,
+                **options,
             ) as response:
-                if response.status_code != requests.codes.ok:
+                if (
+                    response.status_code != requests.codes.ok
+                    and response.status_code not in answers
+                ):
                     status, reason = response.status_code, protocol.error_text(response.content)
                     raise RefusedError(f"The server answered {status}: {reason}", status)
                 yield response

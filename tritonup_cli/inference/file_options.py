@@ -4,23 +4,31 @@ import functools
 import inspect
 import json
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, fields
+from dataclasses import KW_ONLY, dataclass, fields
 from pathlib import Path
-from typing import Annotated, Any, Literal, get_args
+from typing import TYPE_CHECKING, Annotated, Any, Literal, get_args
 
 import typer
 
 from tritonup.bulk import FileCheck, Options, check_file
-from tritonup.bulk.options import MOST_CONCURRENCY
+from tritonup.bulk.options import MOST_CONCURRENCY, InputFormat
 from tritonup.bulk.task import SAMPLING
 from tritonup.client import Client, Signature
+from tritonup.errors import InferenceError
 from tritonup.stack import Stack
+from tritonup.targets import TARGETS, Feature
 from tritonup_cli.inference.columns import chosen_columns
 from tritonup_cli.options import JsonOption, StackOption
 
-Format = Literal["lines", "jsonl", "csv"]
+if TYPE_CHECKING:
+    from tritonup.client.chat import ChatTemplate
+    from tritonup.openai.adapter import Adapter
+
+Format = InputFormat
 Decimal = Literal["point", "comma"]
 _LANGUAGE, _RUN, _READING = "Language models", "A file of rows", "Reading the file"
+# JSON that is cut off is of no use at all, and the schema ends an answer by itself.
+_MOST_TOKENS_WITH_A_SCHEMA = 1024
 
 
 def option(panel: str, text: str, *names: str, **more: Any) -> Any:
@@ -38,9 +46,15 @@ class FileOptions:
         typer.Option(metavar="NAME=VALUE", help="A request parameter, such as top_p=0.9."),
     ] = None
     as_json: JsonOption = False
-    max_tokens: Annotated[int, option(_LANGUAGE, "The most tokens in an answer.", min=1)] = (
-        SAMPLING["max_tokens"]
-    )
+    max_tokens: Annotated[
+        int | None,
+        option(
+            _LANGUAGE,
+            f"The most tokens in an answer; by default {SAMPLING['max_tokens']}, or "
+            f"{_MOST_TOKENS_WITH_A_SCHEMA} with --schema.",
+            min=1,
+        ),
+    ] = None
     temperature: Annotated[
         float, option(_LANGUAGE, "0 always takes the likeliest token.", min=0)
     ] = SAMPLING["temperature"]
@@ -52,11 +66,16 @@ class FileOptions:
     ] = None
     input: Annotated[
         Path | None,
-        option(_RUN, "Lines of text, JSON Lines or CSV. `-` is standard input.", readable=False),
+        option(
+            _RUN,
+            "A table (CSV, .xlsx, Parquet), JSON, lines of text, a Batch file, or a folder or "
+            "quoted pattern of files. `-` is standard input.",
+            readable=False,
+        ),
     ] = None
     output: Annotated[
         Path | None,
-        option(_RUN, "Write to this .jsonl, .csv or .tsv file. Run again to resume it."),
+        option(_RUN, "Write to this .jsonl, .csv, .tsv or .parquet file. Run again to resume it."),
     ] = None
     concurrency: Annotated[
         int | None,
@@ -98,10 +117,40 @@ class FileOptions:
         list[int] | None,
         option(_RUN, "Record this row as failed, without sending it.", metavar="LINE", min=1),
     ] = None
+    _: KW_ONLY
+    prompt: Annotated[
+        str | None,
+        option(_RUN, "What to send for each row, such as 'Summarise: {text}'. Implies --chat."),
+    ] = None
+    schema: Annotated[
+        Path | None,
+        option(
+            _RUN,
+            "A JSON schema for the answers, whose fields become columns. Implies --chat.",
+            readable=False,
+        ),
+    ] = None
+    no_chat: Annotated[
+        bool, option(_LANGUAGE, "Apply no chat template to --prompt or --schema.", "--no-chat")
+    ] = False
+    keep: Annotated[
+        list[str] | None,
+        option(_RUN, "The input's columns to write; by default all.", metavar="NAME,NAME"),
+    ] = None
+    sheet: Annotated[str | None, option(_READING, "The sheet of a workbook.", metavar="NAME")] = (
+        None
+    )
+    quoting: Annotated[
+        Literal["csv", "none"] | None,
+        option(_READING, "Whether quotes enclose a table's cells (csv), or are only text (none)."),
+    ] = None
 
     def __post_init__(self) -> None:
         self.output = None if str(self.output) == "-" else self.output
         self._parameters = dict(map(_parameter, self.parameter or ()))
+        self._chat = self.chat or self.system is not None or bool(self.chat_template)
+        if self._chat and self.no_chat:
+            raise typer.BadParameter("--no-chat contradicts --chat, --system and --chat-template")
 
     @property
     def need_input(self) -> bool:
@@ -122,19 +171,18 @@ class FileOptions:
         """The library's options. A stack need not be up for this."""
         parameters = {**(defaults or {}), **self._parameters}
         if signature.generates_text:
-            sampling = {"max_tokens": self.max_tokens, "temperature": self.temperature}
+            usual = _MOST_TOKENS_WITH_A_SCHEMA if self.schema else SAMPLING["max_tokens"]
+            sampling = {"max_tokens": self.max_tokens or usual, "temperature": self.temperature}
             parameters = sampling | parameters
-        template = None
-        if self.chat or self.system is not None or self.chat_template:
-            from tritonup_cli.inference.chat import find_template  # Jinja is slow to import.
+        schema = None
+        if self.schema:
+            from tritonup.bulk.schema import read_schema  # Its validator is slow to import.
 
-            template = find_template(
-                home, model, signature, self.version, self.chat_template, self.system
-            )
+            schema = read_schema(self.schema)
         return Options(
             version=self.version,
             parameters=parameters,
-            chat=template,
+            chat=self._template(home, model, signature),
             columns=chosen_columns(signature, self.column or []),
             decimal=self.decimal,
             concurrency=self.concurrency,
@@ -148,6 +196,12 @@ class FileOptions:
             header=not self.no_header,
             skip_lines=self.skip_lines,
             any_release=self.any_release,
+            prompt=self.prompt,
+            schema=schema,
+            keep=self.keep or None,
+            sheet=self.sheet,
+            quoting=self.quoting,
+            adapter=functools.partial(_adapter, home) if isinstance(home, Stack) else None,
         )
 
     def check(
@@ -162,7 +216,35 @@ class FileOptions:
         """Raise whatever would stop the run, as far as that can be known without a server."""
         if self.input is None:
             raise typer.BadParameter("name the rows to process with --input FILE")
-        return check_file(signature, model, self.input, self.output, options, release=release)
+        found = check_file(signature, model, self.input, self.output, options, release=release)
+        if found.needs_front and found.to_send:
+            from tritonup.bulk.batch_task import no_front
+
+            settings = stack.settings()
+            has_adapter = Feature.OPENAI in TARGETS[settings.target].lacks
+            if not (has_adapter or settings.front()):
+                raise no_front()
+        return found
+
+    def _template(
+        self, home: Stack | Client, model: str, signature: Signature
+    ) -> "ChatTemplate | None":
+        # An instruction without its template is only a text for the model to continue.
+        instructs = self.prompt is not None or self.schema is not None
+        if not (self._chat or (instructs and signature.generates_text and not self.no_chat)):
+            return None
+        from tritonup_cli.inference.chat import find_template  # Jinja is slow to import.
+
+        try:
+            return find_template(
+                home, model, signature, self.version, self.chat_template, self.system
+            )
+        except InferenceError as error:
+            if self._chat:
+                raise
+            raise InferenceError(
+                f"{error} To send the prompts as they are, add --no-chat."
+            ) from None
 
 
 def with_file_options(command: Callable[..., None]) -> Callable[..., None]:
@@ -184,6 +266,13 @@ def with_file_options(command: Callable[..., None]) -> Callable[..., None]:
     spread.__signature__ = signature  # type: ignore[attr-defined]
     spread.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return spread
+
+
+def _adapter(stack: Stack) -> "Adapter":
+    from tritonup.openai.adapter import Adapter
+
+    repository = stack.project.root / stack.settings().model_repository.expanduser()
+    return Adapter(stack.outputs(), repository)
 
 
 def _parameter(text: str) -> tuple[str, Any]:

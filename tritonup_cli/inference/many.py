@@ -62,7 +62,11 @@ def summary(done: RowCounts, output: Path | None) -> str:
         text = (
             f"Wrote {done.total - done.resumed:,} rows{f' to {output}' if output else ''} {pace}."
         )
-    return text + (f" {done.failed:,} failed: see `error` in those rows." if done.failed else "")
+    if done.failed:
+        text += f" {done.failed:,} failed: see `error` in those rows."
+    if done.cut_short:
+        text += f" {done.cut_short:,} ended at the token limit, which --max-tokens raises."
+    return text
 
 
 def kept(last: RowCounts | None, output: Path | None) -> str:
@@ -92,7 +96,7 @@ class Display:
     def show(self, now: RowCounts) -> None:
         if self.last is None:
             for note in now.notes:
-                self._console.print(note)
+                self._console.print(harmless(note))
             if 0 < now.resumed < now.total:
                 self._console.print(f"Resuming after {now.resumed:,} rows.")
         self.last, clock = now, time.monotonic()

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
+from tritonup.app.source import AppSpec, sample_folder
 from tritonup.client import Signature
 from tritonup.client.base import Tensors
 from tritonup.client.values import to_tensors
@@ -17,6 +18,8 @@ from tritonup.stack import Stack
 
 def stored_sample(stack: Stack, model: str) -> Sample:
     folder = _folder(stack, model)
+    if (settings := stack.settings()).app:
+        folder = sample_folder(AppSpec.of(settings, stack.project.root).script, model)
     if not (sample := read_sample(folder)):
         raise InferenceError(f"There is no {folder / SAMPLE}. Give a VALUE instead.")
     return sample
@@ -24,7 +27,10 @@ def stored_sample(stack: Stack, model: str) -> Sample:
 
 def sample_value(signature: Signature, sample: Sample) -> str | Tensors:
     if signature.generates_text and set(sample.inputs) == {"text_input"}:
-        return "".join(map(str, np.ravel(sample.inputs["text_input"])))
+        parts = np.array(sample.inputs["text_input"], dtype=object).ravel()
+        return "".join(
+            p.decode(errors="replace") if isinstance(p, bytes) else str(p) for p in parts
+        )
     return to_tensors(signature, sample.inputs)
 
 

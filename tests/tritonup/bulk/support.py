@@ -1,5 +1,6 @@
 """A client whose server is a function, for faults that a real one cannot be made to show."""
 
+import csv
 import json
 from pathlib import Path
 
@@ -32,6 +33,25 @@ class Mirror(Client):
 
     def close(self):
         pass
+
+
+class Talker(Mirror):
+    """A language model whose answer is `reply(prompt)`, and by default the prompt itself."""
+
+    def __init__(self, reply=lambda prompt: prompt):
+        inputs = (TensorSpec("text_input", "BYTES", (1,)),)
+        outputs = (TensorSpec("text_output", "BYTES", (-1,)),)
+        self._signature = Signature("m", inputs, outputs, decoupled=True)
+        self.reply, self.requests = reply, []
+
+    def stream(self, model, body, *, version=""):
+        self.requests.append(body)
+        yield {"text_output": self.reply(body["text_input"])}
+
+
+def table(path):
+    with path.open(encoding="utf-8-sig", newline="") as stream:
+        return list(csv.reader(stream))
 
 
 def records(path):

@@ -1,12 +1,11 @@
 import asyncio
-import csv
 import threading
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.tritonup.bulk.support import Mirror, records
+from tests.tritonup.bulk.support import Mirror, records, table
 from tritonup.bulk import BulkError, Options, ainfer_file, infer_file
 from tritonup.client.errors import RefusedError
 
@@ -18,11 +17,6 @@ def source(tmp_path):
     path = tmp_path / "in.csv"
     path.write_bytes(TABLE.encode())
     return path
-
-
-def table(path):
-    with path.open(encoding="utf-8-sig", newline="") as stream:
-        return list(csv.reader(stream))
 
 
 @pytest.mark.parametrize("name", ["out.jsonl", "out.csv"])
@@ -140,12 +134,12 @@ def test_a_run_has_its_output_to_itself_until_it_is_cancelled(source, tmp_path):
 
 
 def test_text_stays_text_in_a_spreadsheet(tmp_path):
-    texts = ["=1+1", "+cmd|x", "-2+3", "@SUM(A1)", "\t=1", "-3.5", "a=b"]
+    texts = ["=1+1", "+cmd|x", "-2+3", "@SUM(A1)", "\t=1", "+4917012345678", "-3.5", "a=b"]
     source = tmp_path / "in.csv"
     source.write_text("text,=error,error\n" + "".join(f'"{text}",1,2\n' for text in texts))
     infer_file(Mirror(), "m", source, tmp_path / "out.csv")
     header, *rows = table(tmp_path / "out.csv")
-    safe = [*(f"'{text}" for text in texts[:5]), *texts[5:]]
+    safe = [*(f"'{text}" for text in texts[:6]), *texts[6:]]
     assert header == ["line", "text", "'=error", "input.error", "text_out", "error"]
     assert [row[1] for row in rows] == [row[4] for row in rows] == safe
     assert (tmp_path / "out.csv").read_bytes().startswith(b"\xef\xbb\xbf")

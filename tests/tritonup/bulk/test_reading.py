@@ -89,13 +89,13 @@ def test_an_ambiguous_file_is_refused_until_an_option_settles_it(
         ("a.csv", "id,text\n", "has no rows"),
         ("a.csv", "kind,review\ntext,Good\nimage,Bad\n", "could be the header"),
         ("a.csv", "Text,TEXT\na,b\n", "Each of `Text`, `TEXT`"),
-        ("a.xlsx", b"PK\x03\x04\x14\x00", "is a workbook"),
-        ("a.json", json.dumps([{"text": "a"}], indent=1), "jq -c"),
-        ("a.json", json.dumps(["a", "b"]), "jq -c"),
+        ("a.zip", b"PK\x03\x04\x14\x00", "is a workbook"),
+        ("a.xlsx", b"PK\x03\x04\x14\x00", "is damaged, or is not an Excel workbook"),
+        ("a.json", json.dumps({"rows": [{"text": "a"}]}, indent=1), "jq -c"),
         ("a.txt.gz", gzip.compress(LINES.encode())[:-9], "to its end"),
-        ("a", b"\xff\xd8\xff" + BINARY, "holds image data, not rows.*infer MODEL --file FILE"),
-        ("a.WAV", BINARY, "holds audio data"),
-        ("a.bin", BINARY, "is binary data.*infer MODEL --file FILE"),
+        ("a", b"\xff\xd8\xff" + BINARY, "holds image data, not rows"),
+        ("a.WAV", BINARY, "is a sound, and `m` takes a document"),
+        ("a.bin", BINARY, "is binary data"),
     ],
     ids=range(11),
 )
@@ -104,9 +104,9 @@ def test_a_file_that_cannot_be_read_as_rows_is_refused(tmp_path, name, content, 
         seen(tmp_path, name, content)
 
 
-def test_a_folder_is_refused_with_the_ways_to_send_its_files(tmp_path):
-    with pytest.raises(BulkError, match=r'is a folder, not a file of rows.*\{"b64"'):
-        next(read_requests(Mirror(), "m", tmp_path))
+def test_bench_reads_a_folder_too(tmp_path):
+    (tmp_path / "a.txt").write_text("One.")
+    assert [one["text"].item() for one in read_requests(Mirror(), "m", tmp_path)] == [b"One."]
 
 
 def test_another_encoding_is_never_guessed(tmp_path):
@@ -204,4 +204,4 @@ def test_any_table_that_a_csv_writer_saves_reads_back(tmp_path_factory, texts, d
     csv.writer(saved, delimiter=delimiter, quoting=quoting).writerows(
         [("id", "text"), *enumerate(texts)]
     )
-    assert seen(tmp_path_factory.mktemp("t"), "a.csv", saved.getvalue()) == texts
+    assert seen(tmp_path_factory.mktemp("t"), "a.csv", saved.getvalue(), quoting="csv") == texts
