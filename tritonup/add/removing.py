@@ -115,7 +115,7 @@ def _refuse_member(repository: Path, name: str) -> None:
         )
     if callers := [one.name for one in sources if name in one.callees]:
         raise AddError(
-            f"The code of {quoted(callers)} calls `{name}`. Remove that first, or take the call out."
+            f"The code of {quoted(callers)} calls `{name}`. Remove that first, or the call."
         )
 
 

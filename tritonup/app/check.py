@@ -2,7 +2,6 @@
 
 import ast
 import re
-import sys
 import warnings
 from collections.abc import Collection, Iterator
 from pathlib import Path
@@ -64,31 +63,10 @@ def _about_triton(source: AppSource) -> Iterator[Finding]:
 
 
 def _about_imports(source: AppSource, tree: ast.Module) -> Iterator[Finding]:
-    """A script in a package often imports that package, which lies above what is shipped."""
-    folder = source.spec.folder.resolve()
     for node in tree.body:
         if isinstance(node, ast.ImportFrom) and node.level:
             cause = "Python does not allow a relative import in a script."
             yield error(source.spec.script, cause, "Name the module in full.", node.lineno)
-        elif isinstance(node, ast.Import | ast.ImportFrom):
-            full = node.module if isinstance(node, ast.ImportFrom) else node.names[0].name
-            name = (full or "").partition(".")[0]
-            shipped = (folder / source.script).parent, folder
-            if name in (*sys.stdlib_module_names, "pytriton") or any(
-                _has_module(one, name) for one in shipped
-            ):
-                continue
-            if _has_module(folder.parent, name) and not any(
-                line.lower().replace("-", "_").startswith(name.lower())
-                for line in source.requirements
-            ):
-                cause = f"`{name}` is in {folder.parent}, outside the folder that is deployed."
-                fix = "Set `appFolder` to that folder."
-                yield warning(source.spec.script, cause, fix, node.lineno)
-
-
-def _has_module(folder: Path, name: str) -> bool:
-    return (folder / f"{name}.py").is_file() or any((folder / name).glob("*.py"))
 
 
 def _about_arguments(script: Path, tree: ast.Module) -> Iterator[Finding]:

@@ -3,9 +3,8 @@
 import json
 from pathlib import Path
 
-from tritonup.check.formats import ModelFormat, sniff
 from tritonup.check.vllm import Engine
-from tritonup.repository.findings import quoted, unreadable
+from tritonup.repository.findings import quoted
 from tritonup.repository.text import MOST_BYTES
 
 _INDEXES = ("model.safetensors.index.json", "pytorch_model.bin.index.json")
@@ -13,7 +12,7 @@ _MOST_HEADER_BYTES = 16 * MOST_BYTES
 
 
 def check_checkpoint(engine: Engine) -> list[str]:
-    """Returns the files that hold the weights."""
+    """Returns the files that hold the weights, each of which `check_stray_files` judges."""
     report, folder = engine.report, engine.folder
     held = set(report.source.listing.names_in(folder)) if folder else set()
     if "config.json" not in held or engine.values.get("load_format", "auto") != "auto":
@@ -34,9 +33,6 @@ def check_checkpoint(engine: Engine) -> list[str]:
     elif not paths:
         cause = f"The folder `{engine.model}` has a config, and no weights in a known form."
         engine.add("warning", "model", cause, "Put the model's safetensors files in it.")
-    for path in paths:
-        if path in listing.files and _is_cut(report.path(path), listing.files[path].st_size):
-            report.in_file("error", path, "It is cut short.", "Copy or download it again.")
     return paths
 
 
@@ -47,19 +43,3 @@ def _shards(index: Path) -> list[str]:
         return sorted(set(map(str, places.values())))
     except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
         return []
-
-
-def _is_cut(path: Path, size: int) -> bool:
-    if (found := sniff(path)) is not ModelFormat.SAFETENSORS:
-        return found in (ModelFormat.EMPTY, ModelFormat.CUT_ZIP)
-    try:
-        with path.open("rb") as stream:
-            length = int.from_bytes(stream.read(8), "little")
-            header = stream.read(min(length, _MOST_HEADER_BYTES))
-    except OSError as reason:
-        raise unreadable(path, reason) from None
-    try:
-        tensors = (each for name, each in json.loads(header).items() if name != "__metadata__")
-        return size < 8 + length + max(int(each["data_offsets"][1]) for each in tensors)
-    except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError):
-        return size < 8 + length

@@ -8,11 +8,13 @@ from tritonup.check.checkpoint import check_checkpoint
 from tritonup.check.formats import PLACEHOLDERS, ModelFormat, sniff
 from tritonup.check.gguf import check_gguf
 from tritonup.check.onnx import check_onnx, external_files, read_onnx
-from tritonup.check.python_model import check_environment, check_python
+from tritonup.check.onnx_graph import Versions
+from tritonup.check.python_model import check_python
 from tritonup.check.report import ModelFindings
+from tritonup.check.shipment import Code
 from tritonup.check.signature import FileSignature, declared
 from tritonup.check.tasks import check_task
-from tritonup.check.torchscript import check_torchscript
+from tritonup.check.torchscript import Script, check_torchscript
 from tritonup.check.vllm import Engine, check_engine, check_record, check_vllm_config
 from tritonup.repository.findings import SERVE_PT2, FaultyFile, quoted, serve_gguf
 from tritonup.repository.source import ModelFolder
@@ -64,6 +66,11 @@ class ModelContents:
     engines: list[Engine] = field(default_factory=list)
     downloads: list[Engine] = field(default_factory=list)
     """The settings of the `tritonup` backend that name a model on Hugging Face."""
+    code: list[Code] = field(default_factory=list)
+    scripts: dict[str, Script] = field(default_factory=dict)
+    """Its TorchScript files, by path."""
+    onnx_versions: dict[str, Versions] = field(default_factory=dict)
+    """Those of its ONNX files, by path."""
 
 
 def expected_names(source: ModelFolder) -> tuple[str, ...]:
@@ -97,8 +104,6 @@ def check_model_files(report: ModelFindings, served: list[int]) -> ModelContents
     contents = ModelContents(declared(source, completed=open_ended), completed)
     if source.backend == "vllm":
         contents.signature = check_vllm_config(report, contents.signature)
-    if source.backend == "python":
-        check_environment(report)
     if names and source.backend == "pytorch" and config.platform != "torch_aoti":
         for side in ("input", "output"):
             if not getattr(config, side):
@@ -168,10 +173,12 @@ def _check_file(report: ModelFindings, path: str, contents: ModelContents) -> No
             listed = declared(source, completed=not lists_both)
             contents.signature = check_onnx(report, path, graph, listed)
             contents.weights += external_files(path, graph)
+            contents.onnx_versions[path] = graph.versions
     elif source.backend == "pytorch" and found is ModelFormat.TORCHSCRIPT:
-        check_torchscript(report, path)
+        if script := check_torchscript(report, path):
+            contents.scripts[path] = script
     elif source.backend == "python" and path.endswith(".py"):
-        contents.completed = check_python(report, path)
+        contents.completed = check_python(report, path, contents.code)
         contents.signature = declared(source, completed=contents.completed)
     elif source.backend == BACKEND:
         remote, weights = check_task(report, path)

@@ -11,7 +11,6 @@ from tritonup.check.instances import check_instances
 from tritonup.check.model_files import ModelContents, check_model_files, expected_names
 from tritonup.check.packages import unread_lists
 from tritonup.check.report import ModelFindings
-from tritonup.check.sample import check_sample
 from tritonup.check.sequences import check_sequences
 from tritonup.check.stray_files import check_stray_files
 from tritonup.check.tensors import check_tensors
@@ -32,7 +31,6 @@ class Checked:
 
 
 def check_models(selection: Selection) -> list[Checked]:
-    called = {member for source in selection.sources.values() for member in source.members}
     fed: dict[str, set[str]] = defaultdict(set)
     for source in selection.sources.values():
         for step in source.config.ensemble_scheduling.step:
@@ -54,7 +52,6 @@ def check_models(selection: Selection) -> list[Checked]:
         if source.config.HasField("ensemble_scheduling"):
             check_ensemble_graph(report)
             signature = check_members(report, signature, members)
-        check_sample(report, signature, is_sent=name not in called)
         check_stray_files(report, contents)
         report.findings += unread_lists(source)
         members[name] = Member(signature, served)

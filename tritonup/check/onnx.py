@@ -4,6 +4,7 @@ import posixpath
 from dataclasses import replace
 from typing import Any
 
+from tritonup.check.formats import PLACEHOLDERS, sniff
 from tritonup.check.onnx_graph import ELEMENTS, Graph, NotOnnx, Port, read_graph
 from tritonup.check.report import ModelFindings, type_name, type_number
 from tritonup.check.sequences import fed_by_triton, fits
@@ -60,12 +61,28 @@ def read_onnx(report: ModelFindings, path: str) -> Graph | None:
         return None
     except OSError as reason:
         raise unreadable(report.path(path), reason) from None
-    listing = report.source.listing
-    for weights in external_files(path, graph):
-        if weights not in listing.files and weights not in listing.broken:
-            cause = f"Its weights are in `{weights}`, which is missing."
-            report.in_file("error", path, cause, "Put that file beside it.")
+    for name, least in sorted(graph.external_files.items()):
+        _check_weights(report, path, name, least)
     return graph
+
+
+def _check_weights(report: ModelFindings, path: str, name: str, least: int) -> None:
+    listing = report.source.listing
+    weights = posixpath.normpath(f"{posixpath.dirname(path)}/{name}")
+    if posixpath.normpath(name).startswith(("/", "../")):
+        cause = f"Its weights are in `{name}`, and ONNX Runtime reads none outside its folder."
+        fix = 'Save it again with `onnx.save(…, save_as_external_data=True, location="weights")`.'
+        report.in_file("error", path, cause, fix)
+    elif weights not in listing.files and weights not in listing.broken:
+        cause = f"Its weights are in `{weights}`, which is missing."
+        report.in_file("error", path, cause, "Put that file beside it.")
+    elif (
+        weights in listing.files
+        and (size := listing.files[weights].st_size) < least
+        and sniff(report.path(weights)) not in PLACEHOLDERS  # Those have errors of their own.
+    ):
+        cause = f"It is cut short: it has {size:,} of the {least:,} bytes that {path} needs."
+        report.in_file("error", weights, cause, "Copy or download it again.")
 
 
 def external_files(path: str, graph: Graph) -> list[str]:

@@ -6,7 +6,7 @@ The field numbers are those of onnx.proto, which never change.
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 _VARINT, _BYTES = 0, 2
 _FIXED_SIZES = {1: 8, 5: 4}
@@ -47,6 +47,14 @@ class Port:
     """The name of each size, or nothing for a size without one."""
 
 
+class Versions(NamedTuple):
+    """Of the format, and of the two standard sets of operators."""
+
+    ir: int = 0
+    opset: int = 0
+    ml: int = 0
+
+
 @dataclass
 class Graph:
     inputs: dict[str, Port] = field(default_factory=dict)
@@ -54,17 +62,14 @@ class Graph:
     initializers: set[str] = field(default_factory=set)
     external_files: dict[str, int] = field(default_factory=dict)
     """Each with the number of bytes that it must at least have."""
+    versions: Versions = field(default_factory=Versions)
 
 
 def read_graph(stream: BinaryIO, *, nodes: bool = False) -> Graph:
     """Raises `NotOnnx`. `nodes` also finds the external files of constants and subgraphs."""
     wire = _Wire(stream)
-    model = wire.last((0, stream.seek(0, os.SEEK_END)))
-    if not isinstance(span := model.get(7), tuple):
-        raise NotOnnx("it has no graph")
-    if 8 not in model:
-        raise NotOnnx("it names no operator set")
-    graph = Graph()
+    span, versions = _model(wire, stream.seek(0, os.SEEK_END))
+    graph = Graph(versions=versions)
     for number, value in wire.fields(span):
         if number in (11, 12):
             port = _port(wire, value)
@@ -76,6 +81,26 @@ def read_graph(stream: BinaryIO, *, nodes: bool = False) -> Graph:
         elif number == 1 and nodes:
             graph.external_files = _in_node(wire, value, graph.external_files)
     return graph
+
+
+def read_versions(stream: BinaryIO) -> Versions:
+    """Raises `NotOnnx`. It reads nothing of the graph."""
+    return _model(_Wire(stream), stream.seek(0, os.SEEK_END))[1]
+
+
+def _model(wire: "_Wire", size: int) -> tuple[_Span, Versions]:
+    model, opsets = {}, {}
+    for number, value in wire.fields((0, size)):
+        model[number] = value
+        if number == 8:
+            entry = wire.last(value)
+            opsets[wire.text(entry.get(1)) or "ai.onnx"] = entry.get(2)
+    if not isinstance(span := model.get(7), tuple):
+        raise NotOnnx("it has no graph")
+    if not opsets:
+        raise NotOnnx("it names no operator set")
+    numbers = (model.get(1), opsets.get("ai.onnx"), opsets.get("ai.onnx.ml"))
+    return span, Versions(*(each if isinstance(each, int) else 0 for each in numbers))
 
 
 def _in_node(wire: "_Wire", node: int | _Span, known: dict[str, int]) -> dict[str, int]:

@@ -6,12 +6,17 @@ from dataclasses import dataclass, field
 from pkgutil import resolve_name
 from typing import Any
 
+from packaging.utils import canonicalize_name
+
 from tritonup import images
 from tritonup.backends import PORTABLE
 from tritonup.backends.served.engine.settings import BACKEND
+from tritonup.check.image_contents import packages_of, python_of
+from tritonup.check.package_names import Supply, supply_of
 from tritonup.errors import RepositoryError
 from tritonup.repository.findings import Severity
 from tritonup.settings import Settings
+from tritonup.settings.host import HostSettings
 from tritonup.sizing import hardware
 from tritonup.targets import TARGETS
 
@@ -47,10 +52,27 @@ class ServerProfile:
     moves_gpu_instances: bool = True
     """Whether a KIND_GPU instance runs on the CPU of a machine that has no GPU."""
     pulls_nvidia_images: bool = True
+    pythons: tuple[str, ...] = ()
+    """The version of its Python, or each that it may be."""
+    packages: Supply | None = None
+    """The modules that it has before any requirement is installed."""
+    shares_packages: bool = True
+    """Whether a model without requirements sees those of the others."""
+    installs_system_packages: bool = False
+    models_folder: str = ""
+    """Where it keeps the repository, if users can count on that."""
+    one_caller: bool = False
+    """Whether code can call another model only where clients can call just one."""
 
     @property
     def is_local(self) -> bool:
         return self.settings.on_this_computer
+
+    def describe_contents(self, flavour: str, pins: Collection[str] = ()) -> None:
+        """For NVIDIA's image of `release`, with these packages added."""
+        self.pythons = self.pythons or tuple(filter(None, [python_of(self.release, flavour)]))
+        if own := packages_of(self.release, flavour):
+            self.packages = own | supply_of(canonicalize_name(p.partition("=")[0]) for p in pins)
 
     def note_unknown_machine(self, key: str, name: str) -> None:
         cause = f"tritonup does not know the GPU of `{name}`, so it cannot tell if the models fit."
@@ -81,9 +103,12 @@ def describe_unknown_host(profile: ServerProfile, settings: Any, backends: Colle
 def describe_image(profile: ServerProfile, chosen: str | None, backends: Collection[str]) -> str:
     """Returns the image's name, which is NVIDIA's unless the user has `chosen` one."""
     image = chosen or _default_image(profile, backends)
+    if isinstance(profile.settings, HostSettings):
+        profile.installs_system_packages, profile.models_folder = True, "/models"
     nvidia = _NVIDIA_IMAGE.fullmatch(image)
     if nvidia and nvidia[2] in _FLAVOURS:
         profile.release = nvidia[1]
+        profile.describe_contents(nvidia[2])
         have = {*_FLAVOURS[nvidia[2]], *PORTABLE, *_EXAMPLES}
         if nvidia[2] == "py3" and nvidia[1] < "25.03":
             have.add("tensorflow")

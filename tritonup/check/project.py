@@ -65,8 +65,9 @@ def left_out_by_stacks(project: ProjectFiles, root: Path, place: Path) -> list[F
     stacks_without: dict[tuple[str, ...], list[str]] = {}
     for stack, names in lists.items():
         served = set(map(composed, names))
-        for name in reversed(sources):  # Each ensemble before its members.
-            served |= set(sources[name].members if name in served else ())
+        for name in reversed(sources):  # Each model before those that it calls.
+            if name in served:
+                served |= {*sources[name].members, *sources[name].callees}
         others = set(sources) - served
         # An ensemble stands for its members.
         others -= {member for name in others for member in sources[name].members}

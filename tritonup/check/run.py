@@ -8,16 +8,19 @@ from pathlib import Path
 from tritonup.app.check import check_app
 from tritonup.app.source import AppSpec, read_app
 from tritonup.check.aliases import faulty_aliases
+from tritonup.check.app_samples import check_app_samples
 from tritonup.check.encoders import check_generates
+from tritonup.check.features import check_features
 from tritonup.check.fit import check_fit
 from tritonup.check.gguf import check_gguf_on_any_target
 from tritonup.check.hub_access import check_hub_access
 from tritonup.check.identity import check_name_on_any_target
 from tritonup.check.memory import measure
 from tritonup.check.models import Checked, check_models
+from tritonup.check.needs import check_app_needs, check_needs
 from tritonup.check.packages import conflicts
 from tritonup.check.profile import ServerProfile, profile_for
-from tritonup.check.stray_files import check_app_stray_files
+from tritonup.check.proof import check_proof
 from tritonup.repository.findings import FaultyFile, Finding, Severity, quoted, refuse_errors
 from tritonup.repository.selection import left_out, select
 from tritonup.repository.text import line_at, read_text
@@ -73,8 +76,11 @@ def check_repository(
         )
     backends = {source.backend for source in sources} - {"", "ensemble"}
     profile = profile_for(settings, backends) if settings and models else None
+    check_features(models, profile)
+    check_proof(models, selection, profile)
     for engine in (engine for model in models for engine in model.contents.engines):
         check_generates(engine, profile)
+    check_needs(models, selection, profile)
     if profile:
         check_fit(models, profile)
         if front := profile.settings.front():
@@ -114,9 +120,9 @@ def check_script(
     """Check a PyTriton script, and with `settings` its fit to the target."""
     source = read_app(spec)
     findings = check_app(source, settings.env if settings else None)
-    findings = [*findings, *check_app_stray_files(spec.folder, source.listing)]
-    if settings:
-        profile = profile_for(settings, ())
+    profile = profile_for(settings, ()) if settings else None
+    findings = [*findings, *check_app_needs(source, profile), *check_app_samples(source, profile)]
+    if settings and profile:
         # An app brings its own Triton, so the image's backends do not matter.
         profile.remarks = [one for one in profile.remarks if one[:2] != ("note", "image")]
         if settings.openai:

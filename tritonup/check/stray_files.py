@@ -1,20 +1,24 @@
-"""What a release would carry by mistake: secrets, and pointers in place of weights."""
+"""What a release would carry by mistake: secrets, and weights that are not all there."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator
+from contextlib import suppress
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
 from tritonup.check.model_files import ModelContents
+from tritonup.check.packed_environment import packed_file
 from tritonup.check.report import ModelFindings
+from tritonup.check.shipment import shipment_of
+from tritonup.check.whole_files import JUDGED, damage_of
 from tritonup.repository.files import Listing
-from tritonup.repository.findings import Finding, warning
+from tritonup.repository.findings import FaultyFile, Finding, warning
 from tritonup.repository.text import line_at
 
 _SMALL = 32 << 10
 _MOST_OPENED = 2000
-_MOST_SAID = 100
 _SECRET_NAMES = re.compile(
     r"\.env(\.(?!example$|sample$|template$|dist$).*)?|.+\.env|\.envrc|\.netrc|\.pypirc"
     r"|\.git-credentials|credentials|id_(rsa|dsa|ecdsa|ed25519)|.+\.(p12|pfx|ppk)"
@@ -30,22 +34,48 @@ _PASS_SECRETS = "and pass secrets with `pulumi config set --secret --path env.NA
 class _Suspect(NamedTuple):
     path: str
     finding: Finding
-    is_pointer: bool = False
+    is_damaged: bool = False
 
 
 def check_stray_files(report: ModelFindings, contents: ModelContents) -> None:
     source = report.source
+    needed = {*contents.weights, packed_file(report)} - {*contents.files}
+    judged = {*contents.files}
+    if report.findings:
+        faulty = {each.file for each in report.findings if each.severity == "error"}
+        judged |= {path for path in needed if report.path(path) in faulty}
     keep_out = "Move it out of the model's folder"
-    for path, found, pointer in _suspects(source.folder, source.listing, keep_out):
-        if not (pointer and path in contents.files):
-            severity = "error" if pointer and path in contents.weights else found.severity
+    for path, found, damaged in (
+        *_suspects(source.folder, source.listing, keep_out),
+        *_damaged(source.folder, source.listing, needed, judged),
+    ):
+        if not (damaged and path in judged):
+            fatal = damaged and (path in needed or shipment_of(report, contents.code).opens(path))
+            severity = "error" if fatal else found.severity
             report.in_file(severity, path, found.cause, found.fix, found.line)
 
 
-def check_app_stray_files(folder: Path, listing: Listing) -> list[Finding]:
-    """Warnings alone, since only the script knows which files it reads."""
-    suspects = _suspects(folder, listing, "Name it in `appExclude`")
-    return [one.finding for one in islice(suspects, _MOST_SAID)]
+def check_app_stray_files(
+    folder: Path, listing: Listing, opens: Callable[[str], bool] = lambda path: False
+) -> list[Finding]:
+    """Warnings, but for a damaged file of which `opens` says that the script surely reads it."""
+    suspects = (*_suspects(folder, listing, "Name it in `appExclude`"), *_damaged(folder, listing))
+    return [
+        replace(found, severity="error") if damaged and opens(path) else found
+        for path, found, damaged in suspects
+    ]
+
+
+def _damaged(
+    folder: Path, listing: Listing, needed: Collection[str] = (), judged: Collection[str] = ()
+) -> Iterator[_Suspect]:
+    # Packages come with broken files for their own tests.
+    others = (p for p in listing.files if p.endswith(JUDGED) and "/site-packages/" not in p)
+    for path in dict.fromkeys([*sorted(needed), *islice(others, _MOST_OPENED)]):
+        if path in listing.files and path not in judged:
+            with suppress(FaultyFile):  # Cutting the release will say.
+                if damage := damage_of(folder / path, listing.files[path].st_size):
+                    yield _Suspect(path, warning(folder / path, *damage), is_damaged=True)
 
 
 def _suspects(folder: Path, listing: Listing, keep_out: str) -> Iterator[_Suspect]:
@@ -66,4 +96,4 @@ def _suspects(folder: Path, listing: Listing, keep_out: str) -> Iterator[_Suspec
         elif text.startswith(_POINTER):
             cause = "It is a Git LFS pointer, not the file itself."
             fetch = "Fetch the real file with `git lfs pull`."
-            yield _Suspect(path, warning(folder / path, cause, fetch), is_pointer=True)
+            yield _Suspect(path, warning(folder / path, cause, fetch), is_damaged=True)

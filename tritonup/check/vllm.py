@@ -35,6 +35,7 @@ _Rule = tuple[Callable[[Any], bool], str]
 _COUNT: _Rule = (lambda v: type(v) is int and v > 0, "a whole number above 0, without quotes")
 _FLAG: _Rule = (lambda v: isinstance(v, bool), "true or false, without quotes")
 _TEXT: _Rule = (lambda v: isinstance(v, str), "a string")
+_MOST_KEYS = 500
 _RULES: dict[str, _Rule] = {
     "dtype": (lambda v: v in _DTYPES, f"one of {', '.join(_DTYPES)}"),
     "gpu_memory_utilization": (
@@ -137,7 +138,10 @@ def check_engine(report: ModelFindings, path: str) -> Engine | None:
         report.in_file("error", path, "It must be a JSON object of vLLM's arguments.", fix, 1)
         return None
     engine = Engine(report, path, read_text(report.path(path)), {}, {})
-    for key, value in list(given.items())[:500]:
+    if len(given) > _MOST_KEYS:
+        cause = f"It has {len(given):,} keys, and only the first {_MOST_KEYS} were checked."
+        report.in_file("error", path, cause, "Keep only vLLM's arguments in it.", 1)
+    for key, value in list(given.items())[:_MOST_KEYS]:
         valid, wanted = _RULES.get(key, (None, ""))
         if key not in KEYS:
             _check_unknown_key(engine, key)

@@ -12,5 +12,9 @@ class RefusedError(InferenceError):
         self.status = status
 
 
+class UndecodableError(InferenceError):
+    """Triton answered with a tensor that does not match its own description."""
+
+
 class TooSlowError(UnreachableError):
     """The server took the request, and did not answer in time."""

@@ -1,6 +1,7 @@
 """The bodies of Triton's HTTP protocol, for any transport."""
 
 import json
+import struct
 from collections.abc import AsyncIterable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -9,7 +10,7 @@ from tritonclient.http import InferenceServerClient, InferInput
 from tritonclient.utils import InferenceServerException, np_to_triton_dtype
 
 from tritonup.client.base import Tensors
-from tritonup.client.errors import RefusedError
+from tritonup.client.errors import RefusedError, UndecodableError
 from tritonup.errors import InferenceError, UnreachableError
 
 if TYPE_CHECKING:
@@ -47,10 +48,21 @@ def decode_response(body: bytes, json_size: int | None) -> Tensors:
     """The outputs in a response, whose JSON part is the whole when `json_size` is `None`."""
     try:
         result = InferenceServerClient.parse_response_body(body, header_length=json_size)
-        names = [output["name"] for output in result.get_response().get("outputs", ())]
-        return {name: result.as_numpy(name) for name in names}
+        outputs = {output["name"]: output for output in result.get_response().get("outputs", ())}
     except (ValueError, KeyError, AttributeError, InferenceServerException):
         raise foreign(body) from None
+    tensors = {}
+    for name, output in outputs.items():
+        try:
+            tensors[name] = result.as_numpy(name)
+        except (ValueError, KeyError, TypeError, struct.error, InferenceServerException):
+            raise UndecodableError(
+                f"Triton answered, but the data of `{name}` is not the {output.get('datatype')} "
+                f"tensor of shape {output.get('shape')} that it announces. A Python model does "
+                "that under a NumPy that is too new for its Triton, or in an environment that was "
+                "packed for another Python. Require `numpy<2`, or run `tritonup check`."
+            ) from None
+    return tensors
 
 
 def foreign(body: bytes) -> UnreachableError:

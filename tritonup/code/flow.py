@@ -44,6 +44,8 @@ class Flow:
     ) -> None:
         self.imports: list[Import] = []
         """The sure ones, of modules that are not shipped."""
+        self.unread: set[str] = set()
+        """The shipped modules that it surely imports, and that could not be parsed."""
         self.calls: list[Call] = []
         self.reached: dict[Module, bool] = {}
         """Each with whether it is surely imported."""
@@ -95,8 +97,9 @@ class Flow:
             self._block(node.finalbody, scope, sure)
         elif isinstance(node, ast.With | ast.AsyncWith):
             for item in node.items:
-                sure = sure and last_name(getattr(item.context_expr, "func", node)) != "suppress"
-                self._expression(item.context_expr, scope, sure)
+                manager = item.context_expr
+                self._expression(manager, scope, sure)
+                sure = sure and last_name(getattr(manager, "func", manager)) != "suppress"
             self._block(node.body, scope, sure)
         elif isinstance(node, ast.For | ast.AsyncFor):
             self._expression(node.iter, scope, sure)
@@ -127,8 +130,11 @@ class Flow:
             names = [Imported(start + alias.name, node.level) for alias in node.names]
         for name in names:
             along = self._modules.along(name, module)
-            for shipped in filter(None, along):
-                self._module(shipped, sure)
+            for path in along:
+                if shipped := self._modules.load(path):
+                    self._module(shipped, sure)
+                elif sure and path in self._modules.read:
+                    self.unread.add(path)
             # `from . import name` may take it from the package's `__init__.py`.
             if sure and not along and not (name.level and "." not in name.dotted):
                 self.imports.append(Import(name, module, node.lineno))

@@ -17,10 +17,10 @@ _CODE = (".py", ".so", ".pyc")
 Definition = tuple[Function | ast.ClassDef, Scope]
 
 
-def parse(text: str, *, python: tuple[int, int] | None = None) -> ast.Module:
+def parse(text: str) -> ast.Module:
     """Raises `SyntaxError`, or for absurd nesting `ValueError`, `RecursionError`, `MemoryError`."""
     with warnings.catch_warnings(action="ignore"):
-        return ast.parse(to_bytes(text), feature_version=python)
+        return ast.parse(to_bytes(text))
 
 
 class Modules:
@@ -60,14 +60,15 @@ class Modules:
         top = name.dotted.partition(".")[0]
         return next((root for root in roots if posixpath.join(root, top) in self.stems), None)
 
-    def along(self, name: Imported, importer: Module) -> list[Module | None]:
-        """For each part of a dotted name, the shipped module that it is."""
+    def along(self, name: Imported, importer: Module) -> list[str]:
+        """For each part of a dotted name that is shipped, the file that would hold it."""
         if (stem := self.root_of(name, importer)) is None:
             return []
         found = []
         for part in name.dotted.split("."):
             stem = posixpath.join(stem, part)
-            found.append(self.load(f"{stem}/__init__.py") or self.load(f"{stem}.py"))
+            package = f"{stem}/__init__.py"
+            found.append(package if package in self.files else f"{stem}.py")
         return found
 
     def definition(self, node: ast.AST, scope: Scope, steps: int = 0) -> Definition | None:
@@ -81,7 +82,7 @@ class Modules:
             return made if made and isinstance(made[0], ast.ClassDef) else None
         if imported := _imported(node, scope):
             along = self.along(imported, scope.module)
-            if len(along) > 1 and (home := along[-2]):
+            if len(along) > 1 and (home := self.load(along[-2])):
                 name = ast.Name(imported.dotted.rpartition(".")[2])
                 return self.definition(name, home.scope, steps + 1)
             return None

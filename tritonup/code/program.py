@@ -47,8 +47,7 @@ class Program:
     """`start` is the path of its first module below `folder`. A model has a `version`."""
 
     def __init__(self, folder: Path, files: Collection[str], start: str, version: str = "") -> None:
-        # Triton puts both the version's folder and the model's on Python's path.
-        roots = [posixpath.dirname(start), *[""] * bool(version)]
+        roots = [posixpath.dirname(start), ""]  # Both are on Python's path, for an app too.
         self.modules, self.start, self.version = Modules(folder, files, roots), start, version
         self.strings = Strings(folder.name, version)
 

@@ -79,7 +79,8 @@ def test_the_inputs_must_be_as_many_as_forward_takes(tmp_path):
     [
         ("a: Tensor,\n    b: Tensor", 1, 0),
         ("a: Tensor,\n    b: Optional[Tensor]=None", 0, 1),
-        ("tensors: Dict[str, Tensor],\n    b: Tensor", 0, 0),
+        ("tensors: Dict[str, Tensor]", 0, 0),
+        ("tensors: Dict[str, Tensor],\n    b: Tensor", 0, 1),
     ],
 )
 def test_arguments_that_may_be_left_out_are_no_error(tmp_path, arguments, errors, warnings):

@@ -3,6 +3,7 @@
 import json
 import shutil
 import sys
+import sysconfig
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -41,6 +42,13 @@ def find_interpreter(report: OnProgress) -> Interpreter:
     )
 
 
+def likely_versions() -> tuple[str, ...]:
+    """Those that `find_interpreter` may choose, told without starting a program."""
+    own = sysconfig.get_python_version()
+    folder = _library_dir(sys.base_prefix, own, *sysconfig.get_config_vars("LIBDIR", "MULTIARCH"))
+    return (own,) if folder else tuple(sorted(_VERSIONS))
+
+
 def inspect(executable: str | Path) -> Interpreter | None:
     """Describe that Python, if it suits."""
     try:
@@ -48,9 +56,14 @@ def inspect(executable: str | Path) -> Interpreter | None:
     except DeployError:
         return None  # Such as a pyenv shim of a version that is not selected.
     base, prefix, version, libdir, multiarch = json.loads(output)
+    folder = _library_dir(prefix, version, libdir, multiarch)
+    return Interpreter(Path(base).resolve(), version, folder) if folder else None
+
+
+def _library_dir(prefix: str, version: str, libdir: str, multiarch: str) -> Path | None:
     for folder in (Path(prefix, "lib"), Path(libdir or ""), Path(libdir or "", multiarch or "")):
         if version in _VERSIONS and (folder / f"libpython{version}.so.1.0").exists():
-            return Interpreter(Path(base).resolve(), version, folder)
+            return folder
     return None
 
 

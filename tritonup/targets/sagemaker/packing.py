@@ -19,7 +19,12 @@ from tritonup.repository.files import ModelFile
 from tritonup.targets.sagemaker.bundles import bundle
 from tritonup.targets.sagemaker.engine import as_python_model
 from tritonup.targets.sagemaker.images import EndpointImage
-from tritonup.targets.sagemaker.serving import OWN_ENVIRONMENT, archive_name, runs_python
+from tritonup.targets.sagemaker.serving import (
+    OWN_ENVIRONMENT,
+    archive_name,
+    loaded_beside,
+    runs_python,
+)
 
 # Inside the called model's folder: beside it, a multi-model endpoint would take it for the model.
 _SUPPORT = "_tritonup"
@@ -37,6 +42,7 @@ def fingerprint(release: Release, image: EndpointImage, *, secrets: bool) -> str
     recipe: list[object] = [_LAYOUT, release.id]
     packed = {model.name: as_python_model(model, gpu=bool(image.cuda)) for model in release.models}
     recipe += [packed[model.name].digest for model in release.models if model.backend == ENGINE]
+    recipe += [f"with {model.name}" for model in loaded_beside(release)]
     if any(_needs_support(model, secrets) for model in packed.values()):
         scripts = [file.sha256 for file in _scripts(image)]
         recipe += [image.python, image.cuda, image.packages, secrets, scripts]
@@ -46,10 +52,11 @@ def fingerprint(release: Release, image: EndpointImage, *, secrets: bool) -> str
 def pack(
     release: Release, image: EndpointImage, report: OnProgress, *, secrets: bool
 ) -> dict[str, Archive]:
-    """By file name, an archive for each model that clients call, with its members."""
+    """By file name, an archive for each model that clients call, with those that it calls."""
     archives = {}
     for entry in release.entry_points:
-        members = _with_members(release, entry)
+        loaded = (entry, *loaded_beside(release))
+        members = (member for model in loaded for member in _with_members(release, model))
         models = {model.name: as_python_model(model, gpu=bool(image.cuda)) for model in members}
         served = [model for model in models.values() if _needs_support(model, secrets)]
         for model in served:

@@ -46,6 +46,12 @@ def describe(
         profile.remarks.append(("error", "image", f"{cause}." if cause else "", fix))
         return
     profile.release, profile.runs_vllm = image.release, not image.stock
+    profile.one_caller, profile.shares_packages = True, False
+    profile.models_folder = "/opt/ml/model"
+    if image.stock or settings.image_python:
+        profile.pythons = (image.python,)
+    if image.stock:
+        profile.describe_contents("py3", image.packages)
     profile.portable = frozenset({BACKEND})  # It travels with the models.
     backends = set(backends) - profile.portable
     for backend in filter(image.lacks, backends):

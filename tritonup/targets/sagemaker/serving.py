@@ -58,6 +58,13 @@ def runs_python(model: Model) -> bool:
     return model.backend in ("python", "vllm", ENGINE)
 
 
+def loaded_beside(release: Release) -> list[Model]:
+    """The models that code calls. A multi-model endpoint cannot load them."""
+    called = {name for model in release.models for name in model.callees}
+    entries = [model.name for model in release.entry_points]
+    return [m for m in release.models if len(entries) == 1 and m.name in called - {*entries}]
+
+
 def plan_serving(release: Release, image: EndpointImage, settings: Settings) -> Serving:
     """Raises `RepositoryError` or `SettingsError` for what this endpoint could not serve."""
     if faults := [fault for model in release.models for fault in _obstacles(model, image)]:
@@ -82,6 +89,10 @@ def plan_serving(release: Release, image: EndpointImage, settings: Settings) -> 
         if CACHE_OPTION in given or _OLD_CACHE_OPTION in given:  # Triton refuses two caches.
             asked = tuple(word for word in asked if not word.startswith(CACHE_OPTION))
         plain[_MORE_ARGUMENTS] = " ".join([*asked, given]).strip()
+    if callees := loaded_beside(release):
+        # The image loads one model with its ensemble's members, but not what its code calls.
+        loads = " ".join(f"--load-model={model.name}" for model in callees)
+        plain[_MORE_ARGUMENTS] = f"{loads} {plain.get(_MORE_ARGUMENTS, '')}".strip()
     notices = []
     if secret_names and not _can_receive_secrets(release):
         notices.append(f"No model runs Python, so none is given {', '.join(secret_names)}.")

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from ..batching import Tensors
 from ..config import Config, count, flag
+from .loading import load
 from .naming import bind_inputs, positions
 
 _TYPES = {
@@ -39,13 +40,7 @@ class Script:
         inference = flag(config, "INFERENCE_MODE", default=True)
         self._mode = torch.inference_mode if inference else torch.no_grad
         self._device = device or "cpu"
-        try:
-            self._module = torch.jit.load(str(path), map_location=device).eval()
-        except (RuntimeError, ValueError) as error:
-            raise ValueError(
-                f"{path.name} did not load as TorchScript. Save the model with "
-                f"torch.jit.script(model).save(...), not torch.save. PyTorch said: {error}"
-            ) from None
+        self._module = load(path, device).eval()
         self._input_types = {tensor["name"]: tensor["data_type"] for tensor in config["input"]}
         self._output_types = {tensor["name"]: tensor["data_type"] for tensor in config["output"]}
         self._outputs = positions(list(self._output_types))
