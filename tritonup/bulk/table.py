@@ -2,30 +2,35 @@
 
 import csv
 import re
-from collections import deque
-from collections.abc import Iterable, Iterator
+from collections import Counter, deque
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
-from typing import NamedTuple
+from statistics import multimode
 
 from tritonup.bulk.fields import Fields
+from tritonup.bulk.numbers import has_comma
 from tritonup.bulk.options import BulkError, Options
+from tritonup.bulk.table_header import (
+    HEAD_RECORDS,
+    Header,
+    Record,
+    find_header,
+    header_in_doubt,
+    mismatch,
+    trimmed,
+)
 from tritonup.bulk.task import Result
 from tritonup.bulk.text import MOST_ROW_CHARACTERS, TOO_LONG, Line, TextFile
-from tritonup.errors import InferenceError
 
 FENCE = re.compile(r"\s*```\w*\s*")
 _DELIMITERS = ",;\t|"
 # For a single column, whose commas are part of the text.
 _NO_DELIMITER = "\uffff"
-_HEAD_RECORDS = 30
-_BAD_QUOTES = 'A quote is not closed. To put a quote inside a quoted cell, write it twice: "".'
-
-
-class _Record(NamedTuple):
-    line: int
-    cells: list[str]
-    problem: str | None = None
+_BAD_QUOTES = (
+    'A quote is not closed. To put a quote inside a quoted cell, write it twice: "". If the '
+    "file's quotes are only text, add --quoting none."
+)
 
 
 @dataclass(frozen=True)
@@ -36,83 +41,169 @@ class Table:
     """The header's cells as they stand in the file."""
     header_line: int = 0
     skipped_title: bool = False
+    sent: tuple[int, ...] = ()
+    """The places of the columns that the model gets."""
+    padded_width: int = 0
+    """How many cells its rows have, where they end in empty ones."""
+    quoting: str | None = None
 
     @classmethod
     def find(cls, file: TextFile, fields: Fields, options: Options) -> "Table | None":
-        """The header is the first row that names the model's inputs. `None` for an empty file."""
-        first = next((line.text for line in file.lines() if line.text.strip()), "")
-        stated = re.fullmatch(r'"?sep=(.)"?\s*', first)
+        """`None` for an empty file."""
+        first = next((line for line in file.lines() if line.text.strip()), Line(0, "", True))
+        stated = re.fullmatch(r'"?sep=(.)"?[,;\s]*', first.text)
         chosen = options.delimiter or (stated[1] if stated else None)
+        start = first.number if stated else 0
         heads = {
-            delimiter: [
-                record
-                for record in islice(_records(file.lines(), delimiter), _HEAD_RECORDS)
-                if not (stated and record.cells[0].startswith("sep="))
-            ]
+            delimiter: list(
+                islice(_records(_below(file, start), delimiter, options.quoting), HEAD_RECORDS)
+            )
             for delimiter in chosen or _DELIMITERS
         }
-        # The likeliest delimiter is the one that splits the most rows alike.
-        ranked = sorted(heads, key=lambda delimiter: _regularity(heads[delimiter]), reverse=True)
-        head = heads[ranked[0]]
-        if not head:
+        if not all(heads.values()):
             return None
-        if not options.header:
-            return cls._numbered(file, ranked[0], head, fields, skip=1 if stated else 0)
-        found = (
-            (record.line, -len(record.cells), rank, delimiter, place)
-            for rank, delimiter in enumerate(ranked)
-            for place, record in enumerate(heads[delimiter])
-            if _mismatch(fields, record.cells) is None
+        if options.header:
+            delimiter = _delimiter_by_header(file.name, heads, fields)
+        else:
+            delimiter = _delimiter_by_rows(file.name, heads)
+        head = heads[delimiter]
+        header = find_header(file.name, head, fields, options)
+        top, *rows = (len(record.cells) for record in head if record.line >= header.line)
+        if top == 1 and header.cells and not chosen and _are_cells(head[1:], delimiter):
+            raise BulkError(
+                f"{file.name}:{header.line} names one column, and the lines below it look as if "
+                f"they had more. If line {header.line} is a title, add --skip-lines {header.line}. "
+                f"If each line is one text, add --format lines --skip-lines {header.line}."
+            )
+        return cls(
+            _NO_DELIMITER if top == 1 and not (chosen and header.cells) else delimiter,
+            header.columns,
+            header.cells,
+            header.line or start,
+            header.skipped_title,
+            header.sent,
+            max(top, min(multimode(rows), default=0)),
+            options.quoting,
         )
-        if not (best := min(found, default=None)):
-            likeliest = max(head[:5], key=lambda record: len(_filled(record.cells)))
-            raise BulkError(
-                f"{file.name}:{likeliest.line}: {_mismatch(fields, likeliest.cells)} "
-                "If the file has no header, add --no-header."
-            )
-        *_, delimiter, place = best
-        above, header = heads[delimiter][:place], heads[delimiter][place]
-        if any(len(_filled(record.cells)) >= len(_filled(header.cells)) for record in above):
-            raise BulkError(
-                f"{file.name}:{header.line} could be the header, and so could a line above it. Add "
-                f"--skip-lines {header.line - 1} if it is, or else name a column with --column."
-            )
-        cells = _trimmed(header.cells)
-        lone = len(header.cells) == 1 and not chosen
-        delimiter = _NO_DELIMITER if lone else delimiter
-        return cls(delimiter, _names(cells), tuple(cells), header.line, bool(above))
-
-    @classmethod
-    def _numbered(
-        cls, file: TextFile, delimiter: str, head: list[_Record], fields: Fields, skip: int
-    ) -> "Table":
-        width = len(head[0].cells)
-        columns = tuple(str(number) for number in range(1, width + 1))
-        if width > 1 and (problem := _mismatch(fields, list(columns))):
-            raise BulkError(
-                f"{file.name}: without a header, the columns are 1, 2 and so on. {problem}"
-            )
-        before = head[0].line - 1 if skip else 0
-        return cls(delimiter if width > 1 else _NO_DELIMITER, columns, header_line=before)
 
     def rows(self, file: TextFile) -> Iterator[Result]:
+        """Raises `BulkError`, at the latest after the last row, if they can be read in two ways."""
         width = len(self.columns)
         bare = width == 1 and not self.header
-        lines = (line for line in file.lines() if line.number > self.header_line)
-        for line, cells, problem in _records(lines, self.delimiter):
-            if width > 1 and tuple(cells[:width]) == self.header:
-                continue  # Files that were joined have a header at each joint.
-            if problem is None and (len(cells) < width or _filled(cells[width:])):
+        header = Header(file.name, self.columns, self.header, self.header_line, sent=self.sent)
+        records = _records(_below(file, self.header_line), self.delimiter, self.quoting)
+        if self.quoting is None:
+            records = self._without_stray_quotes(file.name, records)
+        for line, cells, problem, _ in header.rows_among(records):
+            if problem is None and not self._fits(cells):
                 problem = (
                     f"The row has {len(cells)} cells, and the table has {width} columns. Put a "
-                    f"text in quotes if it holds {self.delimiter!r} or a line break."
-                )
-                cells[width - 1 :] = [self.delimiter.join(cells[width - 1 :])]
+                    f"text in quotes if it holds {self.delimiter!r} or a line break"
+                ) + (", and name each column." if self.header and len(cells) > width else ".")
+                cells = [*cells[: width - 1], self.delimiter.join(cells[width - 1 :])]
             row = cells[0] if bare else dict(zip(self.columns, cells, strict=False))
             yield Result(line, row, error=problem)
 
+    def _fits(self, cells: list[str]) -> bool:
+        width = len(self.columns)
+        if len(cells) <= width:
+            return len(cells) == width
+        # A delimiter in a text pushes the cells after it along, and the last of them may be empty.
+        pushed = len(cells) > self.padded_width and min(self.sent, default=0) < width - 1
+        return not trimmed(cells[width:]) and not (pushed and cells[width - 1].strip())
 
-def _records(lines: Iterable[Line], delimiter: str) -> Iterator[_Record]:
+    def _without_stray_quotes(self, source: str, records: Iterable[Record]) -> Iterator[Record]:
+        """A text that opens with a quote and a later one that ends in a quote make valid CSV."""
+        suspect, escapes = None, False
+        for record in records:
+            if not escapes and '"' in record.text:
+                # What doubles the quotes in its texts leaves none astray.
+                escapes = any(
+                    '"' in c and c.replace('"', '""') in record.text for c in record.cells
+                )
+                suspect = suspect or (record if self._could_be_rows(record) else None)
+            yield record
+        if suspect and not escapes:
+            raise BulkError(
+                f"{source}:{suspect.line} has a quote that is closed only on a later line, and "
+                "the lines up to there look like rows of their own. If the file's quotes are "
+                "only text, add --quoting none. If that is one cell, add --quoting csv."
+            )
+
+    def _could_be_rows(self, record: Record) -> bool:
+        lines = [line for line in re.split(r"[\r\n]+", record.text) if line.strip()]
+        if len(lines) < 2:
+            return False
+        if len(self.columns) == 1:  # Any line could be a row, so only a mark for inches tells.
+            return re.search(r'[0-9]"\s*$', lines[-1]) is not None
+        return all(_breaks(line, self.delimiter) >= len(self.columns) - 1 for line in lines)
+
+
+def looks_like_table(head: Sequence[Line], fields: Fields) -> bool:
+    """Whether the first lines of a file with no telling name have cells."""
+    for delimiter in _DELIMITERS:
+        records = list(_records(head, delimiter))
+        if records and len(records[0].cells) > 1 and not mismatch(fields, records[0].cells):
+            return True
+        if _are_cells(records, delimiter):
+            return True
+    return False
+
+
+def _are_cells(records: list[Record], delimiter: str) -> bool:
+    """Whether most of them split alike, and not at their punctuation."""
+    count, width = _regularity(records)
+    if count <= max(1, len(records) / 2):
+        return False
+    top = next(record for record in records if len(record.cells) == width).text.strip()
+    one_value = top.startswith(("[", "{")) or has_comma(top)
+    return not one_value and _breaks(top, delimiter) >= max(1, width - 2)
+
+
+def _delimiter_by_header(source: str, heads: dict[str, list[Record]], fields: Fields) -> str:
+    """The one under which the earliest row names the model's inputs."""
+    ranked = sorted(heads, key=lambda delimiter: _regularity(heads[delimiter]), reverse=True)
+    naming = {
+        delimiter: [
+            at for at, row in enumerate(heads[delimiter]) if not mismatch(fields, row.cells)
+        ]
+        for delimiter in ranked
+    }
+
+    def order(delimiter: str) -> tuple[int, int, int]:
+        first = heads[delimiter][naming[delimiter][0]]
+        return first.line, -len(first.cells), -len(naming[delimiter])
+
+    if not (best := min(filter(naming.get, ranked), key=order, default=None)):
+        return ranked[0]
+    place = naming[best][0]
+    head, likeliest = heads[best], heads[ranked[0]]
+    # It may be a list inside a cell, such as image|text|sound.
+    if place and _regularity(head)[0] < _regularity(likeliest)[0]:
+        above = [record for record in likeliest if record.line < head[place].line]
+        raise header_in_doubt(source, above or head[:place], head[place])
+    return best
+
+
+def _delimiter_by_rows(source: str, heads: dict[str, list[Record]]) -> str:
+    """The one that splits the most rows alike."""
+    counts = {delimiter: _regularity(head)[0] for delimiter, head in heads.items()}
+    best = [delimiter for delimiter, count in counts.items() if count == max(counts.values())]
+    if len(best) == 1 or not counts[best[0]]:
+        return best[0]
+    if "\t" in best:  # No one writes a tab into every text.
+        return "\t"
+    raise BulkError(
+        f"The cells of {source} could be parted by {best[0]!r} or by {best[1]!r}. "
+        "Say which with --delimiter."
+    )
+
+
+def _below(file: TextFile, number: int) -> Iterator[Line]:
+    return (line for line in file.lines() if line.number > number)
+
+
+def _records(lines: Iterable[Line], delimiter: str, quoting: str | None = None) -> Iterator[Record]:
     """A record with broken quotes costs its first line, and not the rows that it would swallow."""
     csv.field_size_limit(max(csv.field_size_limit(), MOST_ROW_CHARACTERS))
     lines = iter(lines)
@@ -129,50 +220,38 @@ def _records(lines: Iterable[Line], delimiter: str) -> Iterator[_Record]:
     while True:
         try:
             for cells in csv.reader(
-                feed(), delimiter=delimiter, skipinitialspace=True, strict=True
+                feed(),
+                delimiter=delimiter,
+                quoting=csv.QUOTE_NONE if quoting == "none" else csv.QUOTE_MINIMAL,
+                skipinitialspace=True,
+                strict=True,
             ):
-                number = used[0].number
+                number, text = used[0].number, "".join([line.text for line in used])
                 used.clear()
-                if _filled(cells) and not (len(cells) == 1 and FENCE.fullmatch(cells[0])):
-                    yield _Record(number, cells)
+                if any(map(str.strip, cells)) and not (len(cells) == 1 and FENCE.fullmatch(text)):
+                    yield Record(number, cells, None, text)
             return
         except csv.Error:
             first = used[0]
             again.extendleft(reversed(used[1:]))
             used.clear()
         # Scripts that write tabs or a single column seldom quote, so there a quote is just text.
-        literal = delimiter in ("\t", _NO_DELIMITER) or '"' not in first.text
+        unquoted = delimiter in ("\t", _NO_DELIMITER) if quoting is None else quoting == "none"
+        literal = unquoted or '"' not in first.text
         problem = TOO_LONG if not first.whole else None if literal else _BAD_QUOTES
         cells = first.text.rstrip("\r\n").split(delimiter)
-        yield _Record(first.number, cells if literal else [delimiter.join(cells)], problem)
+        yield Record(first.number, cells if literal else [delimiter.join(cells)], problem)
 
 
-def _regularity(records: list[_Record]) -> tuple[int, int]:
-    widths = [len(record.cells) for record in records if len(record.cells) > 1]
-    return max(((widths.count(width), width) for width in widths), default=(0, 0))
+def _breaks(line: str, delimiter: str) -> int:
+    """How many of its delimiters part cells, unlike those of `Yes, please` and `Dear Sam,`."""
+    if delimiter == "\t":
+        return line.count(delimiter)
+    inner = len(re.findall(rf"{re.escape(delimiter)}(?=\S)", line))
+    return inner and inner + line.endswith(delimiter)
 
 
-def _mismatch(fields: Fields, cells: list[str]) -> str | None:
-    try:
-        found = fields.match(cell.strip() for cell in _trimmed(cells))
-    except InferenceError as error:
-        return str(error)
-    return None if found else "No column has the name of an input. Choose with --column."
-
-
-def _filled(cells: list[str]) -> list[str]:
-    return [cell for cell in cells if cell and not cell.isspace()]
-
-
-def _trimmed(cells: list[str]) -> list[str]:
-    end = max((place for place, cell in enumerate(cells, 1) if cell.strip()), default=0)
-    return cells[:end]
-
-
-def _names(cells: list[str]) -> tuple[str, ...]:
-    """Each column under a name of its own."""
-    names: dict[str, None] = {}
-    for place, cell in enumerate(cells, 1):
-        name = cell.strip() or f"column {place}"
-        names[f"{name} (column {place})" if name in names else name] = None
-    return tuple(names)
+def _regularity(records: list[Record]) -> tuple[int, int]:
+    """The most rows that have the same number of cells, and that number."""
+    widths = Counter(len(record.cells) for record in records if len(record.cells) > 1)
+    return max(((count, width) for width, count in widths.items()), default=(0, 0))

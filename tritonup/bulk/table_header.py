@@ -4,6 +4,7 @@ A row that names the model's input may be a header, a title or data. Where the r
 not show which, the table is refused.
 """
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, pairwise
@@ -16,6 +17,7 @@ from tritonup.errors import InferenceError
 
 HEAD_RECORDS = 30
 _LONGEST_NAME = 200
+_PUNCTUATION = re.compile("[,;|] ")
 
 
 class Record(NamedTuple):
@@ -100,8 +102,8 @@ def find_header(source: str, head: Sequence[Record], fields: Fields, options: Op
     if above and not _is_title(above, header):
         raise header_in_doubt(source, above, header)
     for place in naming[1:2]:  # A title may itself be the column's name.
-        alike = all(len(row.cells) == len(head[place].cells) for row in head[place : place + 2])
-        if len(trimmed(header.cells)) == 1 and alike and _is_title(head[:place], head[place]):
+        prose = _PUNCTUATION.search(head[place].text)
+        if len(trimmed(header.cells)) == 1 and not prose and _is_title(head[:place], head[place]):
             raise BulkError(
                 f"{source}:{head[place].line} could be the header, and so could line "
                 f"{header.line}. If line {header.line} is a title, add --skip-lines "
