@@ -2,9 +2,9 @@
 
 import ipaddress
 import re
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_validator
 
 from tritonup.settings.host import HostSettings
 
@@ -44,6 +44,16 @@ class SshSettings(HostSettings):
             "knownHostsFile": self.known_hosts_file,
         }
         return {key: value for key, value in given.items() if value is not None}
+
+    @model_validator(mode="after")
+    def _public_by_name(self) -> Self:
+        # The address by which SSH reaches the host need not be public, or last.
+        if self.certificate == "public" and not self.domain:
+            raise ValueError(
+                "a public certificate for your own host needs a `domain` that points at it. "
+                "Run `pulumi config set domain NAME`"
+            )
+        return self
 
     @field_validator("host")
     @classmethod
