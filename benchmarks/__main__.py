@@ -5,7 +5,7 @@ import signal
 import sys
 
 from benchmarks.batching import batching
-from benchmarks.commands import bulk, tune
+from benchmarks.commands import bulk, job, tune
 from benchmarks.front import front_chat, front_embeddings
 from benchmarks.gateway import nginx
 from benchmarks.language import smollm
@@ -27,6 +27,7 @@ _MODELS = {
     smollm: {"smollm"},
     nginx: {"sentiment"},
     bulk: {"sentiment"},
+    job: {"sentiment"},
     tune: {"unbatched"},
     batching: {"sentiment", "smollm", "unbatched"},
 }
