@@ -5,7 +5,7 @@ from typing import Any
 
 import pulumi
 
-from tritonup.targets.digitalocean import droplets
+from tritonup.targets.digitalocean import doors, droplets, month
 from tritonup.targets.digitalocean.api import DigitalOceanApi
 from tritonup.targets.digitalocean.untagged import UNTAGGED
 
@@ -26,9 +26,12 @@ def api_for(account: Mapping[str, Any] | None, *, patience: float = 60) -> Digit
 
 def remove_all(api: DigitalOceanApi, deployment_id: str) -> None:
     """Delete all that a deployment has, also what an interrupted `up` kept out of the state."""
+    doors.close(api, deployment_id)
     for droplet in droplets.find(api, deployment_id):
         droplets.delete(api, droplet.id, deployment_id)
+    month.settle_deployment(api, deployment_id)
     for kind in UNTAGGED:
         for item in kind.ids(api, deployment_id):
             kind.delete(api, item)
+    doors.remove_leftovers(api, deployment_id)
     droplets.sweep(api, deployment_id)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from dataclasses import astuple
 from typing import Any
 
 import pulumi
@@ -16,6 +17,7 @@ from infra.host import TritonHost, check_deployable
 from infra.keys import Keepers, SshKeyPair
 from provisioning import watchdog
 from tritonup.errors import TritonupError
+from tritonup.guard import leases, month_id
 from tritonup.guard.plan import expires_at
 from tritonup.repository import Release
 from tritonup.targets.digitalocean import droplets, untagged
@@ -57,7 +59,9 @@ class DigitalOcean(Deployment):
             f"{name}-firewall",
             name=cleared_name,
             tags=[deployment_id.apply(deployment_tag)],
-            inbound_rules=firewall.inbound_rules(settings.port, settings.allowed_cidrs),
+            inbound_rules=firewall.inbound_rules(
+                settings.port, settings.allowed_cidrs, challenge=settings.certificate == "public"
+            ),
             outbound_rules=firewall.outbound_rules(),
             opts=child,
         )
@@ -81,12 +85,14 @@ class DigitalOcean(Deployment):
             {
                 **about,
                 "name": deployment_id.apply(_droplet_name),
-                "size": settings.size,
-                "region": settings.region,
+                "size": str(offer.size),
+                "region": str(offer.region),
                 "image": offer.image,
                 "hourlyUsd": offer.hourly_usd,
+                "alternatives": [list(astuple(one.choice)) for one in offer.alternatives],
+                "job": leases.job_in_environment() or "",
                 "stockAdvice": "" if offer.in_stock else offer.obstacle,
-                "soldOut": offer.sold_out,
+                "soldOut": all(one.sold_out for one in offer.every),
                 "keyFingerprint": uploaded.fingerprint,
                 "firstKeys": pulumi.Output.secret(first_keys),
                 "running": running,
@@ -101,6 +107,16 @@ class DigitalOcean(Deployment):
         address = _foreseen(droplet.output("address"), situation, lambda kept: kept.public_address)
         host_key = _foreseen(
             droplet.output("hostKey"), situation, lambda _: first_keys["lasting"]["public"]
+        )
+        hourly_usd = situation.apply(
+            lambda found: (
+                found.hourly_usd
+                if found.fitting or not offer.alternatives
+                else droplet.output("hourlyUsd")
+            )
+        )
+        size = situation.apply(
+            lambda found: found.fitting[-1].size if found.fitting else droplet.output("size")
         )
         access = {
             "address": address,
@@ -142,7 +158,7 @@ class DigitalOcean(Deployment):
             {
                 **about,
                 "dropletId": droplet_id,
-                "hourlyUsd": offer.hourly_usd,
+                "hourlyUsd": hourly_usd,
                 "alone": situation.alone,
                 "proved": host.outputs["release"],
             },
@@ -152,10 +168,12 @@ class DigitalOcean(Deployment):
             release,
             {
                 **host.outputs,
-                "hourlyUsd": offer.hourly_usd,
+                **({month_id.OUTPUT: situation.month_id} if settings.monthly_budget_usd else {}),
+                "hourlyUsd": hourly_usd,
                 "expiresAt": situation.apply(lambda found: _expiry(credentials, found, handover)),
                 "deploymentId": deployment_id,
                 "dropletId": droplet_id,
+                "size": size,
                 "sshAddress": address,
                 "sshHostKey": host_key,
                 "sshPrivateKey": login.private_key,
@@ -214,7 +232,7 @@ def _delete_former_firewall(
 def _expiry(
     credentials: Mapping[str, str], found: Situation, handover: machine.Handover
 ) -> pulumi.Input[str | None]:
-    """After a replacement it comes from the tags, which know how long two droplets ran."""
+    """The tags know how long two droplets ran, and which of several sizes was rented."""
 
     def from_tags(deployment_id: str) -> str | None:
         with suppress(TritonupError):
@@ -223,7 +241,7 @@ def _expiry(
                 return expires_at(live.ledger)
         return found.plan.expires_at
 
-    if found.alone or pulumi.runtime.is_dry_run():
+    if (found.alone and not found.has_choice) or pulumi.runtime.is_dry_run():
         return found.plan.expires_at
     return handover.id.apply(from_tags)
 

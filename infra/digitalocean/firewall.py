@@ -8,12 +8,21 @@ from pulumi_digitalocean import FirewallInboundRuleArgs, FirewallOutboundRuleArg
 from tritonup.settings.host import EVERYWHERE
 
 
-def inbound_rules(port: int, allowed_cidrs: Sequence[str]) -> list[FirewallInboundRuleArgs]:
-    """SSH from anywhere, since the deployer's address changes; the gateway from `allowed_cidrs`."""
+def inbound_rules(
+    port: int, allowed_cidrs: Sequence[str], *, challenge: bool = False
+) -> list[FirewallInboundRuleArgs]:
+    """SSH from anywhere, since the deployer's address changes; the gateway from `allowed_cidrs`.
+
+    With `challenge`, a public CA may reach port 80.
+    """
     outside = [cidr for cidr in allowed_cidrs if not ipaddress.ip_network(cidr).is_loopback]
     return [
         FirewallInboundRuleArgs(protocol="tcp", port_range=ports, source_addresses=list(sources))
-        for ports, sources in (("22", EVERYWHERE), (f"{port}-{port + 2}", outside))
+        for ports, sources in (
+            ("22", EVERYWHERE),
+            (f"{port}-{port + 2}", outside),
+            ("80", EVERYWHERE if challenge else ()),
+        )
         if sources
     ]
 

@@ -11,15 +11,15 @@ from typing import Any
 import pulumi
 from pulumi import dynamic
 
-from infra.digitalocean import renting
 from infra.digitalocean.account import api_for
 from infra.digitalocean.team import require_team
 from infra.dynamic import InPlaceProvider, Props, Provider, changed, plain_errors, report
 from provisioning import credentials, hostkey
 from provisioning.credentials import KeyPair
 from tritonup.errors import TritonupError
-from tritonup.targets.digitalocean import droplet_tags, droplets
+from tritonup.targets.digitalocean import droplet_tags, droplets, renting
 from tritonup.targets.digitalocean.api import DigitalOceanApi, DigitalOceanError
+from tritonup.targets.digitalocean.creating import Choice, DropletOrder
 from tritonup.targets.digitalocean.droplets import Droplet
 
 FOR_THE_GUARD = ("oneUseKey", "hostPrivateKey", "dropletIds", "guardedBefore")
@@ -110,7 +110,7 @@ def say(message: str) -> None:
 def _provide(
     api: DigitalOceanApi, props: Props, running: list[Droplet], keys: dict[str, Props]
 ) -> Props:
-    """The outputs for a droplet of the wanted size and region, which is rented if need be."""
+    """The outputs for a droplet of a wanted size and region, which is rented if need be."""
     usable = [one for one in running if str(one.id) in keys]
     fitting = [one for one in usable if str(one.id) in (props.get("fitting") or ())]
     if fitting:
@@ -121,8 +121,11 @@ def _provide(
         usable, keys = [*usable, droplet], keys | {str(droplet.id): own}
     keys = {str(one.id): keys[str(one.id)] for one in usable}
     own = keys[str(droplet.id)]
+    prices = {size: price for size, *_, price in props.get("alternatives") or ()}
     return {
         **props,
+        "size": droplet.size,
+        "hourlyUsd": prices.get(droplet.size, props["hourlyUsd"]),
         "dropletId": str(droplet.id),
         "dropletIds": list(keys),
         "address": droplet.public_address,
@@ -139,8 +142,8 @@ def _new_keys() -> Props:
     return {kind: {"private": one.private, "public": one.public} for kind, one in pairs.items()}
 
 
-def _order(props: Props, keys: Props) -> renting.DropletOrder:
-    return renting.DropletOrder(
+def _order(props: Props, keys: Props) -> DropletOrder:
+    return DropletOrder(
         name=props["name"],
         size=props["size"],
         region=props["region"],
@@ -152,6 +155,8 @@ def _order(props: Props, keys: Props) -> renting.DropletOrder:
         planned_at=props["plannedAt"],
         stock_advice=props.get("stockAdvice") or "",
         sold_out=bool(props.get("soldOut")),
+        alternatives=[Choice(*one) for one in props.get("alternatives") or ()],
+        job=props.get("job") or None,
     )
 
 

@@ -6,7 +6,6 @@ from contextlib import suppress
 
 from pulumi import dynamic
 
-from infra.digitalocean import renting
 from infra.digitalocean.account import api_for, remove_all
 from infra.digitalocean.machine import say
 from infra.digitalocean.team import require_team, sees_tag
@@ -19,7 +18,7 @@ from provisioning.host_status import host_status
 from tritonup.errors import DeployError, TritonupError
 from tritonup.guard.ledger import new_id
 from tritonup.retry import attempts
-from tritonup.targets.digitalocean import TARGET, droplets
+from tritonup.targets.digitalocean import TARGET, droplets, month, renting
 from tritonup.targets.digitalocean.api import DigitalOceanError
 from tritonup.targets.digitalocean.droplet_tags import deployment_tag, ledger_in
 
@@ -168,7 +167,7 @@ def _guard_new_droplet(props: Props) -> None:
 def _write_limits(props: Props) -> None:
     if props.get("retag"):
         ledger = ledger_in(props["tags"], props["deploymentId"])
-        droplets.write_all(api_for(props.get("account")), ledger)
+        month.write_limits(api_for(props.get("account")), ledger)
 
 
 def _arm(access: Access, props: Props) -> None:

@@ -11,10 +11,9 @@ from typing import Any
 
 import pulumi
 
-from infra.digitalocean import renting
 from infra.state import read_state
 from tritonup.guard.ledger import Ledger, new_id
-from tritonup.targets.digitalocean import droplets, untagged
+from tritonup.targets.digitalocean import droplets, renting, untagged
 from tritonup.targets.digitalocean.api import DigitalOceanApi, DigitalOceanError
 
 _GUARD = "pulumi-python:dynamic/tritonup:DropletGuard"

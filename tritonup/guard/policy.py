@@ -16,6 +16,7 @@ ALERT = "alert"
 REQUEST = "request"
 MONTH = "month"  # The stack's `monthlyBudgetUsd`, whereas `MONTHLY` is the whole account's bill.
 LEASE = "lease"
+JOB = "job"
 
 
 @dataclass(frozen=True)

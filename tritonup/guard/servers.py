@@ -143,6 +143,10 @@ class CloudAccount(ABC):
         """Where its stacks keep their monthly records."""
         return None
 
+    def halt_wakes(self, deployment_id: str, raised: float) -> bool:
+        """Stop the front door of the deployment from waking. False if it had none at that time."""
+        return False
+
     def past_server(self, deployment_id: str) -> PastServer | None:
         return None
 

@@ -13,11 +13,13 @@ from typing import Protocol
 
 from tritonup.guard import metrics, notify, policy, usage
 from tritonup.guard.errors import CredentialsError, ForeignError, GuardError, LedgerError
+from tritonup.guard.leases import Leases
 from tritonup.guard.ledger import Ledger
 
 VERSION_1_TARGET = "digitalocean"  # Its callers name none.
 # The last report gets this long, out of the budget's reserve, before the deletion goes ahead.
 _REPORT_SECONDS = 2
+_OVERDUE_SECONDS = 600
 
 
 @dataclass(frozen=True)
@@ -61,6 +63,12 @@ class OwnServer(Protocol):
     def ledger(self, last_tags: list[str]) -> Ledger:
         """As last read. Keep good tags in `last_tags`, for when someone damages the real ones."""
 
+    def leases(self) -> Leases:
+        """As last read. It is asked only of a server that jobs rented."""
+
+    def settle(self, ledger: Ledger, when: float) -> None:
+        """Enter in the monthly record that it is gone by `when`. Asked only with an allowance."""
+
     def leave_report(self, ledger: Ledger, verdict: policy.Verdict, now: float) -> None:
         """Store why it goes, in a place that outlives it."""
 
@@ -79,6 +87,7 @@ class State:
     ending_revision: int | None = None
     clock_offset: float = 0
     """The seconds by which the cloud's clock was last seen to be ahead of the host's."""
+    settled_until: float = 0
 
     @classmethod
     def load(cls, path: Path) -> "State":
@@ -158,16 +167,33 @@ def _enforce(config: Config, server: OwnServer, state: State, now: float) -> Non
     ledger = server.ledger(state.tags)
     # A copy made from a snapshot runs this too, and its idleness says nothing of the original.
     original = usage.is_here(server.addresses) or not server.addresses
-    verdict = policy.decide(ledger, now, last_used=state.last_used if original else None)
+    last_used, leases = state.last_used if original else None, None
+    if ledger.leased:
+        leases = server.leases()
+    verdict = policy.decide(ledger, now, last_used=last_used, leases=leases)
     metrics.publish(config.metrics_file, ledger, verdict, now)
     if state.ending_revision != ledger.revision:
         if not verdict.due:
             state.told = notify.warn(config.notify_url, ledger, verdict, now, state.told)
             return
-        state.ending_revision = ledger.revision
+        state.ending_revision, state.settled_until = ledger.revision, now + ledger.margin
         state.save(Path(config.state_file))
         _report(config, server, ledger, verdict, int(now))
+    elif now > state.settled_until:  # It has outlived its report, so the month must count more.
+        state.settled_until = now + _OVERDUE_SECONDS
+        _settle_meanwhile(server, ledger, state.settled_until).join(_REPORT_SECONDS)
     server.delete()
+
+
+def _settle_meanwhile(server: OwnServer, ledger: Ledger, when: float) -> threading.Thread:
+    def settle() -> None:
+        with suppress(GuardError):
+            if ledger.allowance:
+                server.settle(ledger, when)
+
+    thread = threading.Thread(target=settle, daemon=True)
+    thread.start()
+    return thread
 
 
 def _report(
@@ -185,5 +211,6 @@ def _report(
     deadline = time.monotonic() + _REPORT_SECONDS
     tagging = threading.Thread(target=leave_report, daemon=True)
     tagging.start()
-    for thread in (notify.send_meanwhile(config.notify_url, text), tagging):
+    settling = _settle_meanwhile(server, ledger, now + ledger.margin)
+    for thread in (notify.send_meanwhile(config.notify_url, text), tagging, settling):
         thread.join(max(0, deadline - time.monotonic()))

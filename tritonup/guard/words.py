@@ -45,6 +45,7 @@ def cause(name: str | None, ledger: Ledger | None = None) -> str:
         policy.MONTHLY: "the account's monthly limit",
         policy.MONTH: "the stack's monthly budget",
         policy.LEASE: "the end of its last job's lease",
+        policy.JOB: "the end of its last job",
         policy.ALERT: "an alert",
         policy.REQUEST: "`tritonup reap --now`",
     }.get(name or "", "a limit")

@@ -51,6 +51,8 @@ class Checkup:
 def limits_line(ledger: Ledger, now: float) -> str:
     """For the ledger that a new deployment would get."""
     ends = policy.decide(ledger, now).ends
+    if ends is None and ledger.allowance:
+        return f"{words.limits_text(ledger)}: that is enough for a server to run all month"
     if ends is None:
         raise Doubt("Nothing caps the spend. Set `budgetUsd` or `ttl`.")
     return f"{words.limits_text(ledger)}: a new server would last {words.span(ends - now)} at most"

@@ -5,14 +5,13 @@ from dataclasses import replace
 import pytest
 import stamina
 
-from infra.digitalocean import renting
 from provisioning.credentials import new_key_pair
 from tests.infra.digitalocean.support import BOTH_USD, H100, SMALL, ledger_of, only_droplet
 from tests.tritonup.guard.support import HOUR, deploy
 from tritonup.errors import DeployError
 from tritonup.guard.extension import extended
 from tritonup.guard.ledger import Limits
-from tritonup.targets.digitalocean import droplet_tags, droplets
+from tritonup.targets.digitalocean import droplet_tags, droplets, renting
 from tritonup.targets.digitalocean.api import DigitalOceanApi
 from tritonup.targets.digitalocean.cloud import DropletServer
 from tritonup.targets.digitalocean.droplet_tags import Ending

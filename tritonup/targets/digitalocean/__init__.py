@@ -21,7 +21,7 @@ CLOUD = Cloud(
     recorded=_recorded,
     account=f"{__name__}.cloud:Team",
     machines=f"{__name__}.profile:machines",
-    watchdog=("watchdog", "api", "droplet_tags", "droplets"),
+    watchdog=("watchdog", "api", "droplet_tags", "droplets", "month_tags"),
 )
 TARGET = Target(
     name="digitalocean",

@@ -12,7 +12,7 @@ from tritonup.guard.policy import Verdict
 from tritonup.guard.servers import CloudAccount, Observation, PastServer, RentedServer, required
 from tritonup.stack.guarded import GuardedStack
 from tritonup.state import RecordedDeployment
-from tritonup.targets.digitalocean import droplet_tags, droplets
+from tritonup.targets.digitalocean import doors, droplet_leases, droplet_tags, droplets, month
 from tritonup.targets.digitalocean.api import (
     TOKEN_VARIABLES,
     DigitalOceanApi,
@@ -22,6 +22,7 @@ from tritonup.targets.digitalocean.api import (
 from tritonup.targets.digitalocean.droplet_tags import Ending
 from tritonup.targets.digitalocean.droplets import Droplet
 from tritonup.targets.digitalocean.guard_health import check_guard
+from tritonup.targets.digitalocean.month_tags import TagStore
 from tritonup.targets.digitalocean.untagged import shows_deployment
 
 
@@ -54,6 +55,12 @@ class Team(DigitalOceanApi, CloudAccount):
                 "which it was made; if you deleted all of it by hand, `pulumi destroy` says more."
             )
         return [DropletServer(self, droplet) for droplet in found if droplet]
+
+    def month_store(self) -> TagStore:
+        return TagStore(self)
+
+    def halt_wakes(self, deployment_id: str, raised: float) -> bool:
+        return doors.halt(self, deployment_id, raised)
 
     def past_server(self, deployment_id: str) -> PastServer | None:
         if paused := droplets.paused(self, deployment_id):
@@ -94,7 +101,7 @@ class DropletServer(RentedServer):
             return None
         self.droplet, stored = droplet, required(droplet.ledger)
         ledger, blind_spots = droplet.metered(stored), []
-        verdict = policy.decide(ledger, now)
+        verdict = policy.decide(ledger, now, leases=droplet.leases)
         if not verdict.due and ledger.limits.monthly_limit_usd is not None:
             try:
                 verdict = policy.decide(ledger, now, month_usd=self.api.month_to_date_usd())
@@ -109,10 +116,19 @@ class DropletServer(RentedServer):
         return Observation(droplet.status, stored, ledger, verdict, blind_spots)
 
     def write(self, ledger: Ledger) -> None:
-        droplets.write_all(self.api, ledger)
+        month.write_limits(self.api, ledger)
 
     def delete(self, cause: str, timeout: float) -> None:
         droplets.delete(self.api, self.droplet.id, self.identity.deployment_id, timeout=timeout)
+
+    def leases(self) -> dict[str, int]:
+        return self.droplet.leases
+
+    def renew_lease(self, job: str) -> bool:
+        return droplet_leases.renew(self.api, self.identity.deployment_id, job)
+
+    def drop_lease(self, job: str) -> None:
+        droplet_leases.drop(self.api, self.identity.deployment_id, job)
 
     def check_guard(self, stack: GuardedStack | None) -> GuardHealth:
         if self.is_off:

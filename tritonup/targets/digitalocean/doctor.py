@@ -1,16 +1,18 @@
 """A DigitalOcean account: its tokens, quota, stock and the stack's limits."""
 
+from dataclasses import replace
 from functools import cached_property
 
 from tritonup.errors import TritonupError
 from tritonup.guard import words
-from tritonup.guard.ledger import Identity, new_id
+from tritonup.guard.ledger import Identity, Ledger, new_id
+from tritonup.guard.month_spend import MonthSpend
 from tritonup.ops.checkup import Checkup, Doubt, limits_line
 from tritonup.stack import Stack
 from tritonup.stack.guarded import GuardedStack
 from tritonup.targets.digitalocean import droplets
 from tritonup.targets.digitalocean.api import DigitalOceanApi, DigitalOceanError, ScopeError
-from tritonup.targets.digitalocean.offer import Offer, find_offer
+from tritonup.targets.digitalocean.offer import Offer, find_offers
 from tritonup.targets.digitalocean.plan import plan_droplet
 from tritonup.targets.digitalocean.settings import DigitalOceanSettings
 
@@ -48,7 +50,8 @@ class _Account:
             listing = self._api.sizes()
         except DigitalOceanError:
             listing = None
-        return find_offer(self._settings.size, self._settings.region, listing)
+        settings = self._settings
+        return find_offers(settings.sizes, settings.regions, listing, settings.max_hourly_usd)
 
     def credentials(self) -> str:
         lacking = []
@@ -67,7 +70,8 @@ class _Account:
     def guard_token(self) -> str:
         token = self._stack.config("guardToken") or ""
         droplets.check_guard_token(
-            DigitalOceanApi(token, self._api.url, patience=_PATIENCE_SECONDS)
+            DigitalOceanApi(token, self._api.url, patience=_PATIENCE_SECONDS),
+            monthly=self._settings.monthly_budget_usd is not None,
         )
         return "it may read and delete droplets, and read their tags"
 
@@ -95,15 +99,24 @@ class _Account:
         )
 
     def size(self) -> str:
-        if not self._offer.in_stock:
+        offer = next((one for one in self._offer.every if one.in_stock), None)
+        if offer is None:
             raise Doubt(self._offer.obstacle)
-        settings = self._settings
-        return f"{settings.size} in {settings.region} costs {words.rate(self._offer.hourly_usd)}"
+        return f"{offer.size} in {offer.region} costs {words.rate(offer.hourly_usd)}"
 
     def limits(self) -> str:
         identity = Identity(new_id(), self._stack.stack.project.name, self._stack.name)
         now, hourly = self._api.now(), self._offer.hourly_usd
-        plan = plan_droplet(self._settings, None, identity=identity, hourly_usd=hourly, now=now)
+        budget = self._settings.monthly_budget_usd
+
+        def allow(ledger: Ledger) -> Ledger:
+            """As in a month with no spend yet."""
+            whole = MonthSpend((), now).allowance(ledger, "0", budget) if budget else None
+            return replace(ledger, allowance=whole)
+
+        plan = plan_droplet(
+            self._settings, None, identity=identity, hourly_usd=hourly, now=now, allow=allow
+        )
         line = limits_line(plan.ledger, now)
         if not self._settings.guard_token:
             raise Doubt(f"{line}, but without `guardToken` only `tritonup reap` enforces that.")

@@ -6,6 +6,7 @@
     tritonup:<id>:v1:r2:s…              the whole ledger; the highest revision counts
     tritonup:<id>:ended:<cause>:v1:…    a droplet's last report, attached to nothing
     tritonup:<id>:paused:v1:…           the ledger while `up` is between two droplets, likewise
+    tritonup:<id>:lease:<job>:<time>    a job holds the droplet until then
 
 Tags change one at a time, and Pulumi's provider removes before it adds. So a change adds one tag
 and keeps the one that it supersedes, and every state in between reads as the old or the new ledger.
@@ -14,13 +15,14 @@ and keeps the one that it supersedes, and every state in between reads as the ol
 import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tritonup.guard import records
 from tritonup.guard.errors import LedgerError
 from tritonup.guard.ledger import ID_PATTERN, Identity, Ledger
 
 _DEPLOYMENT = re.compile(f"tritonup:({ID_PATTERN})")
+_LEASE = re.compile(f"({ID_PATTERN}):([0-9]{{1,12}})")
 _ESCAPES = {"_": "__", ".": "_-"} | {chr(n): f"_{chr(n).lower()}" for n in range(65, 91)}
 _UNESCAPES = {escaped: plain for plain, escaped in _ESCAPES.items()}
 _LONGEST_NAME = 100  # Pulumi's own limit, which also keeps an escaped name within a tag.
@@ -53,7 +55,7 @@ def identities(tags: Sequence[str]) -> list[Identity]:
 
 
 def encode(ledger: Ledger, live: Sequence[str] = ()) -> list[str]:
-    """The tags for a droplet that has the tags `live`, of which those of others are kept."""
+    """The tags for a droplet that has the tags `live`, of which leases and others' are kept."""
     identity = ledger.identity
     base = deployment_tag(identity.deployment_id)
     before = decode(identity, live)
@@ -65,7 +67,8 @@ def encode(ledger: Ledger, live: Sequence[str] = ()) -> list[str]:
     if before == ledger and set(fixed) <= set(live):
         return list(live)
     superseded = [tag for tag, found in _ledgers(identity, live) if found == before != ledger]
-    others = [tag for tag in live if not belongs(tag, identity.deployment_id)]
+    own = identity.deployment_id
+    others = [tag for tag in live if not belongs(tag, own) or leases_in(own, [tag])]
     return [*others, *fixed, *superseded, _record(ledger)]
 
 
@@ -84,7 +87,19 @@ def ledger_in(tags: Sequence[str], deployment_id: str) -> Ledger:
     return ledger
 
 
+def encode_lease(deployment_id: str, job: str, ends: int) -> str:
+    return f"{deployment_tag(deployment_id)}:lease:{job}:{ends}"
+
+
+def leases_in(deployment_id: str, tags: Iterable[str]) -> dict[str, int]:
+    """When each job's latest lease ends."""
+    texts = _values(tags, f"{deployment_tag(deployment_id)}:lease:")
+    found = filter(None, map(_LEASE.fullmatch, texts))
+    return {match[1]: int(match[2]) for match in sorted(found, key=lambda match: int(match[2]))}
+
+
 def encode_pause(ledger: Ledger) -> str:
+    ledger = replace(ledger, allowance=None)  # The next droplet gets its own, and a tag is short.
     return f"{deployment_tag(ledger.identity.deployment_id)}:paused:{_fields(ledger)}"
 
 

@@ -7,9 +7,9 @@ from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from tritonup.guard.errors import ForeignError, GuardError
+from tritonup.guard.errors import ForeignError, GuardError, LedgerError
 from tritonup.guard.ledger import HOUR, Identity, Ledger, Meter, stored_usd
-from tritonup.targets.digitalocean import droplet_tags
+from tritonup.targets.digitalocean import droplet_tags, month_tags
 from tritonup.targets.digitalocean.api import (
     BadTokenError,
     DigitalOceanApi,
@@ -39,6 +39,7 @@ class Droplet:
     public_address: str = ""
     alone_since: int | None = None
     """When another droplet, which its ledger meters too, had deleted itself."""
+    private_address: str = ""
 
     @classmethod
     def from_api(cls, content: Json, deployment_id: str | None = None) -> "Droplet | None":
@@ -50,6 +51,7 @@ class Droplet:
             return None
         networks = (content.get("networks") or {}).get("v4") or ()
         public = (one["ip_address"] for one in networks if one.get("type") == "public")
+        private = (one["ip_address"] for one in networks if one.get("type") == "private")
         return cls(
             id=int(content["id"]),
             name=str(content.get("name", "")),
@@ -62,12 +64,17 @@ class Droplet:
             size=str(content.get("size_slug", "")),
             region=str((content.get("region") or {}).get("slug", "")),
             public_address=next(public, ""),
+            private_address=next(private, ""),
         )
 
     @property
     def ledger(self) -> Ledger | None:
         """As the tags have it. Raises `LedgerError` if they do not read."""
         return droplet_tags.decode(self.identity, self.tags)
+
+    @property
+    def leases(self) -> dict[str, int]:
+        return droplet_tags.leases_in(self.identity.deployment_id, self.tags)
 
     def at_own_price(self, meter: Meter) -> Meter:
         """Nothing says when the droplet became dearer, so that counts from as early as it can."""
@@ -174,15 +181,18 @@ def delete(
     timeout: float = 300,
     vouched: bool = False,
 ) -> None:
-    """Delete the droplet, and return once the cloud has lost it.
+    """Delete the droplet, and return once the cloud has lost it. Its month is then settled.
 
     It must have the deployment's tag, unless the Pulumi state has `vouched` for its id.
     """
     deadline = time.monotonic() + timeout
     asked, pause, last = -math.inf, 0.25, "it is still listed"
-    # A droplet that is being deleted can lose its tags before it goes.
-    while api.droplet(droplet_id) if vouched else read(api, droplet_id, deployment_id):
-        vouched = True
+    if vouched:
+        content = api.droplet(droplet_id)
+        there, droplet = bool(content), Droplet.from_api(content or {}, deployment_id)
+    else:
+        there = bool(droplet := read(api, droplet_id, deployment_id))
+    while there:
         if time.monotonic() > deadline:
             raise GuardError(
                 f"DigitalOcean has not confirmed that droplet {droplet_id} is gone ({last}), so it "
@@ -199,6 +209,26 @@ def delete(
                 last = str(error)
         time.sleep(pause)
         pause = min(pause * 2, 4)
+        there = bool(api.droplet(droplet_id))  # It can lose its tags before it goes.
+    with suppress(GuardError):  # Its whole hold then counts, until the next `up` closes it.
+        if droplet and has_allowance(droplet) and is_last(api, droplet):
+            settle(api, droplet, api.now())
+
+
+def has_allowance(droplet: Droplet) -> bool:
+    return bool(droplet.ledger and droplet.ledger.allowance)
+
+
+def is_last(api: DigitalOceanApi, droplet: Droplet) -> bool:
+    """Whether no other droplet is metered by its ledger."""
+    return all(one.id == droplet.id for one in belonging_to(api, droplet.identity.deployment_id))
+
+
+def settle(api: DigitalOceanApi, droplet: Droplet, when: float) -> None:
+    """Enter in the stack's monthly record, if it has one, that the droplet bills until `when`."""
+    with suppress(LedgerError):
+        if (stored := droplet.ledger) and (record := month_tags.record_of(api, stored)):
+            record.settle(replace(stored, meter=droplet.metered(stored).meter), when)
 
 
 def sweep(
@@ -236,7 +266,19 @@ def last_ending(api: DigitalOceanApi, deployment_id: str) -> Ending | None:
     return endings[-1] if endings else None
 
 
-def check_guard_token(api: DigitalOceanApi) -> None:
+def may_create_tags(api: DigitalOceanApi) -> bool:
+    """The API checks the scope before the name, so a name that it refuses tells, and makes none."""
+    try:
+        api.create_tag("")
+    except ScopeError:
+        return False
+    except DigitalOceanError as error:
+        if error.status not in (400, 422):
+            raise
+    return True
+
+
+def check_guard_token(api: DigitalOceanApi, *, monthly: bool = False) -> None:
     """Raise `GuardError` unless the token is valid and has every scope that the guard needs.
 
     The API does not list a token's scopes. But it checks the scope before it looks for the
@@ -266,4 +308,9 @@ def check_guard_token(api: DigitalOceanApi) -> None:
         raise GuardError(
             f"`guardToken` lacks {' and '.join(lacking)}, so the droplet could not delete itself. "
             f"Make a token with the scopes {', '.join(probes)} and tag:create, {again}"
+        )
+    if monthly and not may_create_tags(api):
+        raise GuardError(
+            "`guardToken` lacks the scope tag:create, so the droplet could not give back the rest "
+            f"of `monthlyBudgetUsd` when it ends. Make a token with that scope as well, {again}"
         )

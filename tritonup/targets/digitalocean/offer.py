@@ -1,10 +1,12 @@
 """What a size costs and whether it can be had, from DigitalOcean's list of sizes. Pure."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from tritonup.errors import SettingsError, suggest
+from tritonup.guard import words
+from tritonup.targets.digitalocean.creating import Choice
 from tritonup.targets.digitalocean.prices import DROPLET_SIZES, HOURS_A_MONTH, PRICES_DATED
 
 Listing = Sequence[Mapping[str, Any]]
@@ -28,6 +30,37 @@ class Offer:
     in_stock: bool
     sold_out: bool = False
     """Out of stock by a list that shows other GPUs. Some accounts never see any stock."""
+    size: str = ""
+    region: str = ""
+    alternatives: tuple["Offer", ...] = ()
+    """To try in this order where this one has no stock."""
+    too_dear: tuple[str, ...] = ()
+    """The sizes that `maxHourlyUsd` leaves out."""
+
+    @property
+    def choice(self) -> Choice:
+        return Choice(self.size, self.region, self.image, self.hourly_usd)
+
+    @property
+    def every(self) -> tuple["Offer", ...]:
+        return self, *self.alternatives
+
+    @property
+    def lines(self) -> list[str]:
+        """For a preview."""
+        lines = [self.price_line]
+        if self.alternatives:
+            others = (
+                f"{one.size} in {one.region} at {words.rate(one.hourly_usd)}"
+                for one in self.alternatives
+            )
+            lines.append(
+                f"If it has no stock, `up` tries {', then '.join(others)}. The figures below are "
+                "for the first choice, and the budgets count the price of what is rented."
+            )
+        if self.too_dear:
+            lines.append(f"`maxHourlyUsd` leaves out {' and '.join(self.too_dear)}.")
+        return lines
 
 
 def require_nvidia(size: str) -> None:
@@ -51,6 +84,22 @@ def require_region(region: str, regions: Sequence[str], size: str, listing: List
         f"DigitalOcean has no region `{region}`.{suggest(region, regions)} "
         f"Set `region` to one of its slugs: {choices}."
     )
+
+
+def find_offers(
+    sizes: Sequence[str], regions: Sequence[str], listing: Listing | None, most_usd: float | None
+) -> Offer:
+    """The first choice, with the others as its alternatives: each size in every region in turn."""
+    offers = [find_offer(size, region, listing) for size in sizes for region in regions]
+    within = [one for one in offers if most_usd is None or one.hourly_usd <= most_usd]
+    if not within:
+        cheapest = min(offers, key=lambda one: one.hourly_usd)
+        raise SettingsError(
+            f"`maxHourlyUsd` is {words.rate(most_usd or 0)}, and {cheapest.size} costs "
+            f"{words.rate(cheapest.hourly_usd)}. Raise it, or add a cheaper size to `size`."
+        )
+    too_dear = dict.fromkeys(one.size for one in offers if one not in within)
+    return replace(within[0], alternatives=tuple(within[1:]), too_dear=tuple(too_dear))
 
 
 def find_offer(size: str, region: str, listing: Listing | None) -> Offer:
@@ -83,6 +132,8 @@ def find_offer(size: str, region: str, listing: Listing | None) -> Offer:
         obstacle=_QUOTA if in_stock else _no_stock(size, region, regions, listing or ()),
         in_stock=in_stock,
         sold_out=not in_stock and bool(regions or _in_stock(listing or ())),
+        size=size,
+        region=region,
     )
 
 

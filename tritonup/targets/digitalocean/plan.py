@@ -1,12 +1,13 @@
 """What `pulumi up` writes into a droplet's tags, and says of its limits. Pure."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 from tritonup.errors import SettingsError
-from tritonup.guard import plan, words
+from tritonup.guard import month_record, plan, words
 from tritonup.guard.ledger import Identity, Ledger, Meter, stored_usd
 from tritonup.guard.plan import Plan
-from tritonup.targets.digitalocean import CLOUD, droplet_tags
+from tritonup.targets.digitalocean import CLOUD, droplet_tags, month
 from tritonup.targets.digitalocean.droplet_tags import Ending
 from tritonup.targets.digitalocean.droplets import Droplet
 from tritonup.targets.digitalocean.settings import DropletGuardSettings
@@ -27,12 +28,17 @@ def plan_droplet(
     beside_usd: float = 0,
     paused: Ledger | None = None,
     replacing: bool = False,
+    allow: Callable[[Ledger], Ledger] = lambda ledger: ledger,
+    job: str | None = None,
+    stray: bool = False,
 ) -> Plan[list[str]]:
     """Plan for a droplet at `hourly_usd`.
 
     `ended` is the report of the last one if it is gone, and `paused` its ledger if `up` deleted it.
     `beside_usd` is the rate of those that run until this one replaces them, and `month_usd` is
     the account's bill. `replacing` says that `up` rents a droplet although one is `live`.
+    `allow` gives a ledger its share of the month, and `job` is the one that runs this `up`.
+    `stray` says that `live` is left from an interrupted `up`, and goes.
     """
     limits = plan.limits_in(settings)
     if settings.guard_token is None and not settings.allow_unguarded_droplet:
@@ -48,20 +54,28 @@ def plan_droplet(
     ledger = plan.new_ledger(
         identity, limits, hourly_usd, hourly_usd, DROPLET_MARGIN_SECONDS, start
     )
+    staying = None if stray else before
+    unrecorded = live and not before and not stray  # It serves, though its ledger was taken off.
+    ledger = replace(ledger, leased=plan.is_leased(staying, job) and not unrecorded)
     if live and before:
         meter = live.at_own_price(before.meter).at_rate(hourly_usd + beside_usd, now)
-        ledger = before.succeeded_by(plan.continued(before, ledger, meter))
+        ledger = before.succeeded_by(allow(plan.continued(before, ledger, meter)))
     elif live:
         meter = Meter(0.0, stored_usd(live.hourly_usd or hourly_usd), ledger.started)
-        ledger = replace(ledger, meter=meter.at_rate(hourly_usd + beside_usd, now))
+        ledger = allow(replace(ledger, meter=meter.at_rate(hourly_usd + beside_usd, now)))
     elif paused:
         meter = paused.meter.at_rate(hourly_usd, now)
-        ledger = paused.succeeded_by(plan.continued(paused, ledger, meter))
+        ledger = paused.succeeded_by(allow(plan.continued(paused, ledger, meter)))
+    else:
+        ledger = allow(ledger)
     new = live is None and paused is None
     with plan.leaving_in_force(before):
+        if live is None or replacing:
+            month_record.require_room(ledger, now, month.minimum_usd(hourly_usd))
         plan.require_room(ledger, now, month_usd, new=new)
     alone = replace(ledger, meter=ledger.meter.at_rate(hourly_usd, now))
     lines = plan.preview_lines(alone, now, CLOUD, new=new, guarded=settings.guard_token is not None)
+    lines += plan.lease_lines(staying, ledger, CLOUD)
     if beside_usd:
         both = words.rate(ledger.meter.hourly_usd)
         lines.insert(1, f"Until the old droplet is deleted, the budget is charged {both}.")

@@ -3,7 +3,7 @@
 from contextlib import suppress
 
 from tritonup.guard.errors import GuardError, LedgerError
-from tritonup.guard.ledger import Ledger
+from tritonup.guard.ledger import Ledger, stored_usd
 from tritonup.guard.policy import Verdict
 from tritonup.guard.watchdog import Config
 from tritonup.targets.digitalocean import droplet_tags, droplets
@@ -45,6 +45,15 @@ class OwnServer:
         raise LedgerError(
             "Its tags hold no limits that can be read. Run `pulumi up` to write them."
         )
+
+    def leases(self) -> dict[str, int]:
+        return self._droplet.leases
+
+    def settle(self, ledger: Ledger, when: float) -> None:
+        # Only the meter of a replacement can have another droplet in it.
+        alone = ledger.meter.hourly_usd <= stored_usd(self._droplet.hourly_usd)
+        if alone or droplets.is_last(self._api, self._droplet):
+            droplets.settle(self._api, self._droplet, when)
 
     def leave_report(self, ledger: Ledger, verdict: Verdict, now: float) -> None:
         cause, spent = str(verdict.cause), verdict.spent_usd
