@@ -19,9 +19,9 @@ from tritonup.repository.source import REQUIREMENTS
 Say = Callable[[Severity, str, str, str, int | None], None]
 """Takes a finding's severity, its path below the folder, its cause, its fix and its line."""
 _MAKES_FILES = (
-    r"(?i:download|urlretrieve|fetch|extract|unpack)|\b(shutil|subprocess|os\.system)\b"
+    r"(?i:download|urlretrieve|\bfetch|\bextract(all)?\(|unpack_archive)|\b(shutil|subprocess|os\.system)\b"
     r"|\b(save\w*|dump|export|write_\w+|to_(csv|pickle|parquet)|makedirs|mkdir|symlink\w*)\("
-    r"""|["'][wax][bt]?\+?["']\s*[,)]"""
+    r"""|\b(open|ZipFile)\(.*["'][wax][bt]?\+?["']"""
 )
 
 

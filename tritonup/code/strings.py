@@ -53,7 +53,9 @@ class Strings:
                 return self._apply(_parent, [path], scope)
             case ast.Subscript(ast.Attribute(path, "parents"), ast.Constant(int(count))):
                 return self._apply(lambda text: _parent(text, count + 1), [path], scope)
-            case ast.Subscript(ast.Name(name), ast.Constant(str(key))) if self._is_given(name, scope):
+            case ast.Subscript(ast.Name(name), ast.Constant(str(key))) if self._is_given(
+                name, scope
+            ):
                 return [{"model_repository": self.folder, "model_version": self._version}.get(key)]
             case ast.Subscript(table) | ItemOf(table):
                 # What is added to it later, or cut out of it, is not known.

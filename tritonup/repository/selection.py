@@ -84,14 +84,15 @@ class _Reader:
 
     def with_callees(self, names: Sequence[str]) -> list[str]:
         """`names`, each after the models that its code or its members' code calls."""
-        ordered: dict[str, None] = {}
+        ordered: list[str] = []
         seen: set[str] = set()
         # Each with whether it is wanted for itself, and whether what it calls has been listed.
         pending = [(name, True, False) for name in reversed(names)]
         while pending:
             name, wanted, listed = pending.pop()
-            if listed or name in seen or name not in self._folders:
-                ordered |= {name: None} if wanted else {}
+            if wanted and (listed or name not in self._folders):
+                ordered.append(name)
+            if name in seen or name not in self._folders:
                 continue
             seen.add(name)
             pending.append((name, wanted, True))
@@ -99,7 +100,7 @@ class _Reader:
                 pending += [(member, False, False) for member in source.members]
                 there = (callee for callee in source.callees if callee in self._folders)
                 pending += [(each, True, False) for each in there if not self.is_leftover(each)]
-        return list(ordered)
+        return ordered
 
     def add(self, name: str) -> None:
         """Add a model after its members. Without recursion, so that nesting has no limit."""
