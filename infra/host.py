@@ -7,7 +7,7 @@ from typing import Any
 
 import pulumi
 
-from infra import keys
+from infra import keys, public_certificate
 from infra.deployment import front_of, release_props
 from infra.host_resources import HostClaim, HostServer
 from provisioning import layout, rsync, templates, triton
@@ -78,6 +78,7 @@ class TritonHost(pulumi.ComponentResource):
             f"{name}-certificate",
             authority=authority,
             address=address,
+            domain=settings.domain,
             keepers={"machine": machine_id},
             opts=child,
         )
@@ -132,7 +133,7 @@ class TritonHost(pulumi.ComponentResource):
                     for key in settings.api_keys
                     if key.requests_per_minute
                 ],
-                "caCert": authority.certificate,
+                **public_certificate.gateway_props(settings, authority.certificate),
                 "certificate": identity.certificate,
                 "certificateKey": identity.private_key,
             },
@@ -141,6 +142,11 @@ class TritonHost(pulumi.ComponentResource):
         # All through the server, so that after a failed update they still say what serves.
         published = (*HostServer.PUBLISHED, *(["apiKeys"] if named_keys else []))
         self.outputs = {key: getattr(serving, key) for key in published}
+        where = {"access": dict(access), "machineId": machine_id, "address": address}
+        after = on_host.merge(pulumi.ResourceOptions(depends_on=[serving]))
+        self.outputs = public_certificate.obtain(
+            name, settings, {**where, "rented": rented}, self.outputs, after
+        )
         if front:
             base_url = pulumi.Output.concat(self.outputs["httpUrl"], "/v1")
             self.outputs = {**self.outputs, companion.OUTPUT: base_url}
@@ -155,12 +161,13 @@ def _content(release: Release, *, gpu: bool, native_vllm: bool) -> dict[str, Any
     """What tells a preview which models change, and whether Triton must restart."""
     obstacles = reload_obstacles(release, gpu=gpu, native_vllm=native_vllm)
     portable = sorted(set(release.backends) & set(backends.PORTABLE))
+    installed = [*release.requirements, *(f"apt {name}" for name in release.system_packages)]
     blank = triton.service_files(image="", entrypoint="", portable=(), gpu=True, env={})
     return {
         "manifest": to_rows(manifest_of(release if gpu else release.on_cpu())),
         "obstacles": [list(pair) for pair in obstacles.items()],
         # A hash, since an index's URL may hold a password.
-        "requirements": hashlib.sha256("\n".join(release.requirements).encode()).hexdigest()[:12],
+        "requirements": hashlib.sha256("\n".join(installed).encode()).hexdigest()[:12],
         "portable": {name: backends.digest([name])[:12] for name in portable},
         # These change when a newer tritonup would put other files on the host.
         "recipe": templates.digest()[:12],

@@ -16,7 +16,7 @@ KEYS = (
     *("access", "owner", "token", "release", "recipe", "portable", "address", "port"),
     *("allowedCidrs", "maxRequestBytes", "apiKey", "caCert", "certificate", "drift", "fault"),
     *("apiKeys", "keyLimits"),
-    *("front", "skipProof"),
+    *("front", "skipProof", "publicCertificate"),
     *_RESTARTS_ON,
 )
 

@@ -10,6 +10,7 @@ from provisioning.credentials import Certified
 from provisioning.deploy import deploy
 from provisioning.gateway import Gateway
 from provisioning.host_spec import HostSpec
+from provisioning.public_certificate import PublicCertificate
 from tritonup.app.release import rebuild
 from tritonup.front.companion import Companion
 from tritonup.settings.host import USUAL_REQUEST_BYTES
@@ -59,6 +60,7 @@ def spec_of(olds: Props, props: Props) -> HostSpec:
             identity=Certified(props["certificate"], props["certificateKey"]),
             max_request_bytes=int(props.get("maxRequestBytes") or USUAL_REQUEST_BYTES),
             named_keys=_named_keys(props),
+            public=PublicCertificate.from_props(props),
         ),
     )
 

@@ -2,6 +2,7 @@
 set -euo pipefail
 rm -f @{DEPLOYER_FILE}
 systemctl stop @{UNDO_UNIT} 2> /dev/null || true
+[ ! -e @{ROOT}/certificate/keeper/remove.sh ] || bash @{ROOT}/certificate/keeper/remove.sh
 for unit in @{AGENT_UNIT} @{GATEWAY_UNIT} @{TRITON_UNIT}; do
     [ -e "/etc/systemd/system/$unit" ] || continue
     systemctl disable --quiet --now "$unit"

@@ -62,7 +62,10 @@ def _gate(model: str, token: str) -> Reply | None:
 
 
 def answer(path: str, more: dict[str, Path] | None = None, token: str = "") -> Reply:
-    """`more` has a test's own repositories, as folders that are named for their commits."""
+    """`more` has a test's own repositories, as folders that are named for their commits.
+
+    Such folders beside one are its earlier commits.
+    """
     if not (match := API.fullmatch(path) or FILE.fullmatch(path)):
         return Reply(404, {"error": "Sorry, we can't find the page you are looking for."})
     model, action, revision, name = match.groups()
@@ -80,6 +83,8 @@ def answer(path: str, more: dict[str, Path] | None = None, token: str = "") -> R
             return _refuse(404, "RepoNotFound", "Repository not found")
         return _refuse(401, None, "Invalid username or password.")
     folder = more.get(model) or downloads.snapshot(_BEHIND_LLAMA if model == LLAMA else model)
+    if model in more and re.fullmatch("[0-9a-f]{40}", revision or ""):
+        folder = next(folder.parent.glob(revision), folder)
     if revision not in (None, "main", folder.name):
         return _refuse(404, "RevisionNotFound", f"Invalid rev id: {revision}")
     files = {f"/{file.relative_to(folder)}": file for file in sorted(folder.rglob("*.*"))}

@@ -40,13 +40,14 @@ def _pip(path: str) -> Reply:
     return Reply(200, f"<!DOCTYPE html>\n{links}".encode(), {"Content-Type": "text/html"})
 
 
-def _resolve(query: bytes, address: str) -> bytes:
+def _resolve(query: bytes, address: str, records: dict[str, str]) -> bytes:
     """The DNS answer: the rig's names have an IPv4 address, and no other name exists."""
     labels, end = [], 12
     while length := query[end]:
         labels.append(query[end + 1 : end + 1 + length].decode().lower())
         end += 1 + length
-    known = ".".join(labels) in NAMES
+    name = ".".join(labels)
+    known, address = name in NAMES or name in records, records.get(name, address)
     answers = int(known and query[end + 1 : end + 3] == b"\0\1")
     header = query[:2] + struct.pack("!5H", 0x8180 if known else 0x8183, 1, answers, 0, 0)
     record = struct.pack("!3HIH", 0xC00C, 1, 1, 60, 4) + socket.inet_aton(address)
@@ -58,6 +59,8 @@ class Services:
         self.requests: list[tuple[str, str]] = []  # (host name, path)
         self._faults, self._lock = {}, threading.Lock()
         self._throttles = {}
+        self.records: dict[str, str] = {}  # A test's own names, with their addresses.
+        self.dns_address = network.gateway
         self.hub_models = {}  # A test's own repositories, as `hub.answer` takes them.
         self.observer = None  # Gets each request's host name and path, before it is answered.
         self._registry = Registry(slot)
@@ -120,7 +123,7 @@ class Services:
         with self._dns:
             while (packet := self._dns.recvfrom(4096))[1]:
                 with contextlib.suppress(IndexError, OSError, UnicodeError):
-                    self._dns.sendto(_resolve(packet[0], address), packet[1])
+                    self._dns.sendto(_resolve(packet[0], address, self.records), packet[1])
 
     def close(self) -> None:
         for server in self._servers:
