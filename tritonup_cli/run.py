@@ -91,7 +91,7 @@ def run(
             _say(f"{counted(check.unfit, 'row')} will fail without being sent. {check.first_unfit}")
         if output is None:
             found, ending = estimates.estimate(
-                job, input, chosen, check, rows=sample_rows, seed=seed, price=api_price
+                job, input, chosen, rows=sample_rows, seed=seed, price=api_price
             )
             lines, fields = (
                 report.estimate_lines(found, ending),

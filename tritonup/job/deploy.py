@@ -45,11 +45,11 @@ def try_up(server: JobServer, tick: Callable[[], None]) -> str:
     except Timeout:
         return "Another job is deploying it."
     if failure and not operations.is_locked(failure):
-        cause = _cause(failure)
+        cause = cause_in(failure)
         raise DeployError(
             f"`pulumi up` failed. {cause}\nAll of its output is in {server.roster.log}."
         )
-    return failure and _cause(failure)
+    return failure and cause_in(failure)
 
 
 def _up(server: JobServer, tick: Callable[[], None]) -> str:
@@ -111,7 +111,8 @@ def _pulumi_runs_for(job_id: str) -> bool:
     return False
 
 
-def _cause(output: str) -> str:
+def cause_in(output: str) -> str:
+    """The errors among all that a failed `pulumi` printed."""
     found = _CAUSE.search(f"{output}\nend")
     lines = (re.sub("^    ", "", line) for line in found[1].splitlines()) if found else ()
     cause = _NOISE.sub("", "\n".join(lines) or dedent(tail(output, 8)))

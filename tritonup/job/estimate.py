@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from tritonup.bulk import BulkError, FileCheck, Options, Trial, try_file
+from tritonup.bulk import BulkError, Options, Trial, try_file
 from tritonup.client import Client
 from tritonup.errors import TritonupError
 from tritonup.guard.ledger import HOUR
@@ -79,22 +79,19 @@ def estimate(
     job: Job,
     input: Path,
     options: Options,
-    check: FileCheck,
     *,
     rows: int = SAMPLE_ROWS,
     seed: int = 0,
     price: ApiPrice | None = None,
 ) -> tuple[Estimate | None, Ending]:
     """Try a sample of `input` as a job of its own. There is no estimate if that job was stopped."""
-    if check.unfit == check.total:
-        raise BulkError(f"{input} has no row that can be sent to the model. {check.first_unfit}")
     trials: list[tuple[Trial, float]] = []
 
     def work(client: Client) -> None:
         name = job.model.name
         if job.outputs.get("wakeOnRequest"):  # The wake must not count as slow rows.
             try_file(client, name, input, options, rows=1, seed=seed + 1)
-        job.report(f"Trying up to {min(rows, check.total):,} rows, for about {TRIAL_SECONDS} s")
+        job.report(f"Trying up to {rows:,} rows, for about {TRIAL_SECONDS} s")
         trial = try_file(client, name, input, options, rows=rows, seed=seed, seconds=TRIAL_SECONDS)
         if all(result.error for result in trial.results):
             raise BulkError(f"Every row of the sample failed. {trial.results[0].error}")

@@ -28,6 +28,7 @@ _RETRY_SECONDS = 3
 _LOCK_PATIENCE_SECONDS = {Standing.SHARED: 3600}
 _USUAL_LOCK_PATIENCE_SECONDS = 1200
 _TURN_SECONDS = 120
+_LOST = "Something else deleted the server: the cost guard, `tritonup reap` or a person."
 
 
 @dataclass(frozen=True)
@@ -121,7 +122,7 @@ class Job:
     def require_server(self) -> None:
         """For work to call often, so that it need not wait out its patience with a lost server."""
         if self._server.is_lost():
-            raise InferenceError("The server is gone.")
+            raise InferenceError(_LOST)
 
     def hardware(self) -> str:
         return Running(self.stack, self.stack.settings().target, self.outputs).hardware()
@@ -154,13 +155,15 @@ class Job:
     def _bring_up(self) -> None:
         waiting_since = None
         while not self._join():
-            self.deployed_from = time.time()
-            if not waiting_since:
+            if not waiting_since and self._standing == Standing.ABANDONED:
+                self.report("Taking over the server of a job that has died")
+            elif not waiting_since:
                 self.report(f"Starting the stack `{self.stack.name}`")
+            began = time.time()
             holder = deploy.try_up(self._server, self._tick)
             with self._signals.interrupting():
                 if not holder:
-                    self.outputs = self.stack.outputs()
+                    self.deployed_from, self.outputs = began, self.stack.outputs()
                     self._server.deployed(self.outputs)
                     return
                 if not waiting_since:
@@ -181,8 +184,6 @@ class Job:
             with self._roster.turn():
                 self._roster.enter()
                 self._standing = self._server.join()
-            if self._standing == Standing.ABANDONED and not self.deployed_from:
-                self.report("Taking over the server of a job that has died")
             if self._standing not in (Standing.SERVING, Standing.SHARED):
                 return False
             if not before == self._standing == Standing.SERVING:
@@ -204,12 +205,18 @@ class Job:
     def _tick(self) -> None:
         self._signals.check()
         if self._server.is_lost(deploying=True):
-            raise DeployError("The server is gone.")
+            raise DeployError(_LOST)
 
     def _leave(self) -> Departure:
         deadline = time.monotonic() + _TURN_SECONDS  # A suspended job may have the turn.
         with self._roster.turn(give_up=lambda: time.monotonic() > deadline):
             try:
-                return self._server.leave()
+                departure = self._server.leave()
+                if departure.fate != Fate.SHARED:
+                    self._roster.forget_ended()
+                return departure
+            except Exception as error:
+                cause = str(error) if isinstance(error, TritonupError) else traceback.format_exc()
+                return Departure(Fate.NOT_DELETED, self._server.not_deleted(cause))
             finally:
                 self._roster.leave()

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from tritonup.bulk import BulkError, FileCheck, Options, RowCounts, infer_file
+from tritonup.bulk import FileCheck, Options, RowCounts, infer_file
 from tritonup.bulk.checking import UnservedClient
 from tritonup.client import Client
 from tritonup.errors import TritonupError
@@ -35,15 +35,6 @@ class Processed:
         return usd / self.written * 1000 if usd is not None and self.written else None
 
 
-def require_rows_to_send(check: FileCheck, options: Options) -> None:
-    """A wrong column makes every row unfit, and recording that would only block the output."""
-    if check.unfit and check.unfit == check.total and not options.keep_going:
-        raise BulkError(
-            f"None of the {check.total:,} rows can be sent to the model. {check.first_unfit}\n"
-            "To record them as failed all the same, add --keep-going."
-        )
-
-
 def process(
     job: Job,
     input: Path,
@@ -53,14 +44,13 @@ def process(
     on_progress: Callable[[RowCounts], None] = lambda progress: None,
 ) -> Processed:
     """Write a record for each row that `output` lacks. `check` is `check_file`'s result."""
-    require_rows_to_send(check, options)
     last = RowCounts(total=check.total, done=check.done, failed=check.failed, resumed=check.done)
     first_row: float | None = None
 
     def note(now: RowCounts) -> None:
         nonlocal last, first_row
         last = replace(now, resumed=check.done)
-        job.rows = now.done - check.done
+        job.rows, job.tokens = now.done - check.done, now.tokens
         if first_row is None and now.done > check.done:
             first_row = time.time()
         on_progress(now)

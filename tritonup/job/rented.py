@@ -50,6 +50,8 @@ class RentedJobServer(JobServer):
         self._due: str | None = None
         """The limit for which the guard is ending it."""
         self._joined = self._renewed = self._former_usd = 0.0
+        self._others_until = 0
+        """When the last lease of another job ends. A renewal clears those that have ended."""
         self._door: Outputs = {}
         self._lock = threading.RLock()
         self._leaving = threading.Event()
@@ -79,7 +81,8 @@ class RentedJobServer(JobServer):
         with self._lock:
             if self.lost_to_a_job():
                 self._former_usd += self._cost(self._now()) or 0
-                self._last, self._ledger, self._past, self._joined = None, None, None, 0
+                self._last = self._ledger = self._past = self._due = None
+                self._joined = 0
             self._joined = self._joined or self._now()
             self._note(self._servers)
             if standing in (Standing.SHARED, Standing.ABANDONED):
@@ -99,8 +102,8 @@ class RentedJobServer(JobServer):
     def abandoned_before(self) -> float:
         with self._lock:
             if self._servers:
-                others = self._others_leases()
-                return 0 if self._others_live() else max(others.values(), default=0)
+                lasts = self._others_live() or self._others_until > self._now()
+                return 0 if lasts else self._others_until
             ends = (one.when for one in self._pasts() if one.cause == policy.LEASE)
             return max(ends, default=0)
 
@@ -131,19 +134,18 @@ class RentedJobServer(JobServer):
         with self._lock:
             self._joined = self._joined or self._now()
             self._deployments |= {one.deployment_id for one in GuardedStack(self.stack).recorded}
-            try:
-                departure = self._leave()
-            except TritonupError as error:
-                name = self._last.name if self._last else "server, if one was rented,"
-                departure = Departure(
-                    Fate.NOT_DELETED,
-                    f"The {name} MAY STILL BILL. {error}\nA cost guard that works deletes it "
-                    "within five minutes. Make sure with `tritonup cost`, or run "
-                    f"`tritonup reap --now --no-destroy --stack {self.stack.name}`.",
-                )
+            departure = self._leave()
             usd = self._past.spent_usd - self._spent_before() if self._past else None
             usd = self._cost(self._now()) if usd is None else usd
             return replace(departure, usd=None if usd is None else usd + self._former_usd)
+
+    def not_deleted(self, cause: str) -> str:
+        name = self._last.name if self._last else "server, if one was rented,"
+        return (
+            f"The {name} MAY STILL BILL. {cause}\nA cost guard that works deletes it within five "
+            "minutes. Make sure with `tritonup cost`, or run "
+            f"`tritonup reap --now --no-destroy --stack {self.stack.name}`."
+        )
 
     def close_month(self, rows: int, tokens: int) -> tuple[float, float] | None:
         budget = getattr(self.stack.settings(), "monthly_budget_usd", None)
@@ -166,7 +168,6 @@ class RentedJobServer(JobServer):
             self._list()
             standing = self._standing()
         if standing == Standing.NO_SERVER:
-            self.roster.forget_ended()
             return self._gone()
         name = self._servers[-1].name
         if standing == Standing.SERVING:
@@ -181,7 +182,6 @@ class RentedJobServer(JobServer):
         for server in self._servers:
             server.delete(self._due or policy.JOB, _DELETE_SECONDS)
         self._servers = []
-        self.roster.forget_ended()
         if self._due:
             return self._gone()
         return Departure(Fate.DELETED, f"The cloud confirms that the {name} is deleted.")
@@ -228,6 +228,7 @@ class RentedJobServer(JobServer):
     def _others_leases(self) -> dict[str, int]:
         found = {job: ends for one in self._servers for job, ends in one.leases().items()}
         found.pop(self.roster.job_id, None)
+        self._others_until = max([self._others_until, *found.values()])
         return found
 
     def _others_live(self) -> bool:
@@ -248,7 +249,7 @@ class RentedJobServer(JobServer):
             due = self._servers and self._now() - self._renewed >= _RENEW_SECONDS
             if due and self._standing() in (Standing.SHARED, Standing.ABANDONED):
                 self._renew()
-        except TritonupError as error:
+        except Exception as error:  # The job's server depends on this thread.
             self.report(
                 f"Could not renew the job's lease, and will try again. {redact(str(error))}"
             )

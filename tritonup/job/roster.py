@@ -86,6 +86,7 @@ def sole_writer(output: Path | None) -> Iterator[None]:
     try:
         yield
     finally:
+        Path(lock.lock_file).unlink(missing_ok=True)
         lock.release()
 
 

@@ -61,7 +61,11 @@ class JobServer(ABC):
 
     @abstractmethod
     def leave(self) -> Departure:
-        """Delete the server, if it is the jobs' and this is the last. It raises nothing."""
+        """Delete the server, if it is the jobs' and this is the last."""
+
+    @abstractmethod
+    def not_deleted(self, cause: str) -> str:
+        """What to tell the user when `leave` has failed."""
 
     def deploy_variables(self) -> dict[str, str]:
         """What `pulumi up` needs in its environment."""

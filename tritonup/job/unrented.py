@@ -4,13 +4,14 @@ from contextlib import closing
 from datetime import datetime
 from pathlib import Path
 
-from tritonup.errors import DeployError, TritonupError
+from tritonup.errors import DeployError
 from tritonup.job.deploy import job_of
 from tritonup.job.server import Departure, Fate, JobServer, Standing
 from tritonup.ops.report import DeploymentStatus, Health
 from tritonup.ops.running import Running
 from tritonup.retry import attempts
 from tritonup.stack import operations
+from tritonup.stack.guarded import GuardedStack
 
 _DESTROY_SECONDS = 900
 
@@ -36,23 +37,26 @@ class UnrentedServer(JobServer):
         return standing
 
     def leave(self) -> Departure:
-        destroy = f"`pulumi destroy --stack {self.stack.name}`"
-        try:
-            if not self._is_the_jobs():
-                self._mark.unlink(missing_ok=True)
-                self.roster.forget_ended()
-                return Departure(Fate.SERVING, "The server was not the job's, and goes on serving.")
-            if any(self.roster.others().values()):
-                return Departure(
-                    Fate.SHARED, "Another job still uses the server, and will stop it."
-                )
+        if not self._is_the_jobs():
+            departure = Departure(Fate.SERVING, "The server is not a job's, and goes on serving.")
+        elif any(self.roster.others().values()):
+            return Departure(Fate.SHARED, "Another job still uses the server, and will stop it.")
+        elif self._is_empty():
+            departure = Departure(Fate.NONE)
+        else:
             self.report("Stopping the server")
             operations.destroy(self.stack, _DESTROY_SECONDS)
-        except TritonupError as error:
-            return Departure(Fate.NOT_DELETED, f"The server may still run. {error}\nRun {destroy}.")
-        self._mark.unlink()
-        self.roster.forget_ended()
-        return Departure(Fate.DELETED, "The server is stopped.")
+            departure = Departure(Fate.DELETED, "The server is stopped.")
+        self._mark.unlink(missing_ok=True)
+        return departure
+
+    def not_deleted(self, cause: str) -> str:
+        return f"The server may still run. {cause}\nRun `pulumi destroy --stack {self.stack.name}`."
+
+    def _is_empty(self) -> bool:
+        """What kept `up` from starting, such as a missing passphrase, would stop `destroy` too."""
+        stack = GuardedStack(self.stack)
+        return stack.state is not None and not stack.parsed_state.resources
 
     @property
     def _mark(self) -> Path:

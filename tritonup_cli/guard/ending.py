@@ -69,4 +69,6 @@ def _ended(stack: GuardedStack) -> str | None:
 
 
 def _next(cause: str | None) -> str:
+    if cause == policy.MONTH:
+        return "To rent another server this month, raise `monthlyBudgetUsd` and run `pulumi up`."
     return f"{_AGAIN} {_RAISE.format(_SETTINGS[cause])}" if cause in _SETTINGS else _AGAIN

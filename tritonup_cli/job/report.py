@@ -45,6 +45,8 @@ def job_lines(done: Processed, output: Path) -> list[str]:
     earlier = f", after {rows.resumed:,} from earlier runs" if rows.resumed else ""
     failed = f"{rows.failed:,}" + " (see `error` in those rows)" * bool(rows.failed)
     lines += [f"Rows:     {done.written:,}{earlier}", f"Failed:   {failed}"]
+    if rows.cut_short:
+        lines.append(f"Cut off:  {rows.cut_short:,} answers, at the limit that --max-tokens raises")
     lines += [f"Time:     {ending.seconds / 60:,.1f} minutes"]
     if done.start_up:
         parts = ", ".join(f"{one.name} {words.span(one.seconds)}" for one in done.phases)

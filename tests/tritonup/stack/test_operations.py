@@ -35,6 +35,18 @@ def test_only_locks_that_no_live_pulumi_can_hold_are_broken(locks, stale):
     assert operations.locks_are_stale(message, time.time()) is stale
 
 
+def test_another_computers_lock_is_broken_if_its_job_is_known_to_have_died_since():
+    since = datetime.now(UTC)
+    for host, abandoned, stale in [
+        ("laptop", 300, True),
+        ("laptop", -5, False),
+        (HERE, 300, False),
+    ]:
+        message = f"created by me@{host} (pid {os.getpid()}) at {since:%FT%TZ}"
+        now = since.timestamp()
+        assert operations.locks_are_stale(message, now + 600, now + abandoned) is stale
+
+
 @pytest.mark.integration
 def test_a_destroy_that_hangs_is_ended_at_its_deadline(tmp_path, monkeypatch):
     hanging = tmp_path / "pulumi"
