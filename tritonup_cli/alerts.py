@@ -26,6 +26,7 @@ from tritonup.paths import state_dir
 from tritonup.stack import Stack
 from tritonup.stack.guarded import GuardedStack
 from tritonup.stack.survey import of_deployment, survey, survey_one
+from tritonup.targets import CLOUDS
 from tritonup_cli.guard.reaper import Reaper
 from tritonup_cli.options import DeploymentOption, StackOption
 
@@ -103,6 +104,31 @@ def tear_down(
         running = {one.identity.deployment_id for one in survey([guarded]).servers}
         deployment_id = next((one for one in held_before if one in running), None)
     servers = _servers(guarded, alert, deployment_id)
+    try:
+        if servers or (alert.month_usd is None and alert.endpoint_name is None):
+            _halt_wakes(guarded, alert, servers, deployment_id)
+    finally:  # A front door that could not be stopped is no reason to keep a GPU.
+        _delete(guarded, alert, servers, destroy=destroy)
+
+
+def _halt_wakes(
+    stack: GuardedStack, alert: Alert, servers: Sequence[RentedServer], deployment_id: str | None
+) -> None:
+    """A front door would rent the next GPU, and it has none to find while it is asleep."""
+    if not any(CLOUDS[name].rentals for name in stack.clouds):
+        return
+    held = [deployment_id] if deployment_id else [one.deployment_id for one in stack.recorded]
+    known = {*held, *(one.identity.deployment_id for one in servers)}
+    for account in survey([stack], only=stack.cloud).clouds:
+        raised = alert.raised + (round(account.now() - time.time()) if alert.by_own_clock else 0)
+        for one in known:
+            if alert.deployment_id in (None, one) and account.halt_wakes(one, raised):
+                _report("The front door wakes no GPU until you run `tritonup wake`.")
+
+
+def _delete(
+    guarded: GuardedStack, alert: Alert, servers: Sequence[RentedServer], *, destroy: bool
+) -> None:
     if not servers:
         _report(f"Nothing to tear down for: {alert.reason}. It concerns no running deployment.")
         return

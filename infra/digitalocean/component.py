@@ -1,6 +1,5 @@
 """The resources of a droplet deployment, in the order in which they must exist."""
 
-import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import astuple
@@ -11,7 +10,8 @@ import pulumi_digitalocean as digitalocean
 from pydantic import SecretStr
 
 from infra.deployment import Deployment
-from infra.digitalocean import account, firewall, machine, preflight, resources, strays
+from infra.digitalocean import account, door_preflight, machine, preflight, resources, strays
+from infra.digitalocean.groundwork import Groundwork, droplet_name, for_clients
 from infra.digitalocean.preflight import Situation
 from infra.host import TritonHost, check_deployable
 from infra.keys import Keepers, SshKeyPair
@@ -20,14 +20,14 @@ from tritonup.errors import TritonupError
 from tritonup.guard import leases, month_id
 from tritonup.guard.plan import expires_at
 from tritonup.repository import Release
-from tritonup.targets.digitalocean import droplets, untagged
-from tritonup.targets.digitalocean.droplet_tags import deployment_tag
+from tritonup.targets.digitalocean import door_plan, droplets
 from tritonup.targets.digitalocean.droplets import Droplet
+from tritonup.targets.digitalocean.offer import Offer
 from tritonup.targets.digitalocean.settings import DigitalOceanSettings
 
 
 class DigitalOcean(Deployment):
-    """Rents a droplet, arms its cost guard, and serves a release on it."""
+    """Rents a droplet, arms its cost guard and serves a release on it, or has a door do so."""
 
     def __init__(
         self,
@@ -38,53 +38,38 @@ class DigitalOcean(Deployment):
         opts: pulumi.ResourceOptions | None = None,
     ) -> None:
         check_deployable(settings, release)
+        door_plan.require_settings(settings)
         credentials = account.configured()
         offer = preflight.vet(settings, credentials)
+        if settings.wake_on_request:
+            door_preflight.vet(settings, credentials)
         super().__init__(name, opts)
-        child = pulumi.ResourceOptions(parent=self)
-        secret_account = pulumi.Output.secret(credentials)
+        base = Groundwork(name, self, credentials)
+        if settings.wake_on_request:
+            from infra.digitalocean import door  # Slow to import.
 
-        deployment_id = resources.DeploymentTag(
-            resources.DeploymentTagProvider(),
-            f"{name}-tag",
-            {"account": secret_account, "exists": True},
-            child,
-        ).id
+            self.publish(release, door.declare(base, settings, release, offer))
+        else:
+            self._declare_droplet(base, settings, release, offer)
+
+    def _declare_droplet(
+        self, base: Groundwork, settings: DigitalOceanSettings, release: Release, offer: Offer
+    ) -> None:
+        name, child, credentials, deployment_id = base.name, base.child, base.credentials, base.id
         situation = preflight.survey(settings, credentials, offer, deployment_id)
-        cleared_name = pulumi.Output.all(deployment_id, situation).apply(
-            lambda both: untagged.resource_name(both[0])
-        )
-        # Attached by tag, so that it covers the droplet from its first second.
-        wall = digitalocean.Firewall(
-            f"{name}-firewall",
-            name=cleared_name,
-            tags=[deployment_id.apply(deployment_tag)],
-            inbound_rules=firewall.inbound_rules(
-                settings.port, settings.allowed_cidrs, challenge=settings.certificate == "public"
-            ),
-            outbound_rules=firewall.outbound_rules(),
-            opts=child,
-        )
-        login = SshKeyPair(f"{name}-login-key", opts=child)
-        uploaded = digitalocean.SshKey(
-            f"{name}-ssh-key",
-            name=cleared_name,
-            public_key=login.public_key,
-            opts=child,
-        )
-
+        wall = base.firewall(situation, for_clients(settings))
+        login, uploaded = base.login(situation)
         pulumi.Output.all(situation, deployment_id, wall.id).apply(
             lambda known: _delete_former_firewall(credentials, *known)
         )
 
-        about = {"account": secret_account, "deploymentId": deployment_id}
-        running, tags = situation.plan.running, situation.plan.tags
+        about, running, tags = base.about, situation.plan.running, situation.plan.tags
         first_keys = self._first_keys(name, running)
         droplet = machine.GpuDroplet(
             f"{name}-gpu",
             {
                 **about,
-                "name": deployment_id.apply(_droplet_name),
+                "name": deployment_id.apply(droplet_name),
                 "size": str(offer.size),
                 "region": str(offer.region),
                 "image": offer.image,
@@ -244,12 +229,6 @@ def _expiry(
     if (found.alone and not found.has_choice) or pulumi.runtime.is_dry_run():
         return found.plan.expires_at
     return handover.id.apply(from_tags)
-
-
-def _droplet_name(deployment_id: str) -> str:
-    # It becomes the host's name, which may have 63 characters.
-    words = re.sub(r"[^a-z0-9]+", "-", f"{pulumi.get_project()}-{pulumi.get_stack()}".lower())
-    return f"{words[:50].strip('-')}-{deployment_id[:8]}".lstrip("-")
 
 
 def _secret(value: SecretStr | None) -> pulumi.Output[str]:

@@ -15,7 +15,7 @@ from tritonup.guard import leases
 from tritonup.guard.errors import GuardError
 from tritonup.guard.ledger import new_id
 from tritonup.guard.plan import Plan
-from tritonup.targets.digitalocean import droplet_tags, droplets, renting
+from tritonup.targets.digitalocean import doors, droplet_tags, droplets, renting
 from tritonup.targets.digitalocean.api import BadTokenError, DigitalOceanApi, DigitalOceanError
 from tritonup.targets.digitalocean.droplets import Droplet
 from tritonup.targets.digitalocean.offer import Offer, find_offers, require_nvidia, require_region
@@ -23,6 +23,7 @@ from tritonup.targets.digitalocean.plan import plan_droplet
 from tritonup.targets.digitalocean.settings import DigitalOceanSettings
 
 _PRICE_PATIENCE_SECONDS = 5
+_DOOR = "pulumi-python:dynamic/tritonup:DoorDroplet"
 _PROVIDERS_DROPLET = "digitalocean:index/droplet:Droplet"
 
 
@@ -129,6 +130,13 @@ def _of_deployment(
     api: DigitalOceanApi, settings: DigitalOceanSettings, offer: Offer, deployment_id: str
 ) -> Situation:
     recorded = strays.Recorded.read()
+    if recorded.of_type(_DOOR):
+        pulumi.log.warn(
+            "`up` deletes the front door and its GPU first, and nothing serves until the new "
+            "droplet is ready. That has another address, but the same API keys and CA."
+        )
+        if not pulumi.runtime.is_dry_run():  # It would take the new droplet for a stray.
+            doors.close(api, deployment_id)
     found = droplets.belonging_to(api, deployment_id, vouched=recorded.ids)
     if not found:
         team.require_team(api, deployment_id)

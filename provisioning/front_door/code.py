@@ -12,7 +12,16 @@ from provisioning.front_door import paths, templates
 
 REQUIREMENTS = (
     *("aiohttp", "cryptography", "fabric", "filelock", "grpcio", "numpy", "packaging", "paramiko"),
-    *("pip", "platformdirs", "prometheus-client", "protobuf", "psutil", "pydantic", "pyyaml", "requests"),
+    *(
+        "pip",
+        "platformdirs",
+        "prometheus-client",
+        "protobuf",
+        "psutil",
+        "pydantic",
+        "pyyaml",
+        "requests",
+    ),
     *("rich", "stamina", "tritonclient[grpc,http]"),
 )
 _ROOT = Path(__file__).parents[2]
@@ -48,7 +57,9 @@ def environment() -> str:
 def files() -> dict[str, bytes]:
     sources = (path for package in ("provisioning", "tritonup") for path in _walk(_ROOT / package))
     found = {path.relative_to(_ROOT).as_posix(): _content(path) for path in sources}
-    return found | {f"units/{unit}": templates.render(name).encode() for unit, name in _UNITS.items()}
+    return found | {
+        f"units/{unit}": templates.render(name).encode() for unit, name in _UNITS.items()
+    }
 
 
 def version() -> str:

@@ -95,7 +95,11 @@ class Door:
         """With the code that brought the release, so that an upgrade changes no wake unproven."""
         code = Path(paths.CODE, Path(paths.RELEASES, version, "code").read_text())
         command = [str(code / "python"), "-E", "-s", "-Xutf8", "-mprovisioning.front_door.waking"]
-        command += [version, "prove" if prove else "serve", stored.dumps(gpu).decode() if gpu else ""]
+        command += [
+            version,
+            "prove" if prove else "serve",
+            stored.dumps(gpu).decode() if gpu else "",
+        ]
         self._job = subprocess.Popen(
             command, cwd=code, stdout=subprocess.PIPE, encoding="utf-8", start_new_session=True
         )

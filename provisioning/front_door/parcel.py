@@ -20,7 +20,9 @@ from tritonup.rollout.changes import manifest_of
 def pack(release: Release, spec: HostSpec) -> bytes:
     """The models' files are then expected where `sync` stores them on the door."""
     manifest, buffer = manifest_of(release), io.BytesIO()
-    moves = {one.folder: f"{layout.MODELS}/store/{manifest[one.name].key}" for one in release.models}
+    moves = {
+        one.folder: f"{layout.MODELS}/store/{manifest[one.name].key}" for one in release.models
+    }
     _Packer(buffer, moves).dump((release, spec))
     return buffer.getvalue()
 

@@ -117,7 +117,9 @@ def _report(found: visit.DoorStatus) -> DoorReport:
         since=words.iso(state.since),
         server=state.gpu.name if state.gpu else None,
         step=state.steps[-1][1] if state.steps and state.phase == Phase.WAKING else None,
-        idle_seconds=max(0, int(found.now - state.last_used)) if state.phase == Phase.AWAKE else None,
+        idle_seconds=max(0, int(found.now - state.last_used))
+        if state.phase == Phase.AWAKE
+        else None,
         last_end=state.last_end or None,
         problems=problems,
     )

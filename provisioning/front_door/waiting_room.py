@@ -97,7 +97,9 @@ class WaitingRoom:
         if method == "ModelReady":
             return _TRUE if self._answers.has_model(name) else b""
         if (found := self._answers.grpc.get(f"{method} {name}")) is None:
-            await context.abort(grpc.StatusCode.NOT_FOUND, "The GPU is asleep, and has no such thing.")
+            await context.abort(
+                grpc.StatusCode.NOT_FOUND, "The GPU is asleep, and has no such thing."
+            )
         return base64.b64decode(found or "")
 
     def _metrics(self) -> str:

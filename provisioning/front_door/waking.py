@@ -34,7 +34,11 @@ class _RolledBackError(DeployError):
     pass
 
 
-_ENDS = {MonthUsedError: "month-used", NotRentedError: "not-rented", _RolledBackError: "rolled-back"}
+_ENDS = {
+    MonthUsedError: "month-used",
+    NotRentedError: "not-rented",
+    _RolledBackError: "rolled-back",
+}
 
 
 class Wake:

@@ -32,13 +32,16 @@ def run(command: list[str], *, real_aws_provider: bool) -> int:
         )
         project.env |= cloud.env
         front = {"openai": True}  # As the stacks are shipped.
+        waking = {"wakeToken": rig.digitalocean.wake_token}
         projects.add_stack(project, "local", front)
         projects.add_stack(project, "sagemaker", dict(cloud.config))
         in_cluster = projects.join_cluster(project, rig.cluster)
         projects.add_stack(project, "kubernetes", in_cluster | front)
         host.wait_until_booted()
         projects.add_stack(project, "ssh", projects.ssh_settings(host) | front)
-        projects.add_stack(project, "do-gpu", projects.droplet_settings(rig.digitalocean) | front)
+        projects.add_stack(
+            project, "do-gpu", projects.droplet_settings(rig.digitalocean) | front | waking
+        )
 
         try:
             child = subprocess.Popen(command, cwd=project.path, env=project.env)

@@ -105,7 +105,9 @@ class DoorReport:
             detail = f" on {self.server}, and was last used {words.span(self.idle_seconds)} ago"
         else:
             detail = f", because of {self.last_end}" if self.last_end and not self.server else ""
-        return "\n".join([f"The GPU has been {self.phase} since {since} UTC{detail}.", *self.problems])
+        return "\n".join(
+            [f"The GPU has been {self.phase} since {since} UTC{detail}.", *self.problems]
+        )
 
 
 @dataclass

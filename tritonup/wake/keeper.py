@@ -89,9 +89,9 @@ class Keeper:
                 if not renting or other.verdict.due:
                     self._tell("stray", f"Deleting {other.name}, which is not the one that serves.")
                     rentals.delete(other.id, policy.REQUEST)
-            if (halted := rentals.halted_at()) and halted > state.allowed_at:
+            if rentals.halted_since(state.allowed_at):
                 self._halt(now)
-            if self._due("books", now, _BOOKS_SECONDS):
+            if state.phase != Phase.WAKING and self._due("books", now, _BOOKS_SECONDS):
                 rentals.keep_books()
             state.told.pop("cloud", None)
         except TritonupError as error:
@@ -104,15 +104,16 @@ class Keeper:
         verdict = seen.verdict if seen else self._seen.verdict if self._seen else None
         self._seen = seen
         if verdict and verdict.ends is not None and (verdict.due if seen else now >= verdict.ends):
-            cause = str(verdict.cause)
+            cause = verdict.cause or policy.REQUEST
+            because = words.cause(cause) if verdict.cause else "the loss of its tags"
             if cause in (policy.BUDGET, policy.TTL):
                 reason = "The GPU has reached the limit of one wake."
                 self.state.pause = Pause(pauses.LIMIT_REACHED, reason, now + REST_SECONDS)
             if self.state.phase == Phase.WAKING:
-                self._fail(f"It reached {words.cause(cause)} before it could serve.", now)
+                self._fail(f"It reached {because} before it could serve.", now)
             else:
-                self._tell("limit", f"Deleting {self.state.gpu.name}: {words.cause(cause)}.")
-                self._retire(cause, words.cause(cause), now)
+                self._tell("limit", f"Deleting {self.state.gpu.name} because of {because}.")
+                self._retire(cause, because, now)
         elif not seen and self.state.phase == Phase.WAKING:
             self._fail(f"{self.state.gpu.name.capitalize()} was deleted while it woke.", now)
         elif not seen:

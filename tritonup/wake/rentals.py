@@ -48,8 +48,8 @@ class Rentals(Protocol):
     def keep_books(self) -> None:
         """Charge this month for the door itself, and settle the servers that are gone."""
 
-    def halted_at(self) -> float | None:
-        """When an alert last asked for wakes to stop."""
+    def halted_since(self, allowed_at: float) -> bool:
+        """Whether an alert has asked for wakes to stop since then."""
 
     def cache_device(self) -> str:
         """Where a rented server finds the disk that outlives it, if there is one."""

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field, replace
 from pkgutil import resolve_name
 
+from tritonup import wake
 from tritonup.errors import TritonupError
 from tritonup.guard.health import GuardHealth
 from tritonup.ops.report import DeploymentStatus, Health, Spend
@@ -10,6 +11,7 @@ from tritonup.ops.running import Running
 from tritonup.stack.guarded import GuardedStack
 from tritonup.stack.survey import survey_one
 from tritonup.targets import TARGETS, Cloud
+from tritonup_cli.cost_month import add_month
 from tritonup_cli.guard import outlook
 from tritonup_cli.guard.outlook import Outlook
 
@@ -49,6 +51,8 @@ def _ask_the_cloud(running: Running, status: DeploymentStatus) -> _Bill:
         stack.require_target()
         return _of_leftover(stack, [] if status.notes else [_NOTHING], _UNFINISHED)
     cloud = TARGETS[running.target].cloud if running.target in TARGETS else None
+    if running.outputs.get(wake.OUTPUT):
+        return _of_door(stack)
     if cloud and running.outputs.get(cloud.server_output):
         return _of_rented(running, stack, cloud)
     return _of_leftover(stack, [], _FORMER)
@@ -66,6 +70,18 @@ def _of_rented(running: Running, stack: GuardedStack, cloud: Cloud) -> _Bill:
         return _foreseen(current) if current else _Bill()
     gone = f"{cloud.title} has no {cloud.noun} {server_id}."
     return _Bill([f"{gone} `tritonup cost` says why, and `pulumi up` rents another."], gone=True)
+
+
+def _of_door(stack: GuardedStack) -> _Bill:
+    try:
+        found = survey_one(stack, patience=_API_PATIENCE_SECONDS)
+        current = outlook.of(found.servers, stack)
+    except TritonupError as error:
+        return _Bill([f"The spend is unknown. {error}"])
+    lines: list[str] = []
+    add_month({}, lines, stack, found.clouds, current.seen if current else None)
+    month = [line for line in lines if line][:1]
+    return _foreseen(current, *month) if current else _Bill(month)
 
 
 def _of_leftover(stack: GuardedStack, notes: list[str], news: str) -> _Bill:

@@ -4,6 +4,7 @@ import json
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
+from urllib.parse import urlsplit
 
 import grpc
 import numpy as np
@@ -25,9 +26,8 @@ BODY = json.dumps({"inputs": [{"name": "x", "shape": [1], "datatype": "FP32", "d
 @pytest.fixture(scope="module")
 def shared(tmp_path_factory):
     write_scale_model(repository := tmp_path_factory.mktemp("models"))
-    with serve(repository) as served:
-        with LoopbackDoor(int(served.http_url.rpartition(":")[2])) as door:
-            yield door
+    with serve(repository) as served, LoopbackDoor(urlsplit(served.http_url).port) as door:
+        yield door
 
 
 @pytest.fixture

@@ -46,7 +46,7 @@ class DigitalOcean:
         )
         self.wake_token = self.new_token(
             *("droplet:create", "droplet:delete", "tag:read", "tag:create", *WITH_DROPLETS),
-            *("ssh_key:read", "block_storage:read"),
+            *("tag:delete", "ssh_key:read", "block_storage:read"),
         )
         bound = socket.socket()
         bound.bind((network.machine if network else "127.0.0.1", 0))
@@ -151,7 +151,9 @@ class DigitalOcean:
         kinds["volume"] = self.volumes
         with self._lock:
             left = [f"{kind} {one['name']}" for kind in kinds for one in kinds[kind].values()]
-            return left + [f"tag {tag}" for tag in sorted(self.tags) if tags]
+            # The month's record is free, and is meant to outlive `destroy`.
+            owned = (tag for tag in sorted(self.tags) if not tag.startswith("tritonup:month:"))
+            return left + [f"tag {tag}" for tag in owned if tags]
 
     # What the routes need.
 

@@ -70,7 +70,15 @@ def _require_room(api, slug, place, others):
 @route("POST", "droplets", "droplet:create", *WITH_DROPLETS)
 def create_droplet(api, request):
     body = request.body
-    optional = ("ssh_keys", "tags", "user_data", "with_droplet_agent", "vpc_uuid", "volumes", *FLAGS)
+    optional = (
+        "ssh_keys",
+        "tags",
+        "user_data",
+        "with_droplet_agent",
+        "vpc_uuid",
+        "volumes",
+        *FLAGS,
+    )
     # DigitalOcean's Go client always sends `private_networking`.
     only(body, "name", "region", "size", "image", "private_networking", *optional)
     if body.get("tags"):

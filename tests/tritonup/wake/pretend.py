@@ -18,13 +18,19 @@ WAKE_SECONDS = 100
 
 
 class Pretend:
-    """`outcome` is how the next jobs end: a kind of `News`, or `hangs` before the guard is armed."""
+    """`outcome` is how the next jobs end: a kind of `News`, or `hangs` before the arming."""
 
     def __init__(self, release="one", **terms):
         self.now, self.rented, self.told, self.queue = MONDAY, [], [], []
         self.servers_now, self.lasts, self.halted = {}, None, None
         self.outcome, self.cloud_is_down, self.healthy = "done", False, True
-        self.running, self.bell, self.is_open, self.cut_off, self.touched = False, False, False, 0, 0
+        self.running, self.bell, self.is_open, self.cut_off, self.touched = (
+            False,
+            False,
+            False,
+            0,
+            0,
+        )
         self._job, self._ids = None, map(str, itertools.count(1))
         self.keeper = Keeper(DoorState(release=release), replace(TERMS, **terms), self)
         self.state = self.keeper.state
@@ -51,7 +57,9 @@ class Pretend:
     def add_server(self):
         number = next(self._ids)
         ends = self.lasts and self.now + self.lasts
-        self.servers_now[number] = Sighting(number, f"droplet {number}", Verdict(False, "ttl", ends, 0))
+        self.servers_now[number] = Sighting(
+            number, f"droplet {number}", Verdict(False, "ttl", ends, 0)
+        )
         return Gpu(number, f"droplet {number}", "10.0.0.2", "203.0.113.2")
 
     # `Rentals`
@@ -71,9 +79,9 @@ class Pretend:
     def keep_books(self):
         self._call_the_cloud()
 
-    def halted_at(self):
+    def halted_since(self, allowed_at):
         self._call_the_cloud()
-        return self.halted
+        return (self.halted or 0) > allowed_at
 
     def _call_the_cloud(self):
         if self.cloud_is_down:

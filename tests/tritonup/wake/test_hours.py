@@ -63,7 +63,31 @@ def test_periods_follow_the_zones_wall_clock(now, end):
     assert hours.hours_a_week == 58
 
 
-WORDS = st.sampled_from([*"0 8 18 24 99 : - ; , to am pm Mon sun daily UTC x/y".split(), " ", "٣"])
+WORDS = st.sampled_from(
+    [
+        *[
+            "0",
+            "8",
+            "18",
+            "24",
+            "99",
+            ":",
+            "-",
+            ";",
+            ",",
+            "to",
+            "am",
+            "pm",
+            "Mon",
+            "sun",
+            "daily",
+            "UTC",
+            "x/y",
+        ],
+        " ",
+        "٣",
+    ]
+)
 
 
 @settings(derandomize=True, max_examples=60, deadline=None)

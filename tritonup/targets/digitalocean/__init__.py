@@ -22,15 +22,16 @@ CLOUD = Cloud(
     account=f"{__name__}.cloud:Team",
     machines=f"{__name__}.profile:machines",
     watchdog=("watchdog", "api", "droplet_tags", "droplets", "month_tags"),
+    rentals=f"{__name__}.door_rentals:WokenDroplets",
 )
 TARGET = Target(
     name="digitalocean",
-    recognises=lambda outputs: bool(outputs.get("dropletId")),
+    recognises=lambda outputs: bool(outputs.get("dropletId") or outputs.get("doorId")),
     lacks={},
     cloud=CLOUD,
     settings=f"{__name__}.settings:DigitalOceanSettings",
     profile=f"{__name__}.profile:describe",
     component="infra.digitalocean:DigitalOcean",
-    running="provisioning.running:HostRunning",
+    running="provisioning.front_door.running:DoorRunning",
     doctor=f"{__name__}.doctor:check_droplet",
 )

@@ -67,13 +67,35 @@ def close(api: DigitalOceanApi, deployment_id: str, recorded: int | None = None)
 def halt(api: DigitalOceanApi, deployment_id: str, raised: float) -> bool:
     """Have a door from before `raised` stop waking. A tag waits for one that is down, too."""
     if concerned := any(door.created <= raised for door in find(api, deployment_id)):
-        api.create_tag(f"{droplet_tags.deployment_tag(deployment_id)}:halted:{int(raised)}")
+        api.create_tag(f"{_halt_mark(deployment_id)}:{int(raised)}")
+        api.create_tag(_halt_mark(deployment_id))
     return concerned
 
 
-def halted_at(api: DigitalOceanApi, deployment_id: str) -> int | None:
-    pattern = re.compile(f"{droplet_tags.deployment_tag(deployment_id)}:halted:([0-9]{{1,12}})")
-    return max((int(hit[1]) for one in api.tags() if (hit := pattern.fullmatch(one))), default=None)
+def halted_since(api: DigitalOceanApi, deployment_id: str, allowed_at: float) -> bool:
+    """The tag without a time spares the door a listing of all tags at each look."""
+    mark = _halt_mark(deployment_id)
+    try:
+        api.call("GET", f"/v2/tags/{mark}")
+    except DigitalOceanError as error:
+        if error.status == 404:
+            return False
+        raise
+
+    def any_newer() -> bool:
+        found = (re.fullmatch(f"{mark}:([0-9]{{1,12}})", one) for one in api.tags())
+        return any(int(one[1]) > allowed_at for one in found if one)
+
+    if not any_newer():
+        api.delete_tag(mark)
+        if not any_newer():
+            return False
+        api.create_tag(mark)  # An alert came just then.
+    return True
+
+
+def _halt_mark(deployment_id: str) -> str:
+    return f"{droplet_tags.deployment_tag(deployment_id)}:halted"
 
 
 def volume_name(deployment_id: str, gigabytes: int) -> str:

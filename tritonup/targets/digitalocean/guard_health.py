@@ -1,7 +1,9 @@
 """Check the guard of a running droplet, so that no command promises a teardown in vain."""
 
+import json
 import time
 from dataclasses import replace
+from typing import Any
 
 from tritonup.errors import TritonupError
 from tritonup.guard.errors import ForeignError
@@ -29,6 +31,7 @@ def check_guard(stack: GuardedStack, droplet_id: int) -> GuardHealth:
         return GuardHealth(NOT_CHECKED, "The secrets in the stack's state cannot be decrypted.")
     armings = (one for one in inputs if "guardToken" in one)
     arming = next((one for one in armings if str(one.get("dropletId")) == str(droplet_id)), None)
+    arming = arming or _by_a_door(inputs)
     if arming is None:
         return GuardHealth(
             NOT_WORKING, "It is not installed yet. Run `pulumi up`, unless one is running now."
@@ -40,9 +43,18 @@ def check_guard(stack: GuardedStack, droplet_id: int) -> GuardHealth:
     if fault:
         health = GuardHealth(NOT_WORKING, fault)
     else:
-        running = Running(stack.stack, TARGET.name, stack.plain_outputs)
+        outputs = stack.plain_outputs if arming["access"] else stack.stack.outputs()
+        running = Running(stack.stack, TARGET.name, outputs)
         health = running.watchdog_health(api.now, arming["access"])
     return replace(health, clock_offset=api.now() - time.time())
+
+
+def _by_a_door(inputs: list[dict[str, Any]]) -> dict[str, Any] | None:
+    """A front door arms its droplets itself, and knows their logins."""
+    for terms in (json.loads(one["terms"]) for one in inputs if one.get("terms")):
+        armed = {"guardToken": terms["guard_token"], "apiUrl": terms["api_url"], "access": None}
+        return armed | {"deploymentId": terms["identity"]["deployment_id"]}
+    return None
 
 
 def _token_fault(api: DigitalOceanApi, droplet_id: int, deployment_id: str) -> str | None:
