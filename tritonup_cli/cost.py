@@ -8,12 +8,14 @@ import typer
 
 from tritonup.errors import TritonupError
 from tritonup.guard import health, policy, words
+from tritonup.guard.servers import Work
 from tritonup.guard.words import limits_text
 from tritonup.stack import Stack
 from tritonup.stack.guarded import GuardedStack
+from tritonup.stack.survey import Survey, renamed_hints, survey_one
 from tritonup.targets import TARGETS, Feature
-from tritonup_cli.guard import clouds, outlook
-from tritonup_cli.guard.clouds import Survey
+from tritonup_cli.cost_month import add_month
+from tritonup_cli.guard import outlook
 from tritonup_cli.guard.outlook import Outlook, limits_json
 from tritonup_cli.options import DeploymentOption, JsonOption, StackOption
 
@@ -25,7 +27,7 @@ _Answer = tuple[dict[str, Any], list[str]]
 def cost(
     stack: StackOption = None, deployment: DeploymentOption = None, as_json: JsonOption = False
 ) -> None:
-    """Show a deployment's spend, its time left and its cost per thousand requests.
+    """Show a deployment's spend, its time left, its cost per thousand rows, and the month.
 
     It exits with 1 when the guard is not working.
     """
@@ -53,27 +55,37 @@ def _not_rented(stack: GuardedStack) -> _Answer:
 
 
 def _rented(stack: GuardedStack, deployment_id: str | None) -> _Answer:
-    found = clouds.survey_one(stack, deployment_id)
+    found = survey_one(stack, deployment_id)
     current = outlook.of(found.servers, stack)
+    # With --deployment, the stack in this folder may be another's.
+    own = (
+        stack
+        if not deployment_id or any(one.deployment_id == deployment_id for one in stack.recorded)
+        else None
+    )
     if current is None:
         known = [one.identity.deployment_id for one in found.servers]
         known += [one.deployment_id for one in stack.recorded]
-        return _gone(stack, found, deployment_id or next(iter(known), None))
+        content, lines = _gone(stack, found, deployment_id or next(iter(known), None))
+        add_month(content, lines, own, found.clouds, None)
+        return content, lines
     server = current.server
     content, lines = _running(stack, current)
     content["problems"] = current.problems
     if not deployment_id and not stack.holds(server.identity):
         outcome = f"check that {server.identity.deployment_id} is the id of your deployment"
         content["problems"].append(stack.doubt(server, outcome))
-    return content, lines + content["problems"]
+    lines += content["problems"]
+    add_month(content, lines, own, found.clouds, current.seen)
+    return content, lines
 
 
 def _running(stack: GuardedStack, current: Outlook) -> _Answer:
     server, seen, now = current.server, current.seen, current.now
     ledger, spent = seen.ledger, seen.verdict.spent_usd
-    count = None
+    work = Work()
     with suppress(TritonupError):
-        count = server.requests_answered(stack)
+        work = server.work_done(stack)
     lines = [
         f"{ledger.identity}: {server.name} is {seen.status}.",
         f"Spent: {words.usd(spent)} in {words.span(now - ledger.started)}, "
@@ -86,27 +98,48 @@ def _running(stack: GuardedStack, current: Outlook) -> _Answer:
         lines.append(
             f"It may come sooner: the server deletes itself after {idle} without requests."
         )
-    lines.append(requests_line(count, spent, since_restart=server.has_watchdog))
+    if ledger.leased:
+        lines.append("Jobs rented it, so it is deleted when the last of them ends.")
+    lines.append(work_line(work, spent, since_restart=server.has_watchdog))
     lines += [] if guard.failing else guard.notes  # A failure is among the problems.
     content = {"state": "billing", "server": server.name, "status": seen.status}
     content["guard"] = guard.state
-    use = {"inferences": count, "usdPerThousandInferences": spent / count * 1000 if count else None}
+    use = {
+        "inferences": work.requests,
+        "usdPerThousandInferences": spent / work.requests * 1000 if work.requests else None,
+        "rows": work.rows,
+        "usdPerThousandRows": spent / work.rows * 1000 if work.rows else None,
+        "tokens": work.tokens,
+    }
     return content | limits_json(ledger, current.verdict, now) | use, lines
+
+
+def work_line(work: Work, spent_usd: float, *, since_restart: bool) -> str:
+    """In rows, where the server counts them."""
+    if not work.rows:
+        return requests_line(work.requests, spent_usd, since_restart=since_restart)
+    line = f"Rows: {_priced(work.rows, spent_usd, since_restart=since_restart)}"
+    return line + (f"\nTokens: {work.tokens:,}, of prompts and answers." if work.tokens else "")
 
 
 def requests_line(count: int | None, spent_usd: float, *, since_restart: bool) -> str:
     if not count:
         return f"Requests: {'none yet' if count == 0 else 'unknown, as no metrics could be read'}."
-    counted = f"Requests: {count:,}{' since Triton last started' if since_restart else ''}"
+    line = f"Requests: {_priced(count, spent_usd, since_restart=since_restart)}"
+    return line if count < _FEWEST_REQUESTS else f"{line} A request may hold a batch of many rows."
+
+
+def _priced(count: int, spent_usd: float, *, since_restart: bool) -> str:
+    counted = f"{count:,}{' since Triton last started' if since_restart else ''}"
     if count < _FEWEST_REQUESTS:
         return f"{counted}, too few to give a cost per thousand."
     each = f"{'at most ' if since_restart else ''}${spent_usd / count * 1000:,.4f}"
-    return f"{counted}, which cost {each} per thousand. A request may hold a batch of many rows."
+    return f"{counted}, which cost {each} per thousand."
 
 
 def _gone(stack: GuardedStack, found: Survey, deployment_id: str | None) -> _Answer:
     if not deployment_id:
-        hints = clouds.renamed_hints(found.alike)
+        hints = renamed_hints(found.alike)
         told = {"state": "no server", **({"problems": hints} if hints else {})}
         return told, [f"The stack `{stack.name}` has no server.", *hints]
     content: dict[str, Any] = {"state": "gone", "deploymentId": deployment_id}

@@ -13,8 +13,8 @@ from tritonup.guard.ledger import Limits
 from tritonup.guard.words import limits_text
 from tritonup.stack import Stack
 from tritonup.stack.guarded import GuardedStack
+from tritonup.stack.survey import survey_one
 from tritonup_cli import options
-from tritonup_cli.guard import clouds
 from tritonup_cli.guard.outlook import limits_json
 from tritonup_cli.options import DeploymentOption, JsonOption, StackOption
 
@@ -49,7 +49,7 @@ def extend(
         raise GuardError(f"The stack `{guarded.name}` rents nothing, so it has no limits.")
 
     # The newest has the current ledger, and its `write` reaches one that it is to replace.
-    servers = clouds.survey_one(guarded, deployment).servers
+    servers = survey_one(guarded, deployment).servers
     if servers and not deployment and not guarded.holds(servers[-1].identity):
         raise GuardError(
             f"{guarded.doubt(servers[-1], 'its limits were not changed')} If it is yours, "
@@ -75,6 +75,8 @@ def extend(
             limit, left = words.cause(verdict.cause, ledger), words.span(verdict.ends - now)
             typer.echo(f"It reaches {limit} at about {words.moment(verdict.ends)}, in {left}.")
         typer.echo("`tritonup cost` checks the guard, and says when the teardown comes.")
+    if verdict.cause == policy.MONTH and not as_json:
+        typer.echo("To pass that, raise `monthlyBudgetUsd` and run `pulumi up`.")
     if verdict.due:
         raise GuardError(
             f"It is still past {words.cause(verdict.cause, ledger)}, and will be torn down unless "

@@ -34,6 +34,16 @@ class Observation:
     blind_spots: list[str]
 
 
+@dataclass(frozen=True)
+class Work:
+    """What a server has answered. `None` is unknown."""
+
+    requests: int | None = None
+    rows: int | None = None
+    """A request may hold a batch of many."""
+    tokens: int | None = None
+
+
 class RentedServer(ABC):
     """Something that bills by the hour and has a deployment's tags."""
 
@@ -97,6 +107,13 @@ class RentedServer(ABC):
         from tritonup.guard import inferences  # Its HTTP client is slow to import.
 
         return inferences.answered(stack.stack.outputs()) if stack.holds(self.identity) else None
+
+    def work_done(self, stack: "GuardedStack") -> Work:
+        from tritonup.guard import inferences
+
+        if self.has_watchdog and stack.holds(self.identity):
+            return inferences.work(stack.stack.outputs())
+        return Work(self.requests_answered(stack))
 
 
 @dataclass(frozen=True)

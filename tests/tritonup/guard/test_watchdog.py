@@ -13,11 +13,13 @@ import pytest
 
 from tests.rig.web import Reply, Server
 from tests.tritonup.guard.support import HOUR, deletions, deploy
-from tritonup.guard import bundle, watchdog
+from tritonup.guard import bundle, months, watchdog, words
 from tritonup.guard.errors import ForeignError, GuardError
 from tritonup.guard.ledger import Limits
+from tritonup.guard.month_record import MonthRecord
 from tritonup.targets.digitalocean import droplet_tags, droplets
 from tritonup.targets.digitalocean.api import BadTokenError, DigitalOceanApi
+from tritonup.targets.digitalocean.month_tags import TagStore
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the watchdog runs on Linux")
 
@@ -35,6 +37,7 @@ class Host:
 
     def __init__(self, api, webhook, folder):
         self.api, self.webhook, self.folder = api, webhook, folder
+        self.client = DigitalOceanApi(api.token, api.url)
         self.finished, self.pending, self.triton_up = 0, 0, True
         self.activity = folder / "activity"
         bound = socket.socket()
@@ -65,9 +68,11 @@ class Host:
         return self.id in self.api.droplets
 
     def extend(self, **limits):
-        client = DigitalOceanApi(self.api.token, self.api.url)
-        moved = self.ledger.succeeded_by(replace(self.ledger, limits=Limits(**limits)))
-        droplets.write(client, droplets.live(client, self.config.deployment_id), moved)
+        self.rewrite(replace(self.ledger, limits=Limits(**limits)))
+
+    def rewrite(self, ledger):
+        self.ledger = self.ledger.succeeded_by(ledger)
+        droplets.write_all(self.client, self.ledger)
 
 
 @pytest.fixture
@@ -86,6 +91,53 @@ def test_at_its_deadline_a_droplet_says_why_and_deletes_itself_alone(host, api, 
     assert "because of its ttl of 2h. It has cost $1.52." in webhook.texts[-1]
     (ending,) = droplet_tags.endings(host.config.deployment_id, api.tags)
     assert (ending.cause, ending.spent_usd, ending.droplet_id) == ("ttl", 1.52, host.id)
+
+
+def test_a_jobs_droplet_deletes_itself_once_its_leases_end_and_never_warns_of_that(host, webhook):
+    host.arm(ttl=9 * HOUR)
+    host.rewrite(replace(host.ledger, leased=True))
+    for job, seconds in (("a" * 16, 300), ("b" * 16, 500)):
+        lease = (host.config.deployment_id, job, host.ledger.started + seconds)
+        host.client.tag_droplet(host.id, droplet_tags.encode_lease(*lease))
+    assert host.survives(499)
+    assert webhook.texts == []
+    assert not host.survives(500)
+    assert "because of the end of its last job's lease" in webhook.texts[-1]
+
+
+@pytest.fixture
+def record(host):
+    """The droplet has an allowance of $1, in a month that has just begun."""
+    first = months.start(months.of(time.time()) + 1)
+    host.arm(age=time.time() - first - 60)
+    record = MonthRecord(TagStore(host.client), "00ab12cd34ef")
+    host.rewrite(record.reserve(host.ledger, 1, host.ledger.started))
+    host.api.droplets[host.id]["created_at"] = words.iso(host.ledger.started)
+    return record
+
+
+def test_a_droplet_ends_itself_within_the_month_and_settles(host, record, webhook):
+    assert host.survives(4600)
+    assert not host.survives(4617)
+    assert "because of the stack's monthly budget of $1.00" in webhook.texts[-1]
+    spend = record.read(host.ledger.started + 9 * HOUR)
+    assert (round(spend.spent_usd, 3), spend.reserved_usd) == (1, 0)
+
+
+def test_a_droplet_that_outlives_its_report_counts_on(host, record, api):
+    api.fail(422, method="DELETE", path="/v2/droplets")
+    with pytest.raises(GuardError):
+        host.survives(4617)
+    assert not host.survives(3 * HOUR)
+    assert record.read(host.ledger.started + 9 * HOUR).spent_usd >= 3 * 0.76
+
+
+def test_one_of_two_droplets_that_ends_does_not_settle_for_both(host, record, api):
+    both = replace(host.ledger, meter=host.ledger.meter.at_rate(1.52, host.ledger.started))
+    host.rewrite(replace(both, limits=Limits(idle_timeout=60)))
+    api.add_droplet(tags=api.droplets[host.id]["tags"])
+    assert not host.survives(60)
+    assert record.read(host.ledger.started + 60).left_usd(1) == 0
 
 
 @pytest.mark.parametrize("hosts_clock", [-9 * HOUR, 24 * HOUR])

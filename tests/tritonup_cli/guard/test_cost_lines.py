@@ -1,6 +1,7 @@
 import pytest
 
-from tritonup_cli.cost import requests_line
+from tritonup.guard.servers import Work
+from tritonup_cli.cost import requests_line, work_line
 
 BATCH = "A request may hold a batch of many rows."
 
@@ -22,3 +23,10 @@ BATCH = "A request may hold a batch of many rows."
 )
 def test_cost_counts_requests_and_prices_only_a_fair_number(count, since_restart, said):
     assert requests_line(count, 2, since_restart=since_restart) == f"Requests: {said}"
+
+
+def test_rows_and_tokens_take_the_place_of_requests():
+    assert work_line(Work(198, 50_000, 7_000_000), 0.02, since_restart=True) == (
+        "Rows: 50,000 since Triton last started, which cost at most $0.0004 per thousand.\n"
+        "Tokens: 7,000,000, of prompts and answers."
+    )

@@ -17,11 +17,13 @@ def describe(
 ) -> None:
     image = describe_image(profile, settings.image, backends)
     profile.has_gpu = settings.size.startswith("gpu-")
-    profile.gpus = gpus_of(settings.size)
     if not profile.has_gpu:
         return
-    if not profile.gpus:
-        profile.note_unknown_machine("size", settings.size)
+    known = [gpus for size in settings.sizes if (gpus := gpus_of(size))]
+    profile.gpus, profile.other_gpus = next(iter(known), None), tuple(known[1:])
+    for size in settings.sizes:
+        if not gpus_of(size):
+            profile.note_unknown_machine("size", size)
     older = f"Set `image` to release {_LAST_RELEASE_FOR_IT}."
     if (images.least_driver(image) or 0) > _DROPLET_DRIVER:
         cause = f"{image} does not run on the droplet's driver, {_DROPLET_DRIVER}."

@@ -67,7 +67,8 @@ class DigitalOceanSettings(HostSettings, DropletGuardSettings, DoorSettings):
         if isinstance(value, str):
             value = value.strip().strip("[]").split(",")
         listed = value if isinstance(value, list | tuple) else ()
-        slugs = tuple(dict.fromkeys(str(one).strip().lower() for one in listed))
+        words = (one.strip().lower() if isinstance(one, str) else "" for one in listed)
+        slugs = tuple(dict.fromkeys(words))
         if not slugs or not all(re.fullmatch(r"[a-z0-9][a-z0-9._-]{0,63}", one) for one in slugs):
             raise ValueError(
                 "must be one of DigitalOcean's slugs, such as gpu-h100x1-80gb or tor1, or a list "
