@@ -38,6 +38,12 @@ def note_of(path: Path) -> Path:
     return path.with_name(f"{path.name}.resume")
 
 
+def is_note(path: Path) -> bool:
+    with suppress(OSError):
+        return path.suffix == ".resume" and path.is_file() and _read_note(path) is not None
+    return False
+
+
 @contextmanager
 def claim(path: Path, identity: Mapping[str, Any], *, any_release: bool) -> Iterator[IO[bytes]]:
     """Open and lock a file that is new, empty, or from a run with the same identity."""

@@ -176,6 +176,13 @@ def test_files_may_come_and_go_before_a_resume(stopped):
     assert [request["text"].tolist() for request in client.requests] == [[[b"later"]]]
 
 
+def test_the_note_of_a_deleted_output_is_no_document(stopped):
+    folder, target = stopped
+    target.unlink()
+    fill(folder, {"b.txt.resume": "Mine"})
+    assert list(answers(folder, target)) == ["b.txt", "b.txt.resume", "d.txt", "f.txt", "h.txt"]
+
+
 def test_a_copy_of_the_folder_resumes(stopped, tmp_path):
     copy = shutil.copytree(stopped[0], tmp_path / "copy", copy_function=shutil.copyfile)
     assert infer_file(Mirror(), "m", copy, copy / "out.jsonl").resumed == 2

@@ -89,6 +89,7 @@ def test_an_ambiguous_file_is_refused_until_an_option_settles_it(
         ("a.csv", "id,text\n", "has no rows"),
         ("a.csv", "kind,review\ntext,Good\nimage,Bad\n", "could be the header"),
         ("a.csv", "Text,TEXT\na,b\n", "Each of `Text`, `TEXT`"),
+        ("a.xlsx", b"\xd0\xcf\x11\xe0\xa1", "needs a password"),
         ("a.zip", b"PK\x03\x04\x14\x00", "is a workbook"),
         ("a.xlsx", b"PK\x03\x04\x14\x00", "is damaged, or is not an Excel workbook"),
         ("a.json", json.dumps({"rows": [{"text": "a"}]}, indent=1), "jq -c"),
@@ -97,7 +98,7 @@ def test_an_ambiguous_file_is_refused_until_an_option_settles_it(
         ("a.WAV", BINARY, "is a sound, and `m` takes a document"),
         ("a.bin", BINARY, "is binary data"),
     ],
-    ids=range(11),
+    ids=range(12),
 )
 def test_a_file_that_cannot_be_read_as_rows_is_refused(tmp_path, name, content, message):
     with pytest.raises(BulkError, match=message):

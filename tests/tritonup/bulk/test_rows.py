@@ -192,8 +192,9 @@ def test_an_optional_input_is_sent_only_for_the_rows_that_have_it():
     ]
 
 
-def test_a_wrong_key_is_not_retried():
-    client = failing(RefusedError("wrong key", 401), range(10**6))
+@pytest.mark.parametrize("status", [401, 402, 424])
+def test_a_wrong_key_or_a_refusal_to_wake_is_not_retried(status):
+    client = failing(RefusedError("wrong key", status), range(10**6))
     with pytest.raises(BulkError, match="wrong key"):
         list(infer_rows(client, "m", ROWS, Options(concurrency=1)))
     assert len(client.requests) == 1

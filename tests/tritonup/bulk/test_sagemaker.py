@@ -1,14 +1,18 @@
 """A file through the stand-in SageMaker, whose endpoint runs the real Triton."""
 
+import json
 import shutil
 
 import pytest
 
 from tests.rig.aws.deployer import Deployer
 from tests.rig.aws.fixtures import cloud, needs_instances  # noqa: F401
+from tests.rig.aws.iam import REGION
+from tests.support.environment import CHECKOUT
 from tests.support.triton import write_scale_model
 from tests.tritonup.bulk.support import MODELS, records
 from tritonup.bulk import BulkError, Options, infer_file
+from tritonup.openai.adapter import Adapter
 from tritonup.progress import silent
 
 pytestmark = [pytest.mark.integration, needs_instances]
@@ -48,3 +52,27 @@ def test_rows_keep_within_the_payload_limit_and_outlast_a_429(cloud, tmp_path): 
     with deployer.client() as client, pytest.raises(BulkError, match="is not there"):
         infer_file(client, "shout", source, tmp_path / "later.jsonl", Options(patience=0))
     assert records(tmp_path / "later.jsonl") == []
+
+
+@pytest.mark.exhaustive
+def test_a_batch_file_goes_through_the_adapter(cloud, tmp_path):  # noqa: F811
+    body = {
+        "model": "gpt-4o-mini",
+        "messages": [{"role": "user", "content": "Hi"}],
+        "max_tokens": 3,
+    }
+    source, repository = tmp_path / "batch.jsonl", CHECKOUT / "model_repository"
+    source.write_text(json.dumps({"custom_id": "a", "url": "/v1/chat/completions", "body": body}))
+    image = "123456789012.dkr.ecr.us-east-1.amazonaws.com/triton:25.09-vllm-python-py3"
+    deployer = Deployer(cloud, repository, models="smollm", image=image)
+    try:
+        deployer.up()
+        outputs = {"endpointName": deployer.name, "region": REGION}
+        outputs["signatures"] = deployer.serving.signatures
+        options = Options(adapter=lambda: Adapter(outputs, repository))
+        with deployer.client() as client:
+            done = infer_file(client, "smollm", source, tmp_path / "out.jsonl", options)
+    finally:
+        deployer.endpoint.delete(silent)
+    (answer,) = records(tmp_path / "out.jsonl")
+    assert (done.failed, answer["response"]["body"]["usage"]["completion_tokens"]) == (0, 3)

@@ -18,6 +18,7 @@ from tests.support.project import Project
 from tests.support.triton import free_ports, wait_for
 from tests.tritonup.bulk.support import MODELS, records
 from tritonup.bulk import Options, infer_rows
+from tritonup.bulk.arrow import load_pyarrow
 from tritonup.client import connect
 from tritonup.client.values import parse_value, to_json, to_stream_request
 from tritonup.errors import InferenceError
@@ -108,6 +109,36 @@ def test_a_run_resumes_after_kill_9_and_ctrl_c_with_each_row_once(project, tmp_p
     assert [(one["line"], one["output"]["loud"]) for one in records(tmp_path / "out.jsonl")] == [
         (line, [row.upper()[:100]]) for line, row in enumerate(rows, 1)
     ]
+
+
+def test_a_parquet_output_resumes_after_kill_9(project, tmp_path):
+    arrow = load_pyarrow()
+    rows, (*arguments, _) = stalling_rows(tmp_path, 300, stall=201)
+    target, journal = tmp_path / "out.parquet", tmp_path / "out.parquet.partial"
+    with started(project, *arguments, target, "--concurrency", 1) as run:
+        wait_for(lambda: journal.exists() and journal.read_bytes().count(b"\n") == 200)
+        run.kill()
+    assert not target.exists()
+
+    (tmp_path / "go").touch()
+    summary = json.loads(project.tritonup("infer", *arguments, target, "--json").stdout)
+    assert (summary["rows"], summary["resumed"]) == (300, 200)
+    loud = arrow.parquet.read_table(target)["loud"].to_pylist()
+    assert loud == [row.upper()[:100] for row in rows]
+
+
+@pytest.mark.parametrize(
+    ("more", "sent"),
+    [
+        ((), "user: a.txt: Hi assistant:"),
+        pytest.param(("--no-chat",), "a.txt: Hi", marks=pytest.mark.exhaustive),
+    ],
+)
+def test_a_prompt_gets_the_chat_template_unless_that_is_turned_off(project, tmp_path, more, sent):
+    (tmp_path / "a.txt").write_text("Hi")
+    prompt = ("--prompt", "{path}: {text}")
+    done = project.tritonup("infer", "parrot", "--input", tmp_path / "*.txt", *prompt, *more)
+    assert json.loads(done.stdout)["output"] == {"text_output": sent}
 
 
 def test_piped_conversations_get_the_models_template_and_a_bad_row_sets_the_status(project):

@@ -18,7 +18,7 @@ from typing import Any, NamedTuple, NoReturn
 from tritonup.bulk.inputs import documents
 from tritonup.bulk.inputs.base import Input
 from tritonup.bulk.options import BulkError, Options
-from tritonup.bulk.output import START_ANEW, Earlier
+from tritonup.bulk.output import START_ANEW, Earlier, is_note, note_of
 from tritonup.bulk.task import Result, Task
 from tritonup.client.values import describe
 from tritonup.errors import InferenceError
@@ -39,10 +39,8 @@ class _File(NamedTuple):
 def names_documents(path: Path, options: Options) -> bool:
     if not os.path.lexists(path):
         return glob.has_magic(str(path))
-    is_one = path.suffix.lower() in (".pdf", ".docx") or documents.kind_of(path) in (
-        "image",
-        "audio",
-    )
+    is_media = documents.kind_of(path) in ("image", "audio")
+    is_one = is_media or path.suffix.lower() in (".pdf", ".docx")
     return os.path.isdir(path) or (is_one and not options.format)  # noqa: PTH112
 
 
@@ -57,9 +55,10 @@ class Folder(Input):
         self._done = 0
         if not names:
             raise BulkError(f"{path} has no files, or only hidden ones.")
-        if all(documents.kind_of(Path(name)) == "table" for name in names):
+        data = sorted(set(names) - {"_SUCCESS"})  # Spark's mark beside the parts of a table.
+        if data and all(documents.kind_of(Path(name)) == "table" for name in data):
             raise BulkError(
-                f"{path} has only tables, such as {min(names)}, and each file of a folder is one "
+                f"{path} has only tables, such as {data[0]}, and each file of a folder is one "
                 "row. Give --input one table at a time."
             )
         self.survey()
@@ -197,8 +196,5 @@ def _kinds_taken(task: Task) -> tuple[documents.Kind, ...]:
 
 def _is_left_out(root: Path, name: str) -> bool:
     """What the system hides, and the outputs of runs, with the notes beside them."""
-    return (
-        any(part.startswith(_HIDDEN) for part in name.split("/"))
-        or (name.endswith(".resume") and os.path.lexists(root / name.removesuffix(".resume")))
-        or os.path.lexists(root / f"{name}.resume")
-    )
+    hidden = any(part.startswith(_HIDDEN) for part in name.split("/"))
+    return hidden or is_note(root / name) or is_note(note_of(root / name))

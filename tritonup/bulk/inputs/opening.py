@@ -18,6 +18,11 @@ def open_input(client: Client, model: str, path: Path, options: Options) -> Iter
     task = Task.of(client, model, options)
     with ExitStack() as stack:
         start = b"" if options.format else _start(path)
+        if start == b"\xd0\xcf\x11\xe0" and path.suffix.lower().startswith(".xls"):
+            raise BulkError(
+                f"{path} needs a password, or is in Excel's old format. Save it as .xlsx, without "
+                "a password."
+            )
         is_workbook = start == b"PK\x03\x04" and path.suffix.lower() in (".xlsx", ".xlsm")
         if options.sheet is not None and not is_workbook:
             raise BulkError(f"{path} is not an .xlsx workbook, so leave out --sheet.")
