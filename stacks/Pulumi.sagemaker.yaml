@@ -10,3 +10,5 @@ config:
   # The endpoint is deleted before it costs more, or after this long without an inference.
   tritonup:budgetUsd: 14
   tritonup:idleTimeout: 1h
+  # All of this stack's endpoints together cost no more than this in a calendar month.
+  tritonup:monthlyBudgetUsd: 100

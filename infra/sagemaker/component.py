@@ -14,6 +14,7 @@ from infra.sagemaker import guard, providers
 from infra.sagemaker.model import configure
 from infra.sagemaker.preview import Preview
 from infra.sagemaker.site import EndpointContext, find_account
+from tritonup.guard import month_id
 from tritonup.repository import Release
 from tritonup.targets.sagemaker.endpoint import log_group, scaling_id, variant_name
 from tritonup.targets.sagemaker.images import choose_image
@@ -71,11 +72,13 @@ class SageMaker(Deployment):
             {
                 **found_by,
                 "config": preview.announced(configured.config_name, self),
-                "order": providers.order_props(settings, preview.price.hourly_usd),
+                "order": providers.order_props(
+                    settings, preview.price.hourly_usd, preview.month_id, preview.job
+                ),
                 "tags": None,
                 "attempt": None,
             },
-            own.merge(pulumi.ResourceOptions(depends_on=guard.arm(site, settings))),
+            own.merge(pulumi.ResourceOptions(depends_on=guard.arm(site, settings, preview.month))),
         )
         endpoint = aws.sagemaker.Endpoint(
             f"{name}-endpoint",
@@ -93,7 +96,12 @@ class SageMaker(Deployment):
         watch = providers.Watch(
             providers.WatchProvider(),
             f"{name}-watch",
-            {**step, "instanceType": settings.instance_type, "replicas": settings.replicas},
+            {
+                **step,
+                "instanceType": settings.instance_type,
+                "replicas": settings.replicas,
+                "tags": lease.tags,
+            },
             own,
         )
         for_clients: dict[str, Any] = {
@@ -134,6 +142,7 @@ class SageMaker(Deployment):
                 "expiresAt": preview.expiry(proof.release),
                 "deploymentId": site.deployment_id,
                 "logGroup": site.name.apply(log_group),
+                **({month_id.OUTPUT: preview.month_id} if preview.month_id else {}),
             },
         )
 

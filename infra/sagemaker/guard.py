@@ -12,10 +12,15 @@ from tritonup.targets.sagemaker.guard import aws_function
 from tritonup.targets.sagemaker.settings import SageMakerSettings
 
 
-def arm(site: EndpointContext, settings: SageMakerSettings) -> list[pulumi.Resource]:
-    """Declare the guard, and return what must exist for it to be at work."""
+def arm(
+    site: EndpointContext, settings: SageMakerSettings, month: tuple[str, str] | None = None
+) -> list[pulumi.Resource]:
+    """Declare the guard, and return what must exist for it to be at work.
+
+    `month` is the id and the region of the stack's monthly record.
+    """
     name, label = pulumi.Output.concat(site.name, "-guard"), f"{site.prefix}-guard"
-    function = _function(site, settings, name, label)
+    function = _function(site, settings, name, label, month)
     schedule = aws.cloudwatch.EventRule(
         label,
         name=name,
@@ -42,7 +47,11 @@ def arm(site: EndpointContext, settings: SageMakerSettings) -> list[pulumi.Resou
 
 
 def _function(
-    site: EndpointContext, settings: SageMakerSettings, name: pulumi.Output[str], label: str
+    site: EndpointContext,
+    settings: SageMakerSettings,
+    name: pulumi.Output[str],
+    label: str,
+    month: tuple[str, str] | None,
 ) -> "aws.lambda_.Function":
     logs = aws.cloudwatch.LogGroup(
         label,
@@ -57,6 +66,7 @@ def _function(
             endpoint_arn=site.account.arn("sagemaker", f"endpoint/{it['name']}"),
             deployment_id=it["id"],
             log_group_arn=it["logs"],
+            month=month,
         )
     )
     role, granted = site.role("guard", "lambda.amazonaws.com", policy)

@@ -6,15 +6,19 @@ from typing import TypeVar
 import pulumi
 
 from infra.deployment import identity_of, run_errors
+from infra.month import month_record
+from tritonup.guard import leases
 from tritonup.guard.ledger import new_id
 from tritonup.guard.plan import Plan, expires_at
 from tritonup.targets.sagemaker.account import Account
 from tritonup.targets.sagemaker.endpoint import NamedEndpoint
-from tritonup.targets.sagemaker.guard.endpoints import Endpoint
+from tritonup.targets.sagemaker.guard.endpoints import Endpoint, SageMakerApi
+from tritonup.targets.sagemaker.guard.month_store import ParameterStore
 from tritonup.targets.sagemaker.month import Month
+from tritonup.targets.sagemaker.month_budget import Share
 from tritonup.targets.sagemaker.prices import instance_price
 from tritonup.targets.sagemaker.quotas import check_quota
-from tritonup.targets.sagemaker.rollout import EndpointOrder
+from tritonup.targets.sagemaker.rollout import EndpointOrder, staying_ledger
 from tritonup.targets.sagemaker.settings import SageMakerSettings
 
 _T = TypeVar("_T")
@@ -29,6 +33,19 @@ class Preview:
         self._endpoint: NamedEndpoint | None = None
         self._live: Endpoint | None = None
         self._month = Month()
+        self._share: Share | None = None
+        self._aws = SageMakerApi(account.session)
+        self.job = leases.job_in_environment()
+        self.month: tuple[str, str] | None = None
+        """The id and the region of the stack's monthly record."""
+        if settings.monthly_budget_usd is not None:
+            store = ParameterStore(self._aws, settings.month_region)
+            store.require_access()
+            self.month = month_record(store).id, store.region
+
+    @property
+    def month_id(self) -> str | None:
+        return self.month[0] if self.month else None
 
     def affordable(
         self, deployment_id: pulumi.Output[str], name: pulumi.Output[str], about: pulumi.Resource
@@ -40,6 +57,8 @@ class Preview:
                 self._endpoint = NamedEndpoint(self._account, *known)
                 self._live = self._endpoint.observe()
             self._month = self._order().month(self._account)
+            if budget := self._order().budget(self._aws):
+                self._share = budget.foreseen(staying_ledger(self._live), self._aws.now())
             self._plan(new_config=False)
             # An update that follows reads the bill again, once its Budget exists.
             if self._month.doubt and pulumi.runtime.is_dry_run():
@@ -72,14 +91,20 @@ class Preview:
         return proved.apply(read)
 
     def _plan(self, *, new_config: bool) -> Plan[dict[str, str]]:
-        # A first preview has not asked AWS for the time, and stores none.
-        now = self._endpoint.aws.now() if self._endpoint else None
-        order = self._order()
-        return order.plan(self._live, new_config=new_config, now=now, month_usd=self._month.usd)
+        now = (self._endpoint.aws if self._endpoint else self._aws).now()
+        return self._order().plan(
+            self._live, new_config=new_config, now=now, month_usd=self._month.usd, share=self._share
+        )
 
     def _order(self) -> EndpointOrder:
         deployment_id = self._endpoint.deployment_id if self._endpoint else new_id()
-        return EndpointOrder(identity_of(deployment_id), self._settings, self.price.hourly_usd)
+        return EndpointOrder(
+            identity_of(deployment_id),
+            self._settings,
+            self.price.hourly_usd,
+            self.month_id,
+            self.job,
+        )
 
     def _quota_warnings(self) -> list[str]:
         settings = self._settings

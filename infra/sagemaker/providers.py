@@ -24,6 +24,7 @@ from tritonup.targets.sagemaker.store import Store
 _ORDERED = (
     *("instance_type", "replicas", "max_replicas"),
     *("budget_usd", "ttl", "idle_timeout", "monthly_limit_usd", "allow_unlimited_spend"),
+    *("monthly_budget_usd", "month_region"),
 )
 
 
@@ -98,13 +99,7 @@ class LeaseProvider(InPlaceProvider):
     updates_on = ("account", "config", "order", "unproved")
 
     def apply(self, props: Props) -> Props:
-        given = props["order"]
-        order = rollout.EndpointOrder(
-            Identity(props["deploymentId"], given["project"], given["stack"]),
-            SageMakerSettings.model_validate(given["settings"]),
-            given["instanceUsd"],
-        )
-        admission = rollout.admit(_endpoint(props), order, props["config"], report)
+        admission = rollout.admit(_endpoint(props), _order(props), props["config"], report)
         attempt = {
             "id": secrets.token_hex(4),
             "config": props["config"],
@@ -122,7 +117,13 @@ class LeaseProvider(InPlaceProvider):
 
     @plain_errors
     def delete(self, _id: str, _props: Props) -> None:
-        _endpoint(_props).delete(report)
+        endpoint = _endpoint(_props)
+        endpoint.delete(report)
+        try:
+            if budget := _order(_props).budget(endpoint.aws):
+                budget.close_missing(None, endpoint.aws.now())
+        except TritonupError as error:
+            report(f"Warning: {error}")
 
 
 class Watch(dynamic.Resource, module="tritonup", name="SageMakerWatch"):
@@ -158,6 +159,9 @@ class WatchProvider(_Step):
         endpoint, attempt = _endpoint(props), props["attempt"]
         config, modified = attempt["config"], attempt.get("modified")
         if not rollout.watch(endpoint, config, modified, report, hide=props.get("hide", ())):
+            if modified is None:
+                with suppress(TritonupError):  # The next `up` or `destroy` closes it, later.
+                    rollout.give_back(endpoint, props.get("tags") or {})
             count = int(props["replicas"]) * (1 if modified is None else 2)
             request = quotas.how_to_request(endpoint.account, props["instanceType"], count)
             report(f"SageMaker has not begun. If it answered ResourceLimitExceeded: {request}")
@@ -186,18 +190,36 @@ def image_props(image: EndpointImage) -> Props:
     return asdict(image) | {"packages": list(image.packages)}
 
 
-def order_props(settings: SageMakerSettings, instance_usd: float) -> Props:
+def order_props(
+    settings: SageMakerSettings,
+    instance_usd: float,
+    month_id: str | None = None,
+    job: str | None = None,
+) -> Props:
     """The settings that the guard plans with, none of which is secret."""
     given = {name: value for name in _ORDERED if (value := getattr(settings, name))}
     return {
         "project": pulumi.get_project(),
         "stack": pulumi.get_stack(),
         "instanceUsd": instance_usd,
+        **({"monthId": month_id} if month_id else {}),
+        **({"job": job} if job else {}),
         "settings": {
             name: f"{value.total_seconds():.0f}s" if isinstance(value, timedelta) else value
             for name, value in given.items()
         },
     }
+
+
+def _order(props: Props) -> rollout.EndpointOrder:
+    given = props["order"]
+    return rollout.EndpointOrder(
+        Identity(props["deploymentId"], given["project"], given["stack"]),
+        SageMakerSettings.model_validate(given["settings"]),
+        given["instanceUsd"],
+        given.get("monthId"),
+        given.get("job"),
+    )
 
 
 def _account(props: Props) -> Account:

@@ -1,14 +1,19 @@
 """The deployed Lambda package at work."""
 
 import re
+import time
 from concurrent.futures import ThreadPoolExecutor
 
+import boto3
 import pytest
 
 from tests.rig.aws.fixtures import beyond_the_documented_policy, needs_instances, sagemaker_project
 from tests.rig.aws.iam import arn
 from tests.rig.aws.ledger import endpoint, ledger, spend
 from tests.support.triton import wait_for, write_scale_model
+from tritonup.guard.month_record import MonthRecord
+from tritonup.targets.sagemaker.guard.endpoints import SageMakerApi
+from tritonup.targets.sagemaker.guard.month_store import ParameterStore
 
 pytestmark = [pytest.mark.integration, needs_instances]
 STACK = "sagemaker"
@@ -66,10 +71,17 @@ def test_the_function_can_delete_only_its_endpoint_and_does_so_at_the_budget(clo
     assert not cloud.roles.may(role, "sagemaker:DeleteEndpoint", arn("sagemaker", "endpoint/other"))
     assert not cloud.roles.may(role, "sagemaker:DeleteEndpoint", f"{own}2")
     assert not cloud.roles.may(role, "sagemaker:CreateEndpoint", own)
+    month, deployment = ledger(cloud).allowance.month_id, ledger(cloud).identity.deployment_id
+    record = arn("ssm", f"parameter/tritonup/{month}")
+    assert not cloud.roles.may(role, "ssm:PutParameter", f"{record}/void_{deployment}_v1")
+    assert not cloud.roles.may(role, "ssm:PutParameter", f"{record}/end_{'0' * 16}_v1")
+    assert not cloud.roles.may(role, "ssm:DeleteParameter", None)
 
     spend(cloud, ledger(cloud).limits.budget_usd - 0.1)
     assert cloud.functions.tick() == [{"state": "gone", "reason": "budget"}]
     assert cloud.sagemaker.endpoints == {}
+    spent = MonthRecord(ParameterStore(SageMakerApi(boto3.Session())), month).read(time.time())
+    assert (spent.spent_usd, spent.reserved_usd) == (pytest.approx(13.9, abs=0.1), 0)
 
 
 @pytest.mark.exhaustive
@@ -100,3 +112,22 @@ def test_an_update_that_the_budget_cannot_cover_passes_after_extend_and_keeps_th
     assert after.limits.budget_usd > before.limits.budget_usd
     assert (after.started, after.limits.idle_timeout) == (before.started, 7200)
     assert after.meter.accrued_usd >= 13
+
+
+@pytest.mark.exhaustive
+def test_the_preview_names_a_missing_permission_and_a_refused_create_costs_nothing(cloud, project):
+    stored = dict(cloud.parameters.stored)
+    cloud.denied.add("ssm:PutParameter")
+    refused = project.pulumi("preview", "--stack", STACK, check=False)
+    cloud.denied.clear()
+    preview = project.pulumi("preview", "--stack", STACK)
+
+    assert refused.code != 0 and "statement MonthlyBudget" in refused.output
+    assert "Traceback" not in refused.output
+    assert "Month: $100.00 of the $100.00" in preview.output
+    assert cloud.parameters.stored == stored
+
+    cloud.denied.add("sagemaker:CreateEndpoint")
+    assert project.up(STACK, check=False).code != 0
+    cloud.denied.clear()
+    assert "Month: $100.00 of the $100.00" in project.pulumi("preview", "--stack", STACK).output

@@ -5,6 +5,7 @@ import secrets
 from contextlib import suppress
 
 from tests.rig.aws.iam import REGION
+from tritonup.guard import month_id
 from tritonup.guard.ledger import Identity, new_id
 from tritonup.repository import build_release
 from tritonup.settings import parse_settings
@@ -27,6 +28,7 @@ class Deployer:
         self.name = f"tritonup-test-{self.identity.deployment_id}"
         self.endpoint = NamedEndpoint(Account.find(REGION), self.name, self.identity.deployment_id)
         self.said = []
+        self.month_id, self.job = month_id.new(), None
         cloud.client("s3").create_bucket(Bucket=self.name)
         cloud.client("logs").create_log_group(logGroupName=log_group(self.name))
         trust = json.dumps(policies.trust("sagemaker.amazonaws.com"))
@@ -40,8 +42,7 @@ class Deployer:
 
     def configure(self, **settings):
         """Upload the release and make a config for it."""
-        self.values |= settings
-        self.settings = parse_settings(self.values)
+        self.settings = self._settings_with(settings)
         self.release = build_release(self.repository, self.settings.models)
         account, image = self.endpoint.account, choose_image(self.settings, REGION)
         self.serving = serving = plan_serving(self.release, image, self.settings)
@@ -74,10 +75,9 @@ class Deployer:
         aws.create_endpoint_config(EndpointConfigName=self.config, ProductionVariants=[variant])
 
     def admit(self, **settings):
-        self.values |= settings
-        settings = parse_settings(self.values)
+        settings = self._settings_with(settings)
         price = self.cloud.prices.get((REGION, settings.instance_type), 0.736)
-        order = rollout.EndpointOrder(self.identity, settings, price)
+        order = rollout.EndpointOrder(self.identity, settings, price, self.month_id, self.job)
         self.admission = rollout.admit(self.endpoint, order, self.config, self.said.append)
 
     def begin(self):
@@ -111,6 +111,11 @@ class Deployer:
     def client(self):
         known = {"signatures": self.serving.signatures, "target_models": self.serving.target_models}
         return SageMakerClient(self.name, region=REGION, **known)
+
+    def _settings_with(self, changes):
+        """A value of None removes its key."""
+        self.values = {k: v for k, v in (self.values | changes).items() if v is not None}
+        return parse_settings(self.values)
 
     def _store_secrets(self):
         if not self.serving.secret_names:

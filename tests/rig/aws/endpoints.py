@@ -63,6 +63,7 @@ class SageMaker:
     def __init__(self, cloud):
         self._cloud = cloud
         self.endpoints = {}  # By name.
+        self.billed_seconds = []  # The life of each endpoint that was deleted.
         self.quotas = {"ml.g4dn.xlarge": 8, "ml.g4dn.2xlarge": 8, "ml.g5.xlarge": 0}
         self.boots = True  # False: no Triton is started, and nothing can be invoked.
         self.gpus_work = True  # False: the log of a new instance shows that Triton found none.
@@ -298,6 +299,7 @@ class SageMaker:
         endpoint.fleet.stop()
         time.sleep(0.3)
         with self._lock:
+            self.billed_seconds.append(time.time() - endpoint.created)
             del self.endpoints[endpoint.name]
 
 

@@ -7,8 +7,10 @@ import subprocess
 import sys
 import tempfile
 import threading
+import time
 import uuid
 import zipfile
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -124,6 +126,7 @@ class Functions:
                 env=environment,
                 timeout=config["Timeout"],
             )
+        self._log(region, name, done.stdout + done.stderr)
         about = {"Dimensions": [{"Name": "FunctionName", "Value": name}]}
         counts = {"Invocations": 1, "Errors": int(done.returncode != 0)}
         points = [about | {"MetricName": metric, "Value": n} for metric, n in counts.items()]
@@ -132,3 +135,12 @@ class Functions:
         if done.returncode:
             return {"errorMessage": done.stderr}
         return json.loads(done.stdout.splitlines()[-1])
+
+    def _log(self, region, name, text):
+        """Each line is an event."""
+        logs, now = self._cloud.client("logs", region), int(time.time() * 1000)
+        stream = {"logGroupName": f"/aws/lambda/{name}", "logStreamName": uuid.uuid4().hex}
+        events = [{"timestamp": now, "message": f"{line}\n"} for line in text.splitlines()]
+        with suppress(logs.exceptions.ResourceNotFoundException):
+            logs.create_log_stream(**stream)
+            logs.put_log_events(**stream, logEvents=events)

@@ -1,16 +1,20 @@
 """An AWS account: its credentials, quota, price and the stack's limits."""
 
 import time
+from dataclasses import replace
 from functools import cached_property
 
 from tritonup.errors import DeployError
 from tritonup.guard import words
 from tritonup.guard.ledger import Identity, new_id
+from tritonup.guard.month_spend import MonthSpend
 from tritonup.ops.checkup import Checkup, Doubt, limits_line
 from tritonup.stack import Stack
 from tritonup.stack.guarded import GuardedStack
 from tritonup.targets.sagemaker import quotas
 from tritonup.targets.sagemaker.account import Account, explained
+from tritonup.targets.sagemaker.guard.endpoints import SageMakerApi
+from tritonup.targets.sagemaker.guard.month_store import ParameterStore
 from tritonup.targets.sagemaker.prices import Price, instance_price
 from tritonup.targets.sagemaker.rollout import EndpointOrder
 from tritonup.targets.sagemaker.settings import SageMakerSettings
@@ -22,6 +26,8 @@ def check_endpoint(checkup: Checkup, stack: Stack, settings: SageMakerSettings) 
         checkup.check("Quota", account.quota)
         if checkup.check("Price", account.price):
             checkup.check("Limits", account.limits)
+        if settings.monthly_budget_usd is not None:
+            checkup.check("Monthly record", account.monthly_record)
 
 
 class _Account:
@@ -60,9 +66,17 @@ class _Account:
         rate = words.rate(self._price.hourly_usd)
         return f"{self._settings.instance_type} costs {rate}, from {self._price.source}"
 
+    def monthly_record(self) -> str:
+        store = ParameterStore(SageMakerApi(self._aws.session), self._settings.month_region)
+        store.require_access()
+        return f"it may be kept in Parameter Store in {store.region}"
+
     def limits(self) -> str:
         identity = Identity(new_id(), self._stack.stack.project.name, self._stack.name)
-        plan = EndpointOrder(identity, self._settings, self._price.hourly_usd).plan(
-            None, new_config=True
-        )
-        return limits_line(plan.ledger, time.time())
+        order = EndpointOrder(identity, self._settings, self._price.hourly_usd)
+        ledger, now = order.plan(None, new_config=True).ledger, time.time()
+        if budget_usd := self._settings.monthly_budget_usd:  # As in a month without spend.
+            ledger = replace(
+                ledger, allowance=MonthSpend([], now).allowance(ledger, "", budget_usd)
+            )
+        return limits_line(ledger, now)

@@ -12,6 +12,7 @@ from tritonup.errors import DeployError
 from tritonup.progress import OnProgress
 from tritonup.retry import attempts
 from tritonup.targets.sagemaker.account import Account, advice, explained
+from tritonup.targets.sagemaker.guard import month_store
 from tritonup.targets.sagemaker.guard.endpoints import IN_PROGRESS, AwsError, Endpoint, SageMakerApi
 from tritonup.triton_log import failure_reason
 
@@ -89,7 +90,8 @@ class NamedEndpoint:
         self.account.require_signed_in()
         if (seen := self.observe()) and seen.status in IN_PROGRESS:
             report(f"The endpoint is {seen.status}; SageMaker can delete it only after that")
-        self.aws.delete(self.name, self.deployment_id, timeout=_LONGEST_SECONDS)
+        if last := self.aws.delete(self.name, self.deployment_id, timeout=_LONGEST_SECONDS) or seen:
+            month_store.settle(self.aws, last, self.aws.now())
 
     def switch_to(self, config: str) -> None:
         with explained(f"update the endpoint {self.name}"):

@@ -5,12 +5,13 @@ from dataclasses import replace
 
 from tritonup.guard import plan, words
 from tritonup.guard.errors import GuardError
-from tritonup.guard.ledger import Identity, Ledger
+from tritonup.guard.ledger import Identity, Ledger, stored_usd
 from tritonup.guard.plan import Plan
 from tritonup.settings.guard import GuardSettings
 from tritonup.targets.sagemaker import CLOUD
 from tritonup.targets.sagemaker.guard import endpoint_tags
 from tritonup.targets.sagemaker.guard.endpoints import Endpoint
+from tritonup.targets.sagemaker.month_budget import Share
 
 # Autoscaling takes some minutes, in which SageMaker refuses a deletion.
 ENDPOINT_MARGIN_SECONDS = 900
@@ -28,16 +29,27 @@ def plan_endpoint(
     now: float,
     changing: bool,
     month_usd: float | None = None,
+    share: Share | None = None,
+    job: str | None = None,
+    replacing: bool = False,
 ) -> Plan[dict[str, str]]:
-    """Plan for an endpoint. `changing` says that this `up` will create or update it."""
+    """Plan for an endpoint. `changing` says that this `up` will create or update it.
+
+    `job` is the one that rents. `replacing` says that `live` goes, and only its ledger goes on.
+    """
     hourly, peak = instance_usd * replicas, instance_usd * max(replicas, most_replicas)
-    ledger = plan.new_ledger(
-        identity, plan.limits_in(settings), hourly, peak, ENDPOINT_MARGIN_SECONDS, now
-    )
     if live and live.tags.get(endpoint_tags.DEPLOYMENT) != identity.deployment_id:
         live = None
     before = live.ledger if live else None
-    kept, current = {}, ledger
+    ledger = plan.new_ledger(
+        identity, plan.limits_in(settings), hourly, peak, ENDPOINT_MARGIN_SECONDS, now
+    )
+    ledger = replace(
+        ledger,
+        leased=plan.is_leased(None if replacing else before, job),
+        allowance=before.allowance if before and share else None,
+    )
+    kept, current, unstoppable = {}, ledger, peak
     if live and before:
         if cause := live.tags.get(endpoint_tags.TEARDOWN):
             raise GuardError(
@@ -47,16 +59,24 @@ def plan_endpoint(
         # The meter follows the instances that are observed, and not those that are asked for.
         ledger = before.succeeded_by(plan.continued(before, ledger, before.meter))
         current = live.metered(ledger, now)
+        if not replacing:  # An update runs both fleets.
+            unstoppable = max(peak, current.meter.hourly_usd + hourly)
         if changing:
             current = replace(current, meter=current.meter.at_rate(hourly, now))
         kept = {k: v for k, v in live.tags.items() if k.startswith(endpoint_tags.PREFIX)}
     with plan.leaving_in_force(before):
         if changing:
             require_an_hour(current, now)
-        plan.require_room(current, now, month_usd, new=before is None)
+        plan.require_room(replace(current, allowance=None), now, month_usd, new=before is None)
+        if share:  # Last, since it may reserve.
+            current = share(current, stored_usd(unstoppable) if changing else 0)
+            ledger = replace(ledger, allowance=current.allowance, revision=current.revision)
     tags = kept | endpoint_tags.encode(ledger)
     tags |= endpoint_tags.encode_price(instance_type, instance_usd)
+    if job and ledger.leased:
+        tags |= endpoint_tags.encode_lease(job, now)
     lines = plan.preview_lines(current, now, CLOUD, new=before is None)
+    lines += plan.lease_lines(before, ledger, CLOUD)
     return Plan(ledger, tags, lines, plan.expires_at(current), running=live is not None)
 
 

@@ -11,7 +11,9 @@ from dataclasses import dataclass
 
 from tritonup.client import Client
 from tritonup.errors import DeployError, TritonupError
-from tritonup.guard.ledger import Identity
+from tritonup.guard import policy
+from tritonup.guard.errors import GuardError
+from tritonup.guard.ledger import Identity, Ledger
 from tritonup.guard.plan import Plan
 from tritonup.progress import OnProgress
 from tritonup.proof import prove
@@ -20,16 +22,15 @@ from tritonup.targets.sagemaker.account import Account
 from tritonup.targets.sagemaker.client import ValidatingClient
 from tritonup.targets.sagemaker.endpoint import NamedEndpoint, is_busy, variant_name
 from tritonup.targets.sagemaker.gpu_proof import prove_gpu
-from tritonup.targets.sagemaker.guard import endpoint_tags
-from tritonup.targets.sagemaker.guard.endpoints import Endpoint
+from tritonup.targets.sagemaker.guard import endpoint_tags, month_store
+from tritonup.targets.sagemaker.guard.endpoints import Endpoint, SageMakerApi
 from tritonup.targets.sagemaker.month import Month, month_so_far
+from tritonup.targets.sagemaker.month_budget import MonthBudget, Share
 from tritonup.targets.sagemaker.plan import plan_endpoint, require_an_hour
 from tritonup.targets.sagemaker.settings import SageMakerSettings
 from tritonup.triton_log import hidden
 
-# A tag that tells how far the endpoint got, since a program cannot read its own state. Without it,
-# the state may lack the endpoint. Its last value is the name of the config that was proved.
-PROGRESS = "tritonup-rollout"
+PROGRESS = endpoint_tags.PROGRESS
 _CREATED = "created"  # The provider was about to record it.
 _RECORDED = "recorded"
 _START_SECONDS = 60
@@ -48,6 +49,17 @@ class EndpointOrder:
     identity: Identity
     settings: SageMakerSettings
     instance_usd: float
+    month_id: str | None = None
+    """Of the stack's monthly record, if it has `monthlyBudgetUsd`."""
+    job: str | None = None
+    """The one that rents, if `tritonup run` does."""
+
+    def budget(self, aws: SageMakerApi) -> MonthBudget | None:
+        usd = self.settings.monthly_budget_usd
+        if self.month_id is None or usd is None:
+            return None
+        deployment_id, home = self.identity.deployment_id, self.settings.month_region
+        return MonthBudget(aws, deployment_id, self.month_id, home, usd)
 
     def month(self, account: Account) -> Month:
         """The account's bill, where a limit is set on it."""
@@ -62,10 +74,11 @@ class EndpointOrder:
         new_config: bool,
         now: float | None = None,
         month_usd: float | None = None,
+        share: Share | None = None,
     ) -> Plan[dict[str, str]]:
         """Raises `GuardError` for what the limits rule out. `now` should be AWS's time."""
-        live = live if live and live.status != "Deleting" else None
-        ledger = live.ledger if live else None
+        ledger = staying_ledger(live)
+        live = live if live and not _is_over(live) else None
         peak = self.instance_usd * self.settings.most_replicas
         # Scaling out is an update too, during which SageMaker refuses a deletion.
         grows = ledger is None or round(peak, 6) > ledger.peak_hourly_usd
@@ -80,6 +93,9 @@ class EndpointOrder:
             now=time.time() if now is None else now,
             changing=new_config or grows,
             month_usd=month_usd,
+            share=share,
+            job=self.job,
+            replacing=live is not None and _is_leftover(live),
         )
 
 
@@ -104,6 +120,21 @@ def proved_config(live: Endpoint | None) -> str:
     return live.config_name if live.tags.get(PROGRESS) == live.config_name else ""
 
 
+def staying_ledger(live: Endpoint | None) -> Ledger | None:
+    """The ledger that an `up` continues."""
+    return live.ledger if live and not _is_over(live) else None
+
+
+def _is_leftover(live: Endpoint) -> bool:
+    return PROGRESS not in live.tags or live.status in _BROKEN
+
+
+def _is_over(live: Endpoint) -> bool:
+    """A job that is stopped during a create cannot always wait until SageMaker lets go."""
+    given_up = live.tags.get(endpoint_tags.TEARDOWN) in (policy.JOB, policy.LEASE)
+    return live.status == "Deleting" or (given_up and _is_leftover(live))
+
+
 def admit(
     endpoint: NamedEndpoint, order: EndpointOrder, config: str, report: OnProgress
 ) -> Admission:
@@ -113,10 +144,12 @@ def admit(
         report(f"Warning: {month.doubt}")
 
     def planned(*, new_config: bool) -> dict[str, str]:
-        now = endpoint.aws.now()
-        return order.plan(live, new_config=new_config, now=now, month_usd=month.usd).tags
+        now, budget = endpoint.aws.now(), order.budget(endpoint.aws)
+        share = budget.reserving(staying_ledger(live), now) if budget else None
+        plan = order.plan(live, new_config=new_config, now=now, month_usd=month.usd, share=share)
+        return plan.tags | ({endpoint_tags.MONTH_REGION: budget.home} if budget else {})
 
-    if live and (PROGRESS not in live.tags or live.status in _BROKEN):
+    if live and _is_leftover(live):
         report(f"Deleting the endpoint that an earlier `pulumi up` left ({live.status})")
         endpoint.delete(report)
         if PROGRESS in live.tags:
@@ -130,6 +163,8 @@ def admit(
     if live is None:
         return Admission(tags, None)
     endpoint.aws.tag(live, tags)
+    if _record_in(tags) != _record_in(live.tags):  # It has left that record, or had none.
+        month_store.settle(endpoint.aws, live, endpoint.aws.now())
     if live.tags[PROGRESS] == _CREATED:
         # If the state lacks it after all, this run fails, and the next one deletes it.
         endpoint.aws.untag(live, PROGRESS)
@@ -138,6 +173,11 @@ def admit(
     if live.config_name == config:
         live = _scaled_in(endpoint, live, order.settings, report)
     return Admission(tags, live.modified)
+
+
+def _record_in(tags: Mapping[str, str]) -> tuple[str, str | None] | None:
+    allowance = ledger.allowance if (ledger := endpoint_tags.decode(tags)) else None
+    return (allowance.month_id, tags.get(endpoint_tags.MONTH_REGION)) if allowance else None
 
 
 def _scaled_in(
@@ -183,6 +223,13 @@ def watch(
     return True
 
 
+def give_back(endpoint: NamedEndpoint, tags: Mapping[str, str]) -> None:
+    """Undo the month's hold for a create that never began. Should it yet, `confirm` holds anew."""
+    if (ledger := endpoint_tags.decode(tags)) and ledger.allowance:
+        record = month_store.record_of(endpoint.aws, tags, ledger.allowance)
+        record.release(ledger, endpoint.aws.now())
+
+
 def _follow_retries(endpoint: NamedEndpoint, report: OnProgress, seconds: float) -> None:
     """Wait while the provider deletes and creates anew, or its last endpoint would go unproved."""
 
@@ -225,16 +272,20 @@ def confirm(
         undone = _undo(endpoint, live, previous, report)
         raise DeployError(f"{hidden(str(error), hide)}\n{undone}") from None
     endpoint.aws.tag(live, {PROGRESS: config})
-    _meter(endpoint)
+    _meter(endpoint, report)
     for answer in answers:
         report(hidden(f"{answer.model}: {answer.request} → {answer.response}", hide))
 
 
-def _meter(endpoint: NamedEndpoint) -> None:
+def _meter(endpoint: NamedEndpoint, report: OnProgress) -> None:
     """Bring the tags to the rate of the new instances, a minute before the guard would."""
     if (live := endpoint.observe()) and (ledger := live.ledger):
         meter = live.metered(ledger, endpoint.aws.now()).meter
         endpoint.aws.tag(live, endpoint_tags.encode_meter(meter))
+        try:  # The hold is gone if the create was late, or if the guard saw a first try deleted.
+            month_store.write_limits(endpoint.aws, live, ledger)
+        except GuardError as error:
+            report(f"Warning: {error}")
 
 
 def _require_running(

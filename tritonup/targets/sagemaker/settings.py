@@ -12,8 +12,10 @@ from tritonup.settings.values import Duration, Names, Usd
 
 _RETENTIONS = (1, 3, 5, 7, 14, 30, 60, 90, 120, 150, 180, 365, 400, 545, 731, 1096, 1827, 3653)
 _PIN = re.compile(rf"[a-z0-9][\w.-]*=={VERSION_PATTERN}", re.VERBOSE | re.IGNORECASE)
+_REGION = (r"[a-z]{2,4}(-[a-z]+)+-[0-9]", "an AWS region, such as us-east-1")
 _FORMS = {
-    "region": (r"[a-z]{2,4}(-[a-z]+)+-[0-9]", "an AWS region, such as us-east-1"),
+    "region": _REGION,
+    "month_region": _REGION,
     "instance_type": (r"ml\.[a-z0-9-]+\.[a-z0-9]+", "an instance type, such as ml.g4dn.xlarge"),
     "image_python": (r"3\.[1-9][0-9]", 'a Python version from "3.10" on, in quotes'),
     "image_cuda": (r"1[23](\.[0-9]+)*", "a version of CUDA 12 or 13, such as 12.9"),
@@ -66,6 +68,10 @@ class SageMakerSettings(GuardSettings):
     load_timeout: Duration = Field(
         default="20m",  # type: ignore[assignment]
         description="How long the models may take to load, downloads included; 1m to 1h.",
+    )
+    month_region: str | None = Field(
+        default=None,
+        description="The region that keeps the record of `monthlyBudgetUsd`; by default us-east-1.",
     )
     log_retention_days: int = Field(default=14, description="How long CloudWatch keeps the logs.")
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 from tritonup.guard import bundle
-from tritonup.targets.sagemaker.guard import aws_handler
+from tritonup.targets.sagemaker.guard import aws_handler, month_store
 from tritonup.targets.sagemaker.guard.endpoints import budget_name as budget_name
 
 # It never changes: an update sets the handler and the code in two calls, and can fail between them.
@@ -12,12 +12,11 @@ RUNTIME = "python3.13"
 MEMORY_MB = 256
 TIMEOUT_SECONDS = 300
 SCHEDULE = "rate(1 minute)"
+_MODULES = ("aws_handler", "endpoint_tags", "endpoints", "last_words", "month_store")
 
 
 def package() -> bytes:
-    own = (
-        f"targets/sagemaker/guard/{name}" for name in ("aws_handler", "endpoint_tags", "endpoints")
-    )
+    own = (f"targets/sagemaker/guard/{name}" for name in _MODULES)
     entry = f"from {aws_handler.__name__} import handler\n".encode()
     return bundle.pack(["guard/budget_alert", *own], {"tritonup/guard/aws_handler.py": entry})
 
@@ -32,8 +31,17 @@ def environment(
     return variables | ({aws_handler.NOTIFY_VARIABLE: notify_url} if notify_url else {})
 
 
-def policy(*, endpoint_arn: str, deployment_id: str, log_group_arn: str) -> dict[str, Any]:
-    """The policy of the function's role. It can delete nothing but this one endpoint."""
+def policy(
+    *,
+    endpoint_arn: str,
+    deployment_id: str,
+    log_group_arn: str,
+    month: tuple[str, str] | None = None,
+) -> dict[str, Any]:
+    """The policy of the function's role. It can delete nothing but this one endpoint.
+
+    `month` is the id and the region of the stack's monthly record, if it has one.
+    """
     _, partition, _, region, account, _ = endpoint_arn.split(":", 5)
     on_endpoint = ("AddTags", "DeleteEndpoint", "DescribeEndpoint", "ListTags")
     allowed = {
@@ -53,6 +61,9 @@ def policy(*, endpoint_arn: str, deployment_id: str, log_group_arn: str) -> dict
             "cloudwatch:GetMetricStatistics",
         ],
     }
+    if month:
+        endings = month_store.endings_pattern(month[0], deployment_id)
+        allowed[f"arn:{partition}:ssm:{month[1]}:{account}:{endings}"] = ["ssm:PutParameter"]
     return {
         "Version": "2012-10-17",
         "Statement": [

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -11,8 +11,14 @@ import boto3
 from tritonup.guard import budget_alert, notify, policy
 from tritonup.guard.errors import ForeignError, GuardError, LedgerError
 from tritonup.guard.ledger import Ledger
-from tritonup.targets.sagemaker.guard import endpoint_tags
-from tritonup.targets.sagemaker.guard.endpoints import AwsError, Endpoint, SageMakerApi, budget_name
+from tritonup.targets.sagemaker.guard import endpoint_tags, last_words, month_store
+from tritonup.targets.sagemaker.guard.endpoints import (
+    TICK_SECONDS,
+    AwsError,
+    Endpoint,
+    SageMakerApi,
+    budget_name,
+)
 
 ENDPOINT_VARIABLE = "TRITONUP_ENDPOINT"
 DEPLOYMENT_VARIABLE = "TRITONUP_DEPLOYMENT"
@@ -45,6 +51,11 @@ def enforce(
     now: float,
 ) -> tuple[str, str | None]:
     """Apply the policy once. Return the endpoint's state, and the cause of its teardown."""
+    began = time.monotonic()
+
+    def clock() -> float:
+        return now + time.monotonic() - began
+
     try:
         endpoint = aws.read(name, deployment_id)
     except ForeignError:
@@ -53,9 +64,11 @@ def enforce(
         return "absent", None
     cause = endpoint.tags.get(endpoint_tags.TEARDOWN)
     if endpoint.status == "Deleting":
+        # Whoever deletes it may not stay to see it go. The next run moves this end, if it must.
+        month_store.settle(aws, endpoint, now + TICK_SECONDS)
         return "deleting", cause
     if cause:
-        return _tear_down(aws, endpoint, notify_url), cause
+        return _tear_down(aws, endpoint, notify_url, clock), cause
 
     ledger = endpoint.metered(_ledger(aws, endpoint, notify_url), now)
     idle_timeout = ledger.limits.idle_timeout
@@ -64,6 +77,7 @@ def enforce(
         now,
         last_used=aws.last_used(endpoint, idle_timeout, now) if idle_timeout else None,
         month_usd=_month_usd(aws, endpoint, ledger, event),
+        leases=endpoint.binding_leases,
     )
     meter = endpoint_tags.encode_meter(ledger.meter)
     if not verdict.due:
@@ -71,22 +85,28 @@ def enforce(
         told = endpoint.tags.get(endpoint_tags.TOLD, "").split()
         if (telling := notify.warn(notify_url, ledger, verdict, now, told)) != told:
             aws.tag(endpoint, {endpoint_tags.TOLD: " ".join(telling) or "-"})
-        return "within limits", None
+        return last_words.WITHIN_LIMITS, None
 
-    # CloudWatch and Budgets took their time, in which `extend` may have moved the limits.
+    # CloudWatch and Budgets took their time, in which `extend` or a job may have written.
     latest = aws.read(name, deployment_id)
-    if latest and latest.tags.get(endpoint_tags.LIMITS) != endpoint.tags[endpoint_tags.LIMITS]:
-        return "within limits", None
+    if latest and _is_reprieved(endpoint, latest, verdict.cause):
+        return last_words.WITHIN_LIMITS, None
     text = notify.starting(ledger, f"endpoint {name}", verdict.cause, now)
     print(text)
+    print(last_words.write(str(verdict.cause), ledger, now), flush=True)
     sending = notify.send_meanwhile(notify_url, text)
     # The mark has later runs go on with it: an alert comes once, and a create takes long.
     with suppress(AwsError):
         aws.tag(endpoint, meter | {endpoint_tags.TEARDOWN: str(verdict.cause)})
     try:
-        return _tear_down(aws, endpoint, notify_url), verdict.cause
+        return _tear_down(aws, endpoint, notify_url, clock), verdict.cause
     finally:
         sending.join()
+
+
+def _is_reprieved(judged: Endpoint, latest: Endpoint, cause: str | None) -> bool:
+    renewed = cause == policy.LEASE and latest.binding_leases != judged.binding_leases
+    return renewed or latest.tags.get(endpoint_tags.LIMITS) != judged.tags[endpoint_tags.LIMITS]
 
 
 def _ledger(aws: SageMakerApi, endpoint: Endpoint, notify_url: str | None) -> Ledger:
@@ -101,15 +121,19 @@ def _ledger(aws: SageMakerApi, endpoint: Endpoint, notify_url: str | None) -> Le
         raise
 
 
-def _tear_down(aws: SageMakerApi, endpoint: Endpoint, notify_url: str | None) -> str:
+def _tear_down(
+    aws: SageMakerApi, endpoint: Endpoint, notify_url: str | None, clock: Callable[[], float]
+) -> str:
     if not aws.begin_deletion(endpoint):
         return "waiting"
     server = f"endpoint {endpoint.name}"
     try:
         aws.delete(endpoint.name, endpoint.tags[endpoint_tags.DEPLOYMENT], timeout=_CONFIRM_SECONDS)
     except GuardError as error:
+        month_store.settle(aws, endpoint, clock() + TICK_SECONDS)
         notify.send(notify_url, f"{error} `tritonup cost` tells when it is gone.")
         return "deleting"
+    month_store.settle(aws, endpoint, clock())
     notify.send(notify_url, notify.confirmed(endpoint.identity, server))
     return "gone"
 

@@ -1,13 +1,13 @@
 """A ledger in the tags of a SageMaker endpoint.
 
 Each writer has tags of its own, so that none undoes another's work: `up` and `extend` write the
-limits and prices, and whoever observes the instances writes the meter.
+limits and prices, whoever observes the instances writes the meter, and each job its own lease.
 """
 
 import re
 from collections.abc import Mapping
 
-from tritonup.guard import records
+from tritonup.guard import leases, records
 from tritonup.guard.ledger import ID_PATTERN, Identity, Ledger, Meter
 
 PREFIX = "tritonup:"
@@ -19,6 +19,11 @@ METER = "tritonup:meter"
 PRICE = "tritonup:price:"  # Followed by an instance type.
 TOLD = "tritonup:told"  # The notices that were sent and still apply.
 TEARDOWN = "tritonup:teardown"  # The cause of a teardown that has begun.
+LEASE = "tritonup:lease:"  # Followed by a job's id.
+MONTH_REGION = "tritonup:month-region"  # Where the stack's monthly record is.
+# How far `up` got, since a program cannot read its own state. Without this tag, the state may lack
+# the endpoint. Its last value is the name of the config that was proved.
+PROGRESS = "tritonup-rollout"
 
 Tags = Mapping[str, str]
 
@@ -60,3 +65,13 @@ def prices(tags: Tags) -> dict[str, float]:
     """The hourly price of one instance of each type that the deployment has asked for."""
     fields = {key: records.read(text) for key, text in tags.items() if key.startswith(PRICE)}
     return {key.removeprefix(PRICE): one["h"] / 1e6 for key, one in fields.items() if "h" in one}
+
+
+def encode_lease(job: str, now: float) -> dict[str, str]:
+    return {LEASE + job: str(int(now) + leases.SECONDS)}
+
+
+def lease_ends(tags: Tags) -> dict[str, int]:
+    """A lease that does not read has ended."""
+    found = {key.removeprefix(LEASE): text for key, text in tags.items() if key.startswith(LEASE)}
+    return {job: int(text) if text.isdecimal() else 0 for job, text in found.items()}

@@ -14,6 +14,7 @@ from botocore.exceptions import BotoCoreError, ClientError
 
 from tritonup.guard.clock import CloudClock
 from tritonup.guard.errors import ForeignError, GuardError
+from tritonup.guard.leases import Leases
 from tritonup.guard.ledger import Identity, Ledger
 from tritonup.targets.sagemaker.guard import endpoint_tags
 
@@ -21,12 +22,16 @@ IN_PROGRESS = ("Creating", "Updating", "SystemUpdating", "RollingBack")
 TICK_SECONDS = 60
 # How long after a request CloudWatch may take to show it.
 METRIC_LAG_SECONDS = 300
+# AWS does not say that a busy endpoint takes tags, so a job gets this long to renew afterwards.
+_LEASE_GRACE_SECONDS = 120
 _COUNTS = ("CurrentInstanceCount", "DesiredInstanceCount")
 # A deletion can wait an hour, in which a link drops and AWS throttles.
 _PASSING = ("", "ThrottlingException", "InternalFailure", "ServiceUnavailable")
 _CONFIG = Config(
     connect_timeout=5, read_timeout=15, retries={"mode": "standard", "max_attempts": 3}
 )
+# Parameter Store takes only three writes a second from a whole account.
+_PATIENT = {"ssm": _CONFIG.merge(Config(retries={"mode": "standard", "max_attempts": 5}))}
 _MAKING_CLIENTS = threading.Lock()  # Regions share a session, which is not safe in threads.
 
 Json = dict[str, Any]
@@ -38,6 +43,10 @@ class AwsError(GuardError):
     def __init__(self, message: str, code: str = "") -> None:
         super().__init__(message)
         self.code = code
+
+    @property
+    def is_gone(self) -> bool:
+        return self.code == "ValidationException" and "Could not find endpoint" in str(self)
 
 
 def budget_name(deployment_id: str) -> str:
@@ -66,6 +75,14 @@ class Endpoint:
         """As the tags have it. Raises `LedgerError` if they do not read."""
         return endpoint_tags.decode(self.tags)
 
+    @property
+    def binding_leases(self) -> Leases | None:
+        """Those to judge it by. None binds while it is busy, when it cannot be deleted anyway."""
+        if self.status in IN_PROGRESS:
+            return None
+        grace = {"": int(self.modified) + _LEASE_GRACE_SECONDS}
+        return endpoint_tags.lease_ends(self.tags) | grace
+
     def metered(self, ledger: Ledger, now: float) -> Ledger:
         """`ledger` at the rate of the instances observed. A rise is dated early, a fall late."""
         prices = endpoint_tags.prices(self.tags)
@@ -89,8 +106,16 @@ class SageMakerApi:
     def client(self, service: str) -> Any:
         with _MAKING_CLIENTS:
             if service not in self._clients:
-                self._clients[service] = self._session.client(service, self.region, config=_CONFIG)
+                config = _PATIENT.get(service, _CONFIG)
+                self._clients[service] = self._session.client(service, self.region, config=config)
             return self._clients[service]
+
+    def in_region(self, region: str) -> "SageMakerApi":
+        if region == self.region:
+            return self
+        other = SageMakerApi(self._session, region)
+        other._clock = self._clock
+        return other
 
     def now(self) -> float:
         """The time by AWS's clock, once it has answered any call."""
@@ -99,10 +124,10 @@ class SageMakerApi:
     def endpoint(self, name: str) -> Endpoint | None:
         """`None` means that AWS itself says that there is no such endpoint."""
         try:
-            found = self._call("sagemaker", "describe_endpoint", EndpointName=name)
+            found = self.call("sagemaker", "describe_endpoint", EndpointName=name)
             tags = self._tags(found["EndpointArn"])
         except AwsError as error:
-            if _is_gone(error):
+            if error.is_gone:
                 return None
             raise
         fleet = self._fleet(found)
@@ -146,39 +171,49 @@ class SageMakerApi:
 
     def tagged(self) -> list[Endpoint]:
         """The region's endpoints that have a deployment's tags."""
-        listing = self._listing("list_endpoints", "Endpoints")
+        listing = self.listing("sagemaker", "list_endpoints", "Endpoints")
         ours = (self.endpoint(one["EndpointName"]) for one in listing if self._is_tagged(one))
         return list(filter(None, ours))
+
+    def names(self) -> list[str]:
+        """Of all of the region's endpoints."""
+        listing = self.listing("sagemaker", "list_endpoints", "Endpoints")
+        return [one["EndpointName"] for one in listing]
 
     def tag(self, endpoint: Endpoint, tags: Mapping[str, str]) -> None:
         """Write those of `tags` that differ from the endpoint's."""
         changed = [{"Key": k, "Value": v} for k, v in tags.items() if endpoint.tags.get(k) != v]
         if changed:
-            self._call("sagemaker", "add_tags", ResourceArn=endpoint.arn, Tags=changed)
+            self.call("sagemaker", "add_tags", ResourceArn=endpoint.arn, Tags=changed)
 
     def untag(self, endpoint: Endpoint, key: str) -> None:
         if key in endpoint.tags:
-            self._call("sagemaker", "delete_tags", ResourceArn=endpoint.arn, TagKeys=[key])
+            self.call("sagemaker", "delete_tags", ResourceArn=endpoint.arn, TagKeys=[key])
 
     def begin_deletion(self, endpoint: Endpoint) -> bool:
         """Ask once. False means that SageMaker refuses until a create or an update has ended."""
         try:
             if endpoint.status != "Deleting":
-                self._call("sagemaker", "delete_endpoint", EndpointName=endpoint.name)
+                self.call("sagemaker", "delete_endpoint", EndpointName=endpoint.name)
         except AwsError as error:
             if "in-progress" in str(error):
                 return False
-            if not _is_gone(error):
+            if not error.is_gone:
                 raise
         return True
 
-    def delete(self, name: str, deployment_id: str, *, timeout: float = 3600) -> None:
-        """Delete the endpoint if it has the deployment's tag, and return once AWS has lost it."""
-        deadline, pause = time.monotonic() + timeout, 0.25
+    def delete(self, name: str, deployment_id: str, *, timeout: float = 3600) -> Endpoint | None:
+        """Delete the endpoint if it has the deployment's tag, and return once AWS has lost it.
+
+        The result is its last sight while it had its tags and instances, if it existed.
+        """
+        deadline, pause, whole = time.monotonic() + timeout, 0.25, None
         while True:
             try:
                 if not (endpoint := self.read(name, deployment_id)):
-                    return
+                    return whole
+                if whole is None or endpoint.status != "Deleting":
+                    whole = endpoint
                 self.begin_deletion(endpoint)
                 last = f"it is {endpoint.status}"
             except AwsError as error:
@@ -217,7 +252,7 @@ class SageMakerApi:
 
     def month_to_date_usd(self, endpoint: Endpoint) -> float:
         """The account's bill as the deployment's Budget has it, which can be half a day old."""
-        budget = self._call(
+        budget = self.call(
             "budgets",
             "describe_budget",
             AccountId=endpoint.arn.split(":")[4],
@@ -239,7 +274,7 @@ class SageMakerApi:
 
     def _planned(self, config: str) -> dict[str, Json]:
         try:
-            found = self._call("sagemaker", "describe_endpoint_config", EndpointConfigName=config)
+            found = self.call("sagemaker", "describe_endpoint_config", EndpointConfigName=config)
         except AwsError:
             return {}  # Its instances are then metered at the dearest price known.
         return {variant["VariantName"]: variant for variant in found["ProductionVariants"]}
@@ -255,7 +290,7 @@ class SageMakerApi:
         return [
             (point["Timestamp"].timestamp() + period, point[statistic])
             for variant in endpoint.variants
-            for point in self._call(
+            for point in self.call(
                 "cloudwatch",
                 "get_metric_statistics",
                 Namespace="AWS/SageMaker",
@@ -277,21 +312,24 @@ class SageMakerApi:
         except AwsError as error:
             # A policy may well be limited to the names that `up` gives.
             closed = error.code == "AccessDeniedException"
-            if _is_gone(error) or (closed and not listed["EndpointName"].startswith("tritonup")):
+            if error.is_gone or (closed and not listed["EndpointName"].startswith("tritonup")):
                 return False
             raise
 
     def _tags(self, arn: str) -> dict[str, str]:
-        return {t["Key"]: t["Value"] for t in self._listing("list_tags", "Tags", ResourceArn=arn)}
+        tags = self.listing("sagemaker", "list_tags", "Tags", ResourceArn=arn)
+        return {tag["Key"]: tag["Value"] for tag in tags}
 
-    def _listing(self, operation: str, key: str, **arguments: str) -> list[Json]:
+    def listing(
+        self, service: str, operation: str, key: str, page_size: int = 100, **arguments: object
+    ) -> list[Json]:
         with self._explained():
-            paginator = self.client("sagemaker").get_paginator(operation)
-            pages = list(paginator.paginate(PaginationConfig={"PageSize": 100}, **arguments))
+            paginator = self.client(service).get_paginator(operation)
+            pages = list(paginator.paginate(PaginationConfig={"PageSize": page_size}, **arguments))
         self._clock.set(_date(pages[-1]))
         return [item for page in pages for item in page.get(key) or ()]
 
-    def _call(self, service: str, operation: str, **arguments: object) -> Json:
+    def call(self, service: str, operation: str, **arguments: object) -> Json:
         with self._explained():
             answer: Json = getattr(self.client(service), operation)(**arguments)
         self._clock.set(_date(answer))
@@ -317,7 +355,3 @@ def _date(answer: Json) -> str | None:
 def _is_scaling(described: Json) -> bool:
     variants = described.get("ProductionVariants") or ()
     return any(len({one.get(key) for key in _COUNTS}) > 1 for one in variants)
-
-
-def _is_gone(error: AwsError) -> bool:
-    return error.code == "ValidationException" and "Could not find endpoint" in str(error)
