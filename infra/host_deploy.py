@@ -1,6 +1,7 @@
 """Deploy what the inputs of a `HostServer` ask for."""
 
 import json
+import time
 
 from infra.dynamic import Props, obstacles, report
 from provisioning import host_claim
@@ -11,6 +12,7 @@ from provisioning.deploy import deploy
 from provisioning.gateway import Gateway
 from provisioning.host_spec import HostSpec
 from provisioning.public_certificate import PublicCertificate
+from tritonup import phases
 from tritonup.app.release import rebuild
 from tritonup.front.companion import Companion
 from tritonup.settings.host import USUAL_REQUEST_BYTES
@@ -23,7 +25,9 @@ def deploy_props(olds: Props, props: Props) -> Props:
     """Go from the state `olds`, which may be empty, to `props`. Returns the outputs."""
     release, wanted = rebuild(props), spec_of(olds, props)
     wait = _RENTED_WAIT_SECONDS if wanted.rented else _OWN_WAIT_SECONDS
+    start = time.time()
     with connect(Access.from_props(props["access"]), wait=wait, report=report) as remote:
+        login = phases.Phase("login", start, time.time())
         host_claim.claim(remote, host_claim.Claim(props["owner"], props["token"], props["stack"]))
         deployed = deploy(remote, release, wanted, report)
     return {
@@ -32,6 +36,7 @@ def deploy_props(olds: Props, props: Props) -> Props:
         "engines": dict(deployed.engines),
         "versions": deployed.record.versions,
         "imageBackends": sorted(deployed.image_backends),
+        phases.OUTPUT: phases.to_rows([login, *deployed.phases]),
         "drift": "",
         "fault": "",
     }

@@ -25,13 +25,21 @@ class _LockedError(DeployError):
 
 
 def install(
-    remote: Remote, packages: Sequence[str], *, protected: Sequence[str], report: OnProgress
+    remote: Remote,
+    packages: Sequence[str],
+    *,
+    protected: Sequence[str],
+    report: OnProgress,
+    keep: bool = False,
 ) -> None:
-    """Install what is missing of `packages`, unless that would upgrade a `protected` one."""
+    """Install what is missing of `packages`, unless that would upgrade a `protected` one.
+
+    With `keep`, the downloads stay for the volume.
+    """
     # One dead source among the user's makes this fail, yet the lists that we need may be fine.
     update = _patiently(remote, _UPDATE, "update apt's lists", report)
     doing = f"install {', '.join(packages)}"
-    script = templates.script("apt-install.sh", packages=packages, protected=protected)
+    script = _script(packages, protected, "fill" if keep else "none")
     done = _patiently(remote, script, doing, report)
     if _INTERRUPTED in done.stderr:
         report("Finishing an installation that was interrupted")
@@ -43,11 +51,29 @@ def install(
         raise DeployError(f"{error}{before}")
 
 
+def install_kept(
+    remote: Remote, packages: Sequence[str], *, protected: Sequence[str], report: OnProgress
+) -> bool:
+    """Install from the volume alone. False if what it has no longer suits the host."""
+    script, doing = _script(packages, protected, "use"), f"install {', '.join(packages)}"
+    return not _patiently(remote, script, doing, report).code
+
+
+def name_of(packages: Sequence[str]) -> str:
+    """What a volume calls the installation of these."""
+    return "+".join(packages)
+
+
 def hold(remote: Remote, packages: Sequence[str], report: OnProgress) -> None:
     """Keep `packages` at their versions."""
     script, doing = shlex.join(["apt-mark", "hold", *packages]), "hold the driver's packages"
     if (done := _patiently(remote, script, doing, report)).code:
         raise failure(doing, script, done)
+
+
+def _script(packages: Sequence[str], protected: Sequence[str], cache: str) -> str:
+    named = {"cache": cache, "name": name_of(packages)}
+    return templates.script("apt-install.sh", packages=packages, protected=protected, **named)
 
 
 def _patiently(remote: Remote, script: str, doing: str, report: OnProgress) -> Done:

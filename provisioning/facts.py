@@ -42,6 +42,10 @@ class Facts:
     """The starts of the hashes of the files in earlier releases."""
     partial_bytes: int = 0
     """What an interrupted transfer has left for the next."""
+    hub_repositories: frozenset[str] = frozenset()
+    """The folders of those of which Hugging Face's cache has any content."""
+    kept_installs: frozenset[str] = frozenset()
+    """The installations whose packages a volume has, named as `apt.name_of` does."""
 
 
 def observe(remote: Remote, *, image: str, gpu: bool) -> Facts:
@@ -76,6 +80,8 @@ def parse_facts(text: str) -> Facts:
         taken_ports=frozenset(int(port, 16) for port in listing.all("listening")) - own_ports,
         files=frozenset(listing.all("file")),
         partial_bytes=int(listing.first("partial") or 0),
+        hub_repositories=frozenset(listing.all("hub")),
+        kept_installs=frozenset(listing.all("kept")),
     )
 
 

@@ -1,34 +1,26 @@
 """The container image on a host: pull it, see what is in it, and add the models' requirements."""
 
-import hashlib
-import json
 import re
-import secrets
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from provisioning import layout, templates
+from provisioning import layout, packages, templates
 from provisioning.key_values import KeyValues
+from provisioning.layers import INSTALL, Layer, Recipe, with_torch
+from provisioning.packages import PinnedLayer
 from provisioning.progress import StepReporter
-from provisioning.remote import Done, Remote, failure
-from provisioning.torch_layer import plan_torch_layer
-from provisioning.variables import env_file
+from provisioning.remote import Remote, failure
 from tritonup.app import launcher
 from tritonup.backends import PORTABLE
 from tritonup.errors import DeployError
 from tritonup.images import engines_of
-from tritonup.installed_packages import read_report
 from tritonup.openai import shipping
 from tritonup.repository import Release
 from tritonup.retry import attempts
 
 _PULL_SECONDS = 3600
-_BUILD_SECONDS = 3600
-_INSTALL = "install the models' requirements"
+_APT_FAILED = 100  # A status of `install-in-image.sh`.
 _REFUSED = re.compile(r"manifest unknown|not found|denied|unauthorized|no space left", re.I)
-_INSTALL_APP = (
-    f"exec sh /run/tritonup/install.sh {layout.APP_ENVIRONMENT} /run/tritonup/requirements.txt\n"
-)
 
 
 @dataclass(frozen=True)
@@ -78,7 +70,7 @@ def gpu_options(gpu: bool) -> str:
 def pull(remote: Remote, image: str, progress: StepReporter) -> None:
     """Download the image. Docker keeps the finished layers of an attempt that fails."""
     script, doing = templates.script("pull.sh", image=image), f"pull {image}"
-    with progress.step(f"Pulling {image}"):
+    with progress.step(f"Pulling {image}", phase="image"):
         for attempt in attempts(_PullError, seconds=None, most=4, pause=2, longest_pause=10):
             with attempt:
                 if attempt.num > 1:
@@ -138,108 +130,78 @@ def with_requirements(
     progress: StepReporter,
     *,
     app: bool = False,
+    system_packages: Sequence[str] = (),
+    pinned: PinnedLayer | None = None,
+    downloaded: bool = False,
+    may_bring_torch: bool = True,
 ) -> str:
     """The name of an image that has `requirements` too. It is built once for each set of them.
 
-    Those of an `app` go into an environment of its own.
+    Those of an `app` go into an environment of its own. `downloaded` tells of a head start.
     """
-    if not requirements:
+    if not requirements and not system_packages:
         return contents.id
     lines = sorted(set(requirements))
-    for_pip = sorted((name, value) for name, value in env.items() if name.startswith("PIP_"))
     installer = [launcher.INSTALL.read_text(encoding="utf-8")] if app else []
-    key = hashlib.sha256(json.dumps([contents.id, lines, for_pip, *installer]).encode()).hexdigest()
-    tag = f"tritonup-models:{key[:16]}"
-    if _exists(remote, tag):
-        return tag
-    with progress.step("Installing the models' requirements"):
-        files = {
-            "requirements.txt": "\n".join(lines),
-            "constraints.txt": "\n".join(contents.pins),
-            "env": env_file(env),
-        }
-        if app:  # The build's shell reads `env` first, and so never gets to its own pip.
-            files["install.sh"] = installer[0]
-            files["env"] += _INSTALL_APP
-        base = contents.id if app else _with_torch(remote, contents, lines, files, progress)
-        done = _run_pip(remote, "build-layer.sh", files, base=base, tag=tag)
+    layer = Layer(remote, [contents.id, lines, _for_pip(env), *installer, *system_packages], pinned)
+    if layer.exists:
+        return layer.tag
+    constraints = [*(() if app else contents.pins), *layer.constraints]
+    recipe = Recipe(lines, constraints, env, "".join(installer), system_packages)
+    with progress.step("Installing the models' requirements", phase="install"):
+        base = contents.id
+        if may_bring_torch and not app and not any(p.startswith("torch==") for p in contents.pins):
+            base = with_torch(remote, base, recipe, progress, downloaded=downloaded)
+        done = layer.build(base, recipe, downloaded=downloaded)
+    if done.code == _APT_FAILED:
+        raise DeployError(
+            f"{failure('install the system packages', 'apt-get install', done)}\n"
+            "Each line of apt.txt must name a package of the image's Ubuntu, and the host must "
+            "reach Ubuntu's mirrors."
+        )
     if done.code and app:
         raise DeployError(
-            f"{failure(_INSTALL, 'pip install -r requirements.txt', done)}\n"
+            f"{failure(INSTALL, 'pip install -r requirements.txt', done)}\n"
             "Fix the app's requirements.txt. PyTriton needs NumPy 1, and an image with pip, "
             "Python 3.10 to 3.12 and glibc 2.35."
         )
     if done.code:
         raise DeployError(
-            f"{failure(_INSTALL, 'pip install -c constraints.txt -r requirements.txt', done)}\n"
+            f"{failure(INSTALL, 'pip install -c constraints.txt -r requirements.txt', done)}\n"
             f"Fix the models' requirements.txt. The image's own {', '.join(contents.pins)} "
             "cannot be replaced: for other versions of those, set `image`."
         )
-    return tag
+    layer.require_pinned(contents.id, packages.FOR_AN_APP if app else packages.FOR_MODELS)
+    return layer.tag
 
 
 def for_the_front(
-    remote: Remote, contents: ImageContents, env: Mapping[str, str], progress: StepReporter
+    remote: Remote,
+    contents: ImageContents,
+    env: Mapping[str, str],
+    progress: StepReporter,
+    *,
+    pinned: PinnedLayer | None = None,
+    downloaded: bool = False,
 ) -> str:
     """The name of an image with the OpenAI front's packages, apart from the image's own."""
-    for_pip = sorted((name, value) for name, value in env.items() if name.startswith("PIP_"))
-    key = json.dumps([contents.id, layout.FRONT_PACKAGES, shipping.REQUIREMENTS, for_pip])
-    tag = f"tritonup-models:{hashlib.sha256(key.encode()).hexdigest()[:16]}"
-    if _exists(remote, tag):
-        return tag
+    key = [contents.id, layout.FRONT_PACKAGES, shipping.REQUIREMENTS, _for_pip(env)]
+    layer = Layer(remote, key, pinned)
+    if layer.exists:
+        return layer.tag
     apart = {"PIP_TARGET": layout.FRONT_PACKAGES, "PIP_COMPILE": "false", "PIP_CONSTRAINT": ""}
-    files = {
-        "requirements.txt": "\n".join(shipping.REQUIREMENTS),
-        "constraints.txt": "",
-        "env": env_file({**env, **apart}),
-    }
-    with progress.step("Installing the OpenAI front"):
-        done = _run_pip(remote, "build-layer.sh", files, base=contents.id, tag=tag)
+    recipe = Recipe(shipping.REQUIREMENTS, layer.constraints, {**env, **apart}, lane="build-front")
+    with progress.step("Installing the OpenAI front", phase="install"):
+        done = layer.build(contents.id, recipe, downloaded=downloaded)
     if done.code:
         raise DeployError(
             f"{failure('install the OpenAI front', 'pip install -r requirements.txt', done)}\n"
             "It needs an image with pip and Python 3.10 or later, and a package index. To do "
             "without it, set `openai` to false."
         )
-    return tag
+    layer.require_pinned(contents.id, packages.FOR_THE_FRONT)
+    return layer.tag
 
 
-def _with_torch(
-    remote: Remote,
-    contents: ImageContents,
-    lines: Sequence[str],
-    files: Mapping[str, str],
-    progress: StepReporter,
-) -> str:
-    """The image to install `lines` on: one that has their torch, if they bring one.
-
-    After a failure that is the plain image, whose build then meets the cause and tells it.
-    """
-    if any(pin.startswith("torch==") for pin in contents.pins):
-        return contents.id
-    done = _run_pip(remote, "resolve.sh", files, base=contents.id)
-    layer = None if done.code else plan_torch_layer(contents.id, lines, read_report(done.stdout))
-    if not layer:
-        return contents.id
-    if _exists(remote, layer.tag):
-        progress.report("torch is already installed")
-        return layer.tag
-    progress.report("Installing torch, once")
-    alone = {
-        **files,
-        "requirements.txt": "\n".join(layer.requirements),
-        "env": f"{files['env']}export PIP_NO_DEPS=1\n",
-    }
-    done = _run_pip(remote, "build-layer.sh", alone, base=contents.id, tag=layer.tag)
-    return contents.id if done.code else layer.tag
-
-
-def _run_pip(remote: Remote, template: str, files: Mapping[str, str], **values: str) -> Done:
-    folder = f"{layout.RUN}/build-{secrets.token_hex(4)}"
-    remote.write_folder(folder, files)
-    script = templates.script(template, folder=folder, **values)
-    return remote.run(script, doing=_INSTALL, timeout=_BUILD_SECONDS, check=False)
-
-
-def _exists(remote: Remote, tag: str) -> bool:
-    return not remote.run(f"docker image inspect {tag}", doing="inspect an image", check=False).code
+def _for_pip(env: Mapping[str, str]) -> list[tuple[str, str]]:
+    return sorted((name, value) for name, value in env.items() if name.startswith("PIP_"))

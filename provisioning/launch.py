@@ -20,6 +20,14 @@ from tritonup.triton_log import engine_explained
 _BY_ITSELF = "Within two minutes, the host returns by itself to the last release that worked."
 
 
+def left_untouched(*, serves: bool, rented: bool) -> str:
+    """A sentence on a host whose Triton an update did not get to."""
+    if serves:
+        return "Triton was left as it was."
+    bill = " It still bills, until a `pulumi up` replaces it or `pulumi destroy` deletes it."
+    return "This host serves nothing." + (bill if rented else "")
+
+
 class HostUpdate:
     """One attempt, on a host that has the release's models and image."""
 
@@ -55,10 +63,7 @@ class HostUpdate:
     @property
     def untouched(self) -> str:
         """What serves after a failure that came before Triton was changed."""
-        if self._old:
-            return "Triton was left as it was."
-        bill = " It still bills, until a `pulumi up` replaces it or `pulumi destroy` deletes it."
-        return "This host serves nothing." + (bill if self._wanted.rented else "")
+        return left_untouched(serves=bool(self._old), rented=self._wanted.rented)
 
     def run(
         self, triton_files: Files, gateway_files: Files, front_files: Files | None = None
@@ -98,7 +103,7 @@ class HostUpdate:
             remote.run(templates.script("arm-undo.sh"), doing="prepare the rollback", stdin=undo)
 
     def _restart(self) -> str:
-        with self._progress.step("Starting Triton and loading the models"):
+        with self._progress.step("Starting Triton and loading the models", phase="load"):
             self._triton_moved = True
             seconds = self._wanted.load_seconds
             return triton.restart(self._remote, self._new, on_trial=True, seconds=seconds)
@@ -116,7 +121,7 @@ class HostUpdate:
     def _swap(self) -> None:
         assert self._old
         with (
-            self._progress.step("Swapping the models that changed"),
+            self._progress.step("Swapping the models that changed", phase="load"),
             self._remote.forward_privately(layout.GRPC_PORT) as path,
             GrpcControl(f"unix:{path}", load_seconds=self._wanted.load_seconds) as control,
         ):
@@ -137,16 +142,19 @@ class HostUpdate:
             return self._prove_triton(only)
         remote, new = self._remote, self._new
         try:
-            with self._progress.step("Starting the OpenAI front", quiet=self._front_is_stored):
+            with self._progress.step(
+                "Starting the OpenAI front", quiet=self._front_is_stored, phase="proof"
+            ):
                 rewritten = not self._front_is_stored
                 front.try_out(remote, new.front, new.front_settings, rewritten=rewritten)
             self._prove_triton(only)
             # The gateway keeps its connections to an old front, which could answer for the new.
             replaces = bool(self._old and self._old.front not in ("", new.front))
             door = self._wanted.gateway
-            self._progress.report(
-                prove_front_through(door, remote, wanted, self._release, also_directly=replaces)
-            )
+            with self._progress.step("Testing the OpenAI front", quiet=True, phase="proof"):
+                self._progress.report(
+                    prove_front_through(door, remote, wanted, self._release, also_directly=replaces)
+                )
         except DeployError:
             with suppress(DeployError):
                 front.withdraw(remote)
@@ -156,12 +164,12 @@ class HostUpdate:
         remote, door, report = self._remote, self._wanted.gateway, self._progress.report
         # Only now, so that a new key does not lock clients out of a release that fails to load.
         if not self._gateway_stays:
-            with self._progress.step("Starting the gateway"):
+            with self._progress.step("Starting the gateway", phase="proof"):
                 self._gateway_moved = True
                 if self._wanted.rented:
                     gateway.open_ufw(remote, door.port)
                 gateway.switch(remote, self._new.gateway)
-        with self._progress.step("Testing the models with a real request"):
+        with self._progress.step("Testing the models with a real request", phase="proof"):
             for answer in prove_through(door, remote, self._release, only, report):
                 report(f"{answer.model}: {answer.request} -> {answer.response}")
                 self.asked.append(answer.model)

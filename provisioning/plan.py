@@ -88,15 +88,19 @@ Step = (
 )
 
 
-def plan(facts: Facts, needs: Needs) -> list[Step]:
-    """The steps that are still needed. Raises `DeployError` for a host that cannot serve."""
+def plan(facts: Facts, needs: Needs, *, downloading: bool = False) -> list[Step]:
+    """The steps that are still needed. Raises `DeployError` for a host that cannot serve.
+
+    On a host that is `downloading` already, the room for that is not counted a second time.
+    """
     _require_system(facts)
     if needs.gpu:
         require_driver(facts, needs.image, images.least_driver(needs.image), rented=needs.rented)
     _require_ports(facts, needs)
     if "docker" in facts.has and "running-docker" not in facts.has:
         return [DockerRunning()]  # Only then can it tell its images, runtimes and disk.
-    _require_disk(facts, needs)
+    if not downloading:
+        _require_disk(facts, needs)
 
     steps: list[Step] = []
     unheld = tuple(name for name in facts.driver_packages if name not in facts.held_packages)

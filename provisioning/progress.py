@@ -7,6 +7,7 @@ from contextlib import contextmanager, suppress
 
 from provisioning.remote import Remote
 from tritonup.errors import DeployError
+from tritonup.phases import Phase
 from tritonup.progress import OnProgress
 
 _BEAT_SECONDS = 15
@@ -20,18 +21,38 @@ class StepReporter:
     def __init__(self, remote: Remote, report: OnProgress) -> None:
         self._remote = remote
         self.report = report
+        self._spans: list[Phase] = []
+        self._beating = threading.Lock()
+
+    @property
+    def phases(self) -> list[Phase]:
+        """Each from the start of its first step to the end of its last."""
+        found: dict[str, Phase] = {}
+        for span in sorted(self._spans, key=lambda span: span.start):
+            first = found.get(span.name, span)
+            found[span.name] = Phase(span.name, first.start, max(first.end, span.end))
+        return list(found.values())
 
     @contextmanager
-    def step(self, title: str, *, quiet: bool = False) -> Iterator[None]:
+    def step(self, title: str, *, quiet: bool = False, phase: str = "") -> Iterator[None]:
         """Announce a step unless it is `quiet`, and show signs of life until it ends."""
         if not quiet:
             self.report(title)
         ended = threading.Event()
         threading.Thread(target=self._beat, args=(title, ended), daemon=True).start()
         try:
-            yield
+            with self.timed(phase):
+                yield
         finally:
             ended.set()
+
+    @contextmanager
+    def timed(self, phase: str) -> Iterator[None]:
+        """Count the block as a part of `phase`, if that is not empty."""
+        start = time.time()
+        yield
+        if phase:
+            self._spans.append(Phase(phase, start, time.time()))
 
     def _beat(self, title: str, ended: threading.Event) -> None:
         start, beats = time.monotonic(), 0
@@ -42,5 +63,5 @@ class StepReporter:
                 self.report(f"{title} ({minutes}:{seconds:02})")
             # Any command of a deployment tells the host that it lives.
             # If the link is at fault, the step itself fails with a better message.
-            with suppress(DeployError):
+            with self._beating, suppress(DeployError):
                 self._remote.run("true", doing="note the activity")

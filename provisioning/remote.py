@@ -1,5 +1,6 @@
 """Run commands and write files on a host, as root."""
 
+import copy
 import io
 import re
 import secrets
@@ -10,6 +11,7 @@ import tarfile
 import tempfile
 import threading
 import time
+import weakref
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -17,7 +19,7 @@ from dataclasses import dataclass
 import fabric
 import paramiko
 
-from provisioning import templates
+from provisioning import layout, templates
 from provisioning.access import Access, Route
 from tritonup.commands import tail
 from tritonup.errors import DeployError
@@ -45,6 +47,10 @@ class SupersededError(DeployError):
     """This connection may no longer change the host."""
 
 
+class StoppedError(DeployError):
+    """The command was ended, since another beside it has failed."""
+
+
 @dataclass(frozen=True)
 class Done:
     """How a command ended."""
@@ -64,7 +70,10 @@ class Remote:
         key = self._transport.get_remote_server_key()
         self.host_key = f"{key.get_name()} {key.get_base64()}"
         self.sudo = "" if route.user == "root" else "sudo -n "
-        self._prelude = _PRELUDE
+        self._prelude, self._mark = _PRELUDE, ""
+        self._channels: weakref.WeakSet[paramiko.Channel] = weakref.WeakSet()
+        self._opening = threading.Lock()
+        self.stopped = threading.Event()
 
     def take_over(self) -> None:
         """Become the host's one deployer. Once another is, all further commands fail.
@@ -77,6 +86,19 @@ class Remote:
         self.run(script, doing="begin the deployment", timeout=900)
         check = templates.script("as-deployer.sh", token=token, superseded=_SUPERSEDED)
         self._prelude = f"{_PRELUDE}; {check.strip()}"
+
+    def stoppable(self) -> "Remote":
+        """The same connection, for commands that `stop` can end."""
+        other = copy.copy(self)
+        other.stopped, other._mark = threading.Event(), f"stop-{secrets.token_hex(8)}"
+        other._prelude += f"; [ ! -e {layout.RUN}/{other._mark} ]"
+        return other
+
+    def stop(self, other: "Remote") -> None:
+        """Have all commands of a `stoppable` connection raise `StoppedError`, now and later."""
+        other.stopped.set()
+        script = templates.script("stop-commands.sh")
+        self.run(script, doing="end the other steps", stdin=other._mark)
 
     def run(
         self,
@@ -92,6 +114,8 @@ class Remote:
         limit = f"timeout --kill-after={_GRACE_SECONDS // 2} {timeout:g}"
         command = f"{self.sudo}{limit} bash -c {shlex.quote(f'{self._prelude}; {script}')}"
         done = self._in_shell(command, doing, _bytes(stdin), timeout + _GRACE_SECONDS)
+        if self.stopped.is_set():
+            raise StoppedError(f"Did not {doing}, since another step failed.")
         if done.code and self.sudo and _SUDO_REFUSAL.search(done.stderr):
             raise DeployError(
                 f"`{self.route.user}` cannot become root on {self.route.hostname}:\n"
@@ -210,12 +234,13 @@ class Remote:
 
     def _exchange(self, command: str, stdin: bytes, seconds: float) -> Done:
         """Fabric's own `run` sends standard input byte by byte, and reconnects unasked."""
+        channel = self._open_session(seconds)
         # A silent host would keep the calls below waiting for ever.
         watchdog = threading.Timer(seconds, self._transport.close)
         watchdog.daemon = True
         watchdog.start()
         try:
-            with self._transport.open_session() as channel:
+            with channel:
                 channel.exec_command(command)
                 stderr: list[bytes] = []
                 helpers = (
@@ -235,6 +260,22 @@ class Remote:
         if code == -1 and not self._still_connected():
             raise EOFError
         return Done(code, stdout.decode(errors="replace"), stderr[0].decode(errors="replace"))
+
+    def _open_session(self, seconds: float) -> paramiko.Channel:
+        """A command waits its turn where sshd's `MaxSessions` is low."""
+        while True:
+            with self._opening:
+                busy = not all(channel.closed for channel in self._channels)
+                try:
+                    self._channels.add(channel := self._transport.open_session(timeout=seconds))
+                    return channel
+                except paramiko.ChannelException:
+                    if not busy:
+                        raise
+                except paramiko.SSHException:  # The host is silent.
+                    self._transport.close()
+                    raise
+            time.sleep(0.2)
 
     def _still_connected(self) -> bool:
         time.sleep(0.1)  # A transport that ends closes its channels first.

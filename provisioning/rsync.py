@@ -7,6 +7,8 @@ import shutil
 import signal
 import subprocess
 import tempfile
+import threading
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -58,7 +60,7 @@ def rsync(
         ]
         key = remote.access.private_key
         agent = ["ssh-agent", "sh", "-c", _WITH_AGENT, "sh"] if key else []
-        done = _run([*agent, *command], key or "", scratch, timeout)
+        done = _run([*agent, *command], key or "", scratch, timeout, remote.stopped)
     if done.code:
         statistics_dropped = Done(done.code, "", done.stderr)
         error = failure("copy the models", shlex.join(command), statistics_dropped)
@@ -86,7 +88,9 @@ def _ssh(remote: Remote) -> list[str]:
     ]
 
 
-def _run(command: list[str], stdin: str, folder: str, timeout: float) -> Done:
+def _run(
+    command: list[str], stdin: str, folder: str, timeout: float, stopped: threading.Event
+) -> Done:
     with subprocess.Popen(
         command,
         cwd=folder,
@@ -97,12 +101,13 @@ def _run(command: list[str], stdin: str, folder: str, timeout: float) -> Done:
         text=True,
         errors="replace",
     ) as process:
-        try:
-            stdout, stderr = process.communicate(stdin, timeout=timeout)
-        except subprocess.TimeoutExpired:
-            with suppress(psutil.Error):
-                parent = psutil.Process(process.pid)
-                for member in [*parent.children(recursive=True), parent]:
-                    member.kill()
-            return Done(-signal.SIGKILL, "", f"It did not finish in {timeout:.0f} s.")
-    return Done(process.returncode, stdout, stderr)
+        deadline, unsent = time.monotonic() + timeout, [stdin]
+        while time.monotonic() < deadline and not stopped.is_set():
+            with suppress(subprocess.TimeoutExpired):
+                output = process.communicate(unsent.pop() if unsent else None, timeout=0.5)
+                return Done(process.returncode, *output)
+        with suppress(psutil.Error):
+            parent = psutil.Process(process.pid)
+            for member in [*parent.children(recursive=True), parent]:
+                member.kill()
+    return Done(-signal.SIGKILL, "", f"It did not finish in {timeout:.0f} s.")

@@ -42,7 +42,7 @@ def sync(remote: Remote, release: Release, intact: Collection[str], progress: St
 
     names = ", ".join(model.name for model in models.values())
     with (
-        progress.step(f"Syncing {names} ({filesize.decimal(size)})"),
+        progress.step(f"Syncing {names} ({filesize.decimal(size)})", phase="sync"),
         tempfile.TemporaryDirectory(prefix="tritonup-") as links,
     ):
         for model in models.values():

@@ -9,11 +9,13 @@ import posixpath
 import secrets
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
 
-from provisioning import layout, templates
+from provisioning import head_start, host_program, layout, templates
 from provisioning.key_values import KeyValues
 from provisioning.progress import StepReporter
-from provisioning.remote import Remote
+from provisioning.remote import Done, Remote
 from provisioning.variables import env_file
 from tritonup.backends.served.engine import download
 from tritonup.backends.served.engine import settings as engine_settings
@@ -29,10 +31,48 @@ HubDownload = tuple[str, str | None, bool]
 """A name, its revision, and whether its weights are wanted too."""
 EngineDownload = tuple[str, str | None]
 """A name and its revision."""
+ExactDownload = tuple[str, str, str, str]
+"""A name, the kind of its repository, a commit and a file."""
 
 
 class HubRefusedError(DeployError):
     """The Hub has no such model, or does not let this token read it."""
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """What one run of `fetch_weights.py` downloads."""
+
+    vllm: Sequence[HubDownload] = ()
+    engine: Sequence[EngineDownload] = ()
+    exact: Sequence[ExactDownload] = ()
+
+    @property
+    def names(self) -> list[str]:
+        """The models, as their settings name them."""
+        return list(dict.fromkeys(each[0] for each in (*self.vllm, *self.engine, *self.exact)))
+
+    @property
+    def repositories(self) -> set[str]:
+        """The models' folders in Hugging Face's cache."""
+        places = (name.partition(":")[0].split("/")[:2] for name in self.names)
+        return {"--".join(["models", *place]) for place in places}
+
+    @property
+    def title(self) -> str:
+        """The step's name."""
+        return f"Downloading {', '.join(self.names)}"
+
+    def files(self) -> dict[str, str]:
+        """`fetch.py`, and what must lie beside it."""
+        return script_files(list(self.vllm), self.engine, self.exact)
+
+
+def wanted_by(models: Iterable[Model], env: Mapping[str, str]) -> Wanted:
+    """What these models are known to download."""
+    models = list(models)
+    another_hub = env.get("VLLM_USE_MODELSCOPE", "").lower() == "true"
+    return Wanted([] if another_hub else on_the_hub(models), for_the_engine(models))
 
 
 def fetch_weights(
@@ -45,24 +85,78 @@ def fetch_weights(
     progress: StepReporter,
 ) -> None:
     """Fill the cache. Only a refusal by the Hub is an error: the load can still do the rest."""
-    models = list(models)
-    another_hub = env.get("VLLM_USE_MODELSCOPE", "").lower() == "true"
-    wanted, pinned = [] if another_hub else on_the_hub(models), for_the_engine(models)
-    if not (names := dict.fromkeys([each[0] for each in wanted] + [name for name, _ in pinned])):
+    if not (wanted := wanted_by(models, env)).names:
         return
-    with progress.step(f"Downloading {', '.join(names)}"):
+    if (done := _fetch_in(image, remote, wanted, env, seconds, progress)).code:
+        progress.report(f"Warning: the weights will download as they load.\n{tail(done.stderr, 3)}")
+
+
+def fetch_early(remote: Remote, wanted: Wanted, *, env: Mapping[str, str], seconds: float) -> bool:
+    """The same without the image, after `head_start.begin`. False if that must do the rest."""
+    files = {**wanted.files(), "run": templates.script("head-start-weights.sh")}
+    done = head_start.run(remote, files, env, seconds)
+    _require_access(done)
+    host_program.call(remote, "hub_cache.py", "take_early", doing="store the weights")
+    return not done.code
+
+
+def pin(remote: Remote, repositories: Mapping[str, Any]) -> list[ExactDownload]:
+    """Point the cache's branches at the proven commits. Returns the files that it lacks of them."""
+    if not repositories:
+        return []
+    lacking = host_program.call(
+        remote, "hub_cache.py", "pin", repositories, doing="pin the weights"
+    )
+    return [
+        ("/".join(name), kind.removesuffix("s"), commit, path)
+        for folder, commit, path in lacking
+        for kind, *name in [folder.split("--")]
+    ]
+
+
+def fetch_pinned(
+    remote: Remote,
+    repositories: Mapping[str, Any],
+    *,
+    image: str,
+    env: Mapping[str, str],
+    seconds: float,
+    progress: StepReporter,
+) -> None:
+    """Give the cache exactly these files. The load will not ask the Hub, so any gap is an error."""
+    if not (wanted := Wanted(exact=pin(remote, repositories))).names:
+        return
+    if (done := _fetch_in(image, remote, wanted, env, seconds, progress)).code:
+        raise DeployError(
+            f"Could not download the proven commit of {', '.join(wanted.names)}:\n"
+            f"{tail(done.stderr, 3)}\nTry again when Hugging Face answers."
+        )
+
+
+def _fetch_in(
+    image: str,
+    remote: Remote,
+    wanted: Wanted,
+    env: Mapping[str, str],
+    seconds: float,
+    progress: StepReporter,
+) -> Done:
+    with progress.step(wanted.title, phase="weights"):
         folder = f"{layout.RUN}/fetch-{secrets.token_hex(4)}"
-        remote.write_folder(folder, {"env": env_file(env), **script_files(wanted, pinned)})
+        remote.write_folder(folder, {"env": env_file(env), **wanted.files()})
         script = templates.script("fetch-weights.sh", folder=folder, image=image)
         done = remote.run(script, doing="download the weights", timeout=seconds, check=False)
+    _require_access(done)
+    return done
+
+
+def _require_access(done: Done) -> None:
     if done.code == _REFUSED:
         raise HubRefusedError(
             f"Hugging Face refuses {KeyValues(done.stdout).first('refused')}. Check `model` and "
             "`revision` in its model.json. A gated or private model needs a token that may read "
             "it: `pulumi config set --secret --path env.HF_TOKEN`."
         )
-    if done.code:
-        progress.report(f"Warning: the weights will download as they load.\n{tail(done.stderr, 3)}")
 
 
 def on_the_hub(models: Iterable[Model]) -> list[HubDownload]:
@@ -83,14 +177,16 @@ def for_the_engine(models: Iterable[Model]) -> list[EngineDownload]:
 
 
 def script_files(
-    wanted: list[HubDownload], pinned: Sequence[EngineDownload] = ()
+    wanted: list[HubDownload],
+    pinned: Sequence[EngineDownload] = (),
+    exact: Sequence[ExactDownload] = (),
 ) -> dict[str, str]:
     """`fetch.py`, and what must lie beside it."""
     return {
         "fetch.py": templates.render("fetch_weights.py"),
         "gguf_files.py": inspect.getsource(gguf_files),
         "engine_download.py": inspect.getsource(download),
-        "wanted.json": json.dumps({"vllm": wanted, "engine": pinned}),
+        "wanted.json": json.dumps({"vllm": wanted, "engine": pinned, "exact": exact}),
     }
 
 

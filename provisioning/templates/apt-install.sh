@@ -1,6 +1,18 @@
 export DEBIAN_FRONTEND=noninteractive NEEDRESTART_SUSPEND=1
+packages=(@{packages})
+system=$(. /etc/os-release && echo "$ID-${VERSION_ID:-}")
+case @{cache} in
+    fill)
+        mkdir -p @{DEBS}/"$system"-@{name}/partial
+        packages+=(-o APT::Keep-Downloaded-Packages=true -o Dir::Cache::archives=@{DEBS}/"$system"-@{name})
+        ;;
+    use) # With no sources, apt can download nothing and has no lists to read.
+        packages=(@{KEPT}/debs/"$system"-@{name}/*.deb -o Dpkg::Options::=--force-unsafe-io
+            -o Dir::Etc::{sourcelist,sourceparts}=/dev/null -o Dir::Cache::{pkgcache,srcpkgcache}=)
+        ;;
+esac
 install=(apt-get install -q -y --no-upgrade --no-remove -o Acquire::Retries=3
-    -o Dpkg::Use-Pty=0 -o Dpkg::Options::=--force-confold @{packages})
+    -o Dpkg::Use-Pty=0 -o Dpkg::Options::=--force-confold "${packages[@]}")
 plan=$("${install[@]}" --simulate) || { echo "$plan"; exit 100; }
 for driver in @{protected}; do
     if grep -F "Inst ${driver%%:*} " <<< "$plan"; then

@@ -1,4 +1,4 @@
-"""Runs in the image: downloads what vLLM or our engine reads of each model in `wanted.json`."""
+"""Runs in the image or on the host: downloads what is read of each model in `wanted.json`."""
 
 import json
 import sys
@@ -30,10 +30,14 @@ def fetch(name: str, revision: "str | None", with_weights: bool = True) -> None:
         hf_hub_download(name, file, revision=revision)
 
 
+def fetch_exact(name: str, kind: str, commit: str, file: str) -> None:
+    hf_hub_download(name, file, repo_type=kind, revision=commit)
+
+
 if __name__ == "__main__":
     wanted = json.loads(Path(__file__).with_name("wanted.json").read_text())
-    steps = [(fetch, each) for each in wanted["vllm"]]
-    for get, (name, *how) in steps + [(download, each) for each in wanted["engine"]]:
+    ways = {"vllm": fetch, "engine": download, "exact": fetch_exact}
+    for get, (name, *how) in [(ways[kind], each) for kind in ways for each in wanted[kind]]:
         try:
             if not Path(name).exists():
                 get(name, *how)

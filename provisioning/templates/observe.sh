@@ -17,6 +17,11 @@ for program in apt-get curl docker nginx nvidia-container-runtime nvidia-smi pyt
 done
 [ "$(systemctl show --property LoadState --value docker.service)" = loaded ] && echo has=docker.service
 [ -e @{ROOT}/nginx-masked ] && echo has=masked-nginx
+[ -e @{PROVEN} ] && echo has=proven
+[ -d @{HEAD_START} ] && echo has=head-start
+find @{HUB_CACHE}/*--*/blobs -maxdepth 0 ! -empty | awk -F / '{ print "hub=" $(NF - 1) }'
+(. /etc/os-release && find @{KEPT}/debs -mindepth 1 -maxdepth 1 -mtime -30 -printf '%f\n' |
+    sed -n "s/^$ID-$VERSION_ID-/kept=/p")
 grep -rlE '^[^#]*libnvidia-container' /etc/apt/sources.list /etc/apt/sources.list.d \
     --include '*.list' --include '*.sources' | xargs -r grep -L tritonup | facts toolkit_source
 
