@@ -14,4 +14,5 @@ config:
     - llama-3.2
     - sentiment
   tritonup:budgetUsd: 14
+  tritonup:monthlyBudgetUsd: 100
   tritonup:idleTimeout: 1h

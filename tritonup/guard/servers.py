@@ -54,6 +54,8 @@ class RentedServer(ABC):
     started: float
     has_watchdog = True
     """Whether its guard runs on it. Then only it sees its idleness, and it cannot see the bill."""
+    minimum_seconds = 0
+    """The least for which a server is taken to be billed."""
 
     @property
     def is_off(self) -> bool:

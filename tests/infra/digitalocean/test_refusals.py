@@ -15,6 +15,7 @@ from tests.infra.digitalocean.support import (
 )
 from tests.rig.projects import scratch_project
 from tests.support.triton import write_scale_model
+from tritonup.targets.digitalocean import month_tags
 
 pytestmark = pytest.mark.integration
 
@@ -27,6 +28,10 @@ def project(tmp_path, digitalocean):
     write_scale_model(project.models)
     yield project
     assert "Traceback" not in project.log
+
+
+def deployments_tags(api):
+    return [tag for tag in api.tags if not tag.startswith(month_tags.PREFIX)]
 
 
 def test_a_preview_shows_the_price_and_the_limits_and_creates_nothing(project, digitalocean):
@@ -55,10 +60,15 @@ def test_wrong_settings_and_tokens_are_refused_before_anything_is_made(project, 
     project.configure("do-gpu", size="gpu-mi300x1-192gb")
     assert "has an AMD GPU" in refusal(project)
 
-    project.configure("do-gpu", size=None, budgetUsd=None)
+    project.configure("do-gpu", size=None, budgetUsd=None, monthlyBudgetUsd=None)
     assert "nothing limits what that may cost" in refusal(project)
 
-    project.configure("do-gpu", budgetUsd=14, guardToken=digitalocean.new_token("droplet:read"))
+    project.configure(
+        "do-gpu",
+        budgetUsd=14,
+        monthlyBudgetUsd=100,
+        guardToken=digitalocean.new_token("droplet:read"),
+    )
     assert "`guardToken` lacks the scope droplet:delete" in refusal(project)
     assert digitalocean.leftovers(tags=True) == []
 
@@ -103,7 +113,7 @@ def test_quota_and_stock_each_have_their_message_and_destroy_finds_strays(projec
     assert tag in state and digitalocean.token not in state
     project.destroy("do-gpu")
     assert list(digitalocean.droplets) == [stranger["id"]]
-    assert set(digitalocean.tags) == {"tritonup:0123456789abcdef"}
+    assert deployments_tags(digitalocean) == ["tritonup:0123456789abcdef"]
     assert not digitalocean.keys
     assert not digitalocean.firewalls
 
@@ -112,7 +122,7 @@ def test_up_deletes_what_an_interrupted_one_left_out_of_the_state(project, digit
     for path in ("/v2/firewalls", "/v2/account/keys"):
         digitalocean.fail(500, method="POST", path=path, after=True)
     assert "already in use" in refusal(project)
-    [tag] = digitalocean.tags
+    [tag] = deployments_tags(digitalocean)
     stray = digitalocean.add_droplet(tags=[tag])["id"]
     stranger = digitalocean.add_droplet(tags=["tritonup:0123456789abcdef"])["id"]
     before = digitalocean.leftovers()
@@ -170,7 +180,7 @@ def test_a_droplet_without_a_guard_does_not_wait_for_its_successor(
 def test_another_teams_token_is_refused_and_there_is_a_way_out(project, digitalocean):
     digitalocean.gpu_limit = 0
     refusal(project)
-    [tag] = digitalocean.tags
+    [tag] = deployments_tags(digitalocean)
     recorded = resources(project)
     commands = ("up --refresh=false", "refresh", "destroy")
     assert_another_team_is_refused(project, digitalocean, *commands)

@@ -117,7 +117,9 @@ def test_a_droplet_deletes_itself_with_no_client_running_though_provisioning_fai
 
     project.destroy("do-gpu")
     assert api.leftovers(tags=True) == []
-    assert as_json(project, "cost", *STACK) == {"state": "no server"}
+    after = as_json(project, "cost", *STACK)
+    assert (after["state"], after["month"]["reservedUsd"]) == ("no server", 0)
+    assert after["month"]["spentUsd"] > 0.1  # Two droplets, of at least five minutes each.
     assert api.guard_token not in project.log
     assert webhook.url not in project.log
 

@@ -77,6 +77,8 @@ class Team(DigitalOceanApi, CloudAccount):
 
 
 class DropletServer(RentedServer):
+    minimum_seconds = month.MINIMUM_SECONDS
+
     def __init__(self, api: DigitalOceanApi, droplet: Droplet) -> None:
         self.api, self.droplet = api, droplet
         self.identity, self.id, self.name = (
