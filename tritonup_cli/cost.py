@@ -6,6 +6,7 @@ from typing import Any
 
 import typer
 
+from tritonup import wake
 from tritonup.errors import TritonupError
 from tritonup.guard import health, policy, words
 from tritonup.guard.servers import Work
@@ -63,6 +64,10 @@ def _rented(stack: GuardedStack, deployment_id: str | None) -> _Answer:
         if not deployment_id or any(one.deployment_id == deployment_id for one in stack.recorded)
         else None
     )
+    if current is None and own and stack.plain_outputs.get(wake.OUTPUT):
+        content, lines = _at_the_door(stack, {"state": "asleep"}, ["No GPU bills."])
+        add_month(content, lines, own, found.clouds, None)
+        return content, lines
     if current is None:
         known = [one.identity.deployment_id for one in found.servers]
         known += [one.deployment_id for one in stack.recorded]
@@ -76,8 +81,21 @@ def _rented(stack: GuardedStack, deployment_id: str | None) -> _Answer:
         outcome = f"check that {server.identity.deployment_id} is the id of your deployment"
         content["problems"].append(stack.doubt(server, outcome))
     lines += content["problems"]
+    if own and stack.plain_outputs.get(wake.OUTPUT):
+        content, lines = _at_the_door(stack, content, lines)
     add_month(content, lines, own, found.clouds, current.seen)
     return content, lines
+
+
+def _at_the_door(stack: GuardedStack, content: dict[str, Any], lines: list[str]) -> _Answer:
+    from tritonup.ops.running import Running  # Slow to import, and few stacks have a door.
+
+    try:
+        door = Running.of(stack.stack).door()
+    except TritonupError as error:
+        problem = f"The front door does not answer. {error}"
+        return content | {"problems": [*content.get("problems", ()), problem]}, [problem, *lines]
+    return (content | {"door": door.as_json()}, [str(door), *lines]) if door else (content, lines)
 
 
 def _running(stack: GuardedStack, current: Outlook) -> _Answer:

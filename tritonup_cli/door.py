@@ -1,10 +1,8 @@
 """What `wake` and `sleep` share."""
 
 import json
-from dataclasses import asdict
 
 import typer
-from pydantic.alias_generators import to_camel
 
 from tritonup.ops.running import Running
 from tritonup.ops.scrub import printable
@@ -18,5 +16,4 @@ def give_order(stack: str | None, verb: str, *, as_json: bool) -> None:
     except KeyboardInterrupt:
         typer.echo("The front door carries on. `tritonup status` shows how far it is.", err=True)
         raise typer.Exit(130) from None
-    fields = {to_camel(name): value for name, value in asdict(door).items()}
-    typer.echo(json.dumps(fields) if as_json else printable(str(door)))
+    typer.echo(json.dumps(door.as_json()) if as_json else printable(str(door)))

@@ -56,6 +56,13 @@ class DoorRunning(HostRunning):
         if door and door.problems and status.health != Health.UNREACHABLE:
             status.health = Health.DEGRADED
 
+    def hardware(self) -> str:
+        """`size` may be a list, of which the cloud had one."""
+        size = self.outputs.get("size")
+        if self.outputs.get(OUTPUT):
+            return "the GPU server that the front door has rented"
+        return f"a {size} server" if size else super().hardware()
+
     def logs(
         self, source: LogSource, *, lines: int, follow: bool, report: OnProgress
     ) -> Iterator[str]:

@@ -97,6 +97,9 @@ class DoorReport:
     """Why the GPU last went."""
     problems: list[str]
 
+    def as_json(self) -> dict[str, Any]:
+        return {to_camel(name): value for name, value in asdict(self).items()}
+
     def __str__(self) -> str:
         since = (self.since or "").replace("T", " ")[:16]
         if self.step:
