@@ -13,17 +13,25 @@ from tritonclient.utils import triton_to_np_dtype
 
 from tritonup.app.samples import misplaced_samples, sample_folder_of
 from tritonup.client import Client, HttpClient, Signature, Tensors, TensorSpec
-from tritonup.client.errors import TooSlowError
-from tritonup.client.values import one_step_sequence, to_json, to_tensors
+from tritonup.client.errors import TooSlowError, UndecodableError
+from tritonup.client.values import one_step_sequence, to_json, to_stream_request, to_tensors
 from tritonup.errors import DeployError, InferenceError, UnreachableError
 from tritonup.remedies import remedy
 from tritonup.repository import Model, Release
 from tritonup.repository.findings import quoted
-from tritonup.repository.sample import SAMPLE, Sample, how_to_write_sample, read_sample
+from tritonup.repository.sample import (
+    SAMPLE,
+    STREAM_IS_TEXT,
+    Sample,
+    how_to_write_sample,
+    read_sample,
+)
 
 _TEXT = "This is a good day to"
 _MOST_SHOWN = 200
 _WAIVED = "was not tested, because `skipProof` names it"
+_MUST_RESPOND = "A model must give one response to each request, and a stream must end."
+_READ_NOTHING = "'NoneType' object has no attribute 'as_numpy'"
 SEE_THE_LOG = "Triton's log says why: see `tritonup logs`."
 
 
@@ -36,6 +44,8 @@ class Answer:
     response: str
     waived: bool = False
     """Whether nothing was sent, because the stack says so."""
+    is_empty: bool = False
+    """Whether the model answered with none of the outputs that it declares."""
 
     @property
     def verdict(self) -> str:
@@ -151,31 +161,58 @@ def _prove_model(client: Client, model: Model, compare: bool) -> Answer | Failur
                 _ask(client, model.name, signature, request, str(version))
     except InferenceError as error:
         cause = f"{asking} did not answer a request. {error}"
-        return Failure(model.name, cause, _advice(model, signature, error, made_up=not sample))
+        return Failure(model.name, cause, _advice(model, signature, sample, error))
     if sample and compare and (failure := _compare(model, sample, response)):
         return failure
     shown = [to_json({key: _head(array) for key, array in one.items()}) for one in response]
-    return Answer(
-        model.name, _short(request.inputs), _short(shown[0] if len(shown) == 1 else shown)
-    )
+    got = _short(shown[0] if len(shown) == 1 else shown)
+    is_empty = bool(signature.outputs) and not signature.decoupled and not any(response)
+    return Answer(model.name, _short(request.inputs), got, is_empty=is_empty)
 
 
 def _advice(
-    model: Model, signature: Signature | None, error: InferenceError, *, made_up: bool
+    model: Model, signature: Signature | None, sample: Sample | None, error: InferenceError
 ) -> str:
     """A sample is advised only where the request can be at fault."""
     if fix := remedy(str(error)):
         return fix
-    is_gone = isinstance(error, UnreachableError) and not isinstance(error, TooSlowError)
-    if not signature or is_gone:
+    if isinstance(error, UndecodableError):
+        return f"Correct the model. {SEE_THE_LOG}"
+    if not signature:
         return SEE_THE_LOG
-    if not made_up:
+    if isinstance(error, UnreachableError):
+        is_silent = isinstance(error, TooSlowError)
+        return f"{_MUST_RESPOND} {SEE_THE_LOG}" if is_silent else SEE_THE_LOG
+    if not signature.inputs:
+        return "Its config lists no `input`. Add each one's `name`, `data_type` and `dims`."
+    if _cannot_stream(signature, sample or derived_sample(signature)):
+        return STREAM_IS_TEXT
+    if signature.has_text_ids and "unexpected number of string elements" in str(error):
+        return (
+            "Triton pads a sequence's id if it is a string, and its Python backend refuses that. "
+            "Remove that `control_input`, and have the code read `request.correlation_id()`."
+        )
+    if _READ_NOTHING in str(error) and signature.inputs == signature.required_inputs:
+        names = quoted(spec.name for spec in signature.inputs)
+        return f"The code seems to read an input that the config lacks. It lists {names}."
+    if sample:
         return f"The request was {model.folder / SAMPLE}. Correct the model, or that sample."
-    inputs = ((spec.name, spec.datatype, spec.shape) for spec in signature.required_inputs)
+    specs = signature.required_inputs or signature.inputs
     return (
         "The request was made up from its config, and the model may need realistic input. "
-        f"{how_to_write_sample(model.folder, inputs)}"
+        + how_to_write_sample(model.folder, ((s.name, s.datatype, s.shape) for s in specs))
     )
+
+
+def _cannot_stream(signature: Signature, sample: Sample) -> bool:
+    """Whether the values suit the model, and only HTTP streaming cannot carry them."""
+    tensors = None
+    try:
+        if signature.decoupled:
+            to_stream_request(signature, tensors := to_tensors(signature, sample.inputs))
+    except InferenceError:
+        return tensors is not None
+    return False
 
 
 def _served_versions(model: Model) -> list[int]:

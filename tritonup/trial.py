@@ -17,6 +17,8 @@ class Trial:
 
     loaded: list[str] = field(default_factory=list)
     answered: list[str] = field(default_factory=list)
+    empty: list[str] = field(default_factory=list)
+    """Those that answered with none of their outputs."""
     failures: list[Failure] = field(default_factory=list)
     """With the paths of the user's own files."""
     unasked: list[str] = field(default_factory=list)

@@ -1,6 +1,7 @@
 """What the proof will send to each model, judged before anything is rented."""
 
 from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from tritonup.backends.served.engine.settings import BACKEND
@@ -8,9 +9,11 @@ from tritonup.check.models import Checked
 from tritonup.check.profile import ServerProfile
 from tritonup.check.sample import check_sample, spec_of
 from tritonup.errors import suggest
-from tritonup.repository.findings import Severity, quoted
-from tritonup.repository.sample import SAMPLE, how_to_write_sample
+from tritonup.repository.findings import FaultyFile, Severity, quoted
+from tritonup.repository.sample import SAMPLE, STREAM_IS_TEXT, how_to_write_sample
 from tritonup.repository.selection import Selection
+from tritonup.repository.text import read_text
+from tritonup.text import STRAY_BYTE
 
 Input = tuple[str, str, Sequence[int]]
 """A name, the protocol's type, and the dims without the batch."""
@@ -27,7 +30,11 @@ def check_proof(
         name = report.source.name
         is_sent = name in selection.selected and name not in members and name not in waived
         check_sample(report, signature, is_sent=is_sent)
-        if is_sent and SAMPLE not in report.source.listing.files and not _takes_any_text(model):
+        _check_has_inputs(model)
+        if is_sent and signature.decoupled and _needs_binary(model):
+            cause = "It streams, and the test request of `pulumi up` cannot reach it."
+            report.warn(("model_transaction_policy",), cause, STREAM_IS_TEXT)
+        elif is_sent and SAMPLE not in report.source.listing.files and not _takes_any_text(model):
             needed = {
                 key: tensor for key, tensor in signature.inputs.items() if not tensor.optional
             }
@@ -69,6 +76,34 @@ def remark_on_waivers(profile: ServerProfile, served: Collection[str], unknown: 
         )
         fix = f"To have a model tested, write its {SAMPLE}, and take it out of `skipProof`."
         profile.remarks.append(("warning", "skipProof", cause, fix))
+
+
+def _check_has_inputs(model: Checked) -> None:
+    """Triton loads a Python model without any, and then refuses each that a request has."""
+    report, signature = model.report, model.contents.signature
+    if report.source.backend == "python" and signature.complete and not signature.inputs:
+        with suppress(FaultyFile):
+            texts = (read_text(report.path(path)) for path in model.contents.files)
+            if any("get_input_tensor_by_name" in text for text in texts):
+                cause = "The code reads inputs, and the model has no config that lists any."
+                fix = "List each `input` and `output` in config.pbtxt, with its type and dims."
+                report.warn(("input",), cause, fix)
+
+
+def _needs_binary(model: Checked) -> bool:
+    inputs, sample = model.contents.signature.inputs, model.report.source.sample
+    given = sample.inputs if sample else {}
+    for name, tensor in inputs.items():
+        datatype, value = spec_of(name, tensor)[1], given.get(name)
+        if datatype in ("FP16", "BF16") and (name in given or not tensor.optional):
+            return True
+        if (
+            datatype == "BYTES"
+            and isinstance(value, bytes)
+            and STRAY_BYTE.search(value.decode(errors="surrogateescape"))
+        ):
+            return True
+    return False
 
 
 def _takes_any_text(model: Checked) -> bool:

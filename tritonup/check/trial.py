@@ -225,6 +225,10 @@ def _record(
     for name in trial.unasked:
         why = f"Triton had crashed before `{name}` was asked."
         told.skip(name, place(name), why, "Correct the model that crashed it.")
+    for name in trial.empty:
+        cause = f"`{name}` answered with none of the outputs that it declares."
+        fix = "Give the tensors that its code returns the same names as those outputs."
+        told.findings.append(Finding("warning", place(name), None, cause, fix))
     # A member has answered through its ensemble. Code may have called nothing for this request.
     answered = set(trial.answered)
     for model in reversed(release.models):

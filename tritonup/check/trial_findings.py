@@ -27,6 +27,7 @@ _PYTHONS_FRAME = r'File "({}/[^\n"]+)", line (\d+)'
 _PREAMBLE = re.compile(
     r"failed to load '.*?' version \d+: (Internal: )?|The server answered \d+: "
     r"|Failed to process the request\(s\) for model (instance )?'.*?', message: "
+    r"|TritonModelException: Model execute error: "
 )
 
 
@@ -107,11 +108,10 @@ def _excuse(text: str, model: Model, how: Circumstances, *, is_app: bool) -> str
 def _gist(text: str) -> str:
     """On one line, without the stack or the advice. The log has the rest."""
     text = text.replace(remedy(text), "") if remedy(text) else text
-    first, _, rest = text.partition("\n")
-    # An app's log is quoted with an indent, and its traceback may start on the first line.
-    lines = [first[max(first.find(START), 0) :], *textwrap.dedent(rest).splitlines()]
-    if raised := exceptions(lines):
-        text = " ".join([first.partition(START)[0], *raised[-1].splitlines()[:1]])
+    # An app's log is quoted with an indent, and PyTriton puts one traceback inside another.
+    stack = textwrap.dedent(text.rpartition(START)[2])
+    if START in text and (raised := exceptions([START, *stack.splitlines()])):
+        text = f"{text.partition(START)[0].splitlines()[0]} {raised[-1].splitlines()[0]}"
     return _PREAMBLE.sub("", " ".join(re.split(r"\n\s*At:", text)[0].split()))
 
 

@@ -28,6 +28,8 @@ class Signature:
     decoupled: bool = False
     stateful: bool = False
     max_batch_size: int = 0
+    has_text_ids: bool = False
+    """Whether the id of a sequence is a string, and not a number."""
 
     @classmethod
     def from_config(cls, config: Mapping[str, Any]) -> "Signature":
@@ -40,6 +42,8 @@ class Signature:
             shape = (*batch, *map(int, tensor.get("dims", ())))
             return TensorSpec(tensor["name"], datatype, shape, tensor.get("optional", False))
 
+        controls = config.get("sequence_batching", {}).get("control_input", ())
+        kinds = (control for tensor in controls for control in tensor.get("control", ()))
         return cls(
             name=config.get("name", ""),
             inputs=tuple(map(spec, config.get("input", ()))),
@@ -48,6 +52,7 @@ class Signature:
             decoupled=config.get("model_transaction_policy", {}).get("decoupled", False),
             stateful="sequence_batching" in config,
             max_batch_size=int(config.get("max_batch_size", 0)),
+            has_text_ids=any(control.get("data_type") == "TYPE_STRING" for control in kinds),
         )
 
     @property

@@ -101,7 +101,8 @@ def one_step_sequence(signature: Signature) -> dict[str, Any]:
     """The parameters without which a stateful model refuses a lone request."""
     if not signature.stateful:
         return {}
-    identity = 1 + secrets.randbelow(2**31 - 1)
+    number = 1 + secrets.randbelow(2**31 - 1)
+    identity = str(number) if signature.has_text_ids else number
     return {"sequence_id": identity, "sequence_start": True, "sequence_end": True}
 
 

@@ -19,6 +19,10 @@ from tritonup.repository.text import line_of_key, read_json, read_text
 
 SAMPLE = "sample_request.json"
 BLANK_TEXT = "YOUR TEXT"
+STREAM_IS_TEXT = (
+    "A model that streams is tested over HTTP, which carries neither raw bytes nor 16-bit floats, "
+    "and only one size that varies. Name the model in the setting `skipProof`."
+)
 _KEYS = ("inputs", "parameters", "outputs", "tolerance")
 _TEXT_FILES = (".txt", ".md", ".json", ".csv")
 _MOST_FILE_BYTES = 16 << 20  # Of all the files of one sample.

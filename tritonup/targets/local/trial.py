@@ -163,6 +163,7 @@ class _Run:
                 for failure in error.failures:
                     self._fail(failure)
         self._trial.answered = [answer.model for answer in answers if not answer.waived]
+        self._trial.empty = [answer.model for answer in answers if answer.is_empty]
         if release.app:
             self._trial.loaded = [answer.model for answer in answers]
 
