@@ -37,7 +37,9 @@ def test_the_models_whose_errors_are_left_out_are_named():
 
 def test_a_long_message_does_not_crowd_out_its_cause():
     error = "failed to load 'm': ImportError: no\n" + "advice\n" * 30 + "Caused by OSError: libcuda"
-    assert failure_reason(logged(error)).endswith("advice\n  Caused by OSError: libcuda")
+    assert failure_reason(logged(error)).endswith(
+        "advice\n  [15 more lines in the log]\n  Caused by OSError: libcuda"
+    )
 
 
 # The shapes of vLLM 0.11's lines, as in its users' reports.

@@ -34,12 +34,18 @@ def test_triton_loads_what_check_lets_pass(oracle, tmp_path, name):
     assert oracle.refusal(write(tmp_path, LEGAL[name].files), python=LEGAL[name].python) is None
 
 
-def test_generated_repositories_and_their_mutations_get_the_same_verdict(oracle, tmp_path):
-    tally, disagreements = compare(oracle, tmp_path, range(400))
+WIDE = [pytest.param(n * 100_000, 3000, marks=pytest.mark.exhaustive) for n in (1, 2, 3)]
+
+
+@pytest.mark.parametrize(("first", "count"), [(0, 400), *WIDE])
+def test_generated_repositories_and_their_mutations_get_the_same_verdict(
+    oracle, tmp_path, first, count
+):
+    tally, disagreements = compare(oracle, tmp_path, range(first, first + count))
     assert disagreements == []
     assert tally["valid", "loaded"] > 20
-    for kind in ("field", "token"):
-        assert min(tally[kind, "loaded"], tally[kind, "refused"]) > 10
+    for kind in ("feature", "field", "token"):
+        assert min(tally[kind, "loaded"], tally[kind, "refused"]) > 5
 
 
 @pytest.mark.parametrize(

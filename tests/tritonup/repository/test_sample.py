@@ -1,3 +1,6 @@
+import json
+
+import numpy as np
 import pytest
 
 from tritonup.errors import RepositoryError
@@ -36,3 +39,54 @@ def test_a_faulty_sample_is_refused_with_the_reason(tmp_path, content, says):
 def test_a_sample_may_say_what_the_answer_should_be(tmp_path):
     (tmp_path / SAMPLE).write_text('{"inputs": {}, "outputs": {"y": [3]}, "tolerance": 0}')
     assert read_sample(tmp_path) == Sample({}, {}, outputs={"y": [3]}, tolerance=0)
+
+
+def naming(folder, value):
+    (folder / SAMPLE).write_text(json.dumps({"inputs": {"x": value}}, indent=1))
+    return read_sample(folder).inputs["x"]
+
+
+def test_a_file_stands_for_its_bytes_its_text_or_its_array(tmp_path):
+    (tmp_path / "data").mkdir()
+    (tmp_path / "data/cat.JPG").write_bytes(b"\xff\xd8\r\n\0")
+    (tmp_path / "note.txt").write_bytes("é\r\n".encode("utf-16"))
+    np.save(tmp_path / "x.npy", np.float16([[1, 2.5]]))
+    names = ("data/cat.JPG", ".\\data\\cat.JPG", "note.txt", "x.npy")
+    assert naming(tmp_path, [[{"file": name} for name in names]]) == [
+        [b"\xff\xd8\r\n\0", b"\xff\xd8\r\n\0", "é\n", [[1, 2.5]]]
+    ]
+
+
+def test_a_parameter_named_file_is_no_file(tmp_path):
+    (tmp_path / SAMPLE).write_text(
+        '{"inputs": {}, "parameters": {"file": "a", "b": {"file": "c"}}}'
+    )
+    assert read_sample(tmp_path).parameters == {"file": "a", "b": {"file": "c"}}
+
+
+@pytest.mark.parametrize(
+    ("name", "says"),
+    [
+        ("cat.jpeg", r":3: There is no file `cat.jpeg`. Did you mean `cat.jpg`"),
+        ("../m/cat.jpg", "not among the files that are deployed"),
+        ("/etc/hostname", "not among the files that are deployed"),
+        ("C:\\Users\\cat.jpg", "not among the files that are deployed"),
+        ("a\0b", "There is no file"),
+        (["cat.jpg"], "must be a file's name"),
+        ("cat.jpg", "Git LFS pointer"),
+        ("big.wav", "limit of 16 MiB"),
+        ("short.npy", "not a whole NumPy array"),
+        ("empty.npy", "not a whole NumPy array"),
+        ("pickled.npy", "not a whole NumPy array"),
+    ],
+)
+def test_a_file_that_cannot_be_sent_is_refused_with_the_reason(tmp_path, name, says):
+    (folder := tmp_path / "m").mkdir()
+    (folder / "cat.jpg").write_text("version https://git-lfs.github.com/spec/v1\n")
+    np.save(folder / "pickled.npy", np.array([{}]))
+    np.save(folder / "short.npy", np.ones(99))
+    for file, size in (("big.wav", 17 << 20), ("short.npy", 200), ("empty.npy", 0)):
+        with (folder / file).open("ab") as stream:
+            stream.truncate(size)
+    with pytest.raises(RepositoryError, match=says):
+        naming(folder, {"file": name})

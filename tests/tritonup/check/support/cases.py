@@ -12,6 +12,9 @@ from tests.tritonup.check.support.build import (
     tensor,
 )
 
+CACHE = "response_cache { enable: true }\n"
+BATCHES = X_TO_Y + "max_batch_size: 4\n"
+
 
 @dataclass(frozen=True)
 class Case:
@@ -33,6 +36,18 @@ def with_input(text, says=""):
 
 def batched(text, says="", **options):
     return adding(f"max_batch_size: 4 {text}", says, **options)
+
+
+def limited(resource, is_global=False):
+    resources = f'resources {{ name: "{resource}" global: {is_global} count: 1 }}'
+    return f"instance_group {{ kind: KIND_CPU rate_limiter {{ {resources} }} }}\n"
+
+
+def reshaped(side, shape="[]"):
+    """Batches of `x` to `y`, with a reshape on one side."""
+    tensors = {"input": tensor("input", "x"), "output": tensor("output", "y")}
+    tensors[side] = tensors[side].replace(" }", f" reshape {{ shape: {shape} }} }}")
+    return "".join(tensors.values()) + "max_batch_size: 4\n"
 
 
 def control(text, says):
@@ -205,6 +220,26 @@ FAULTS = {
     ),
     "ensemble instances": chain(config=X_TO_Y + "instance_group {}\n", says="cannot have"),
     "ensemble backend": chain(config=X_TO_Y + PYTHON, says="An ensemble has no backend"),
+    "scalar into a member": chain(
+        a=BATCHES, b=BATCHES, config=reshaped("input"), says="e/config.pbtxt:2: The tensor `x` has"
+    ),
+    "scalar out of a member": chain(
+        a=BATCHES, b=BATCHES, config=reshaped("output"), says="e/config.pbtxt:3: The tensor `y` has"
+    ),
+    "scalar on both sides": chain(
+        a=reshaped("input"), b=BATCHES, config=reshaped("input"), says="only in the member's config"
+    ),
+    "ensemble's other rank": chain(
+        a=BATCHES, b=BATCHES, config=reshaped("input", "[ 1, 1 ]"), says="[-1, 1, 1] for the ens"
+    ),
+    "ensemble's file": chain(
+        config=X_TO_Y + 'default_model_filename: "model.py"\n', says="gives the ensemble a backend"
+    ),
+    "cached ensemble that streams": chain(
+        a=X_TO_Y + DECOUPLED, config=X_TO_Y + CACHE, says="cannot be cached"
+    ),
+    "resource of two kinds": adding(limited("r") + limited("r", True), "unlike in an earlier"),
+    "metric tag": adding('metric_tags { key: "my-team" value: "a" }', "crashes on the metric tag"),
     "joined streams": chain(
         FIRST,
         step("b", {"x": "mid", "w": "x"}, {"y": "y"}),
@@ -234,7 +269,12 @@ LEGAL = {
     "batched scalar": batched(tensor("input", "z", more="reshape {}")),
     "batcher without batches": adding("dynamic_batching {}"),
     "skipped warm-up": warmup("dims: -1", size=0),
-    "cache without a cache": adding("response_cache { enable: true }"),
+    "cache": adding(CACHE),
+    "scalar in a member": chain(a=reshaped("input"), b=reshaped("output"), config=BATCHES),
+    "scalar into an unbatched member": chain(
+        a=X_TO_Y.replace("[ 1 ]", "[ -1 ]", 1), b=BATCHES, config=reshaped("input")
+    ),
+    "cached ensemble that only says it streams": chain(config=X_TO_Y + CACHE + DECOUPLED + "\n"),
     "no config": Case({"m/1/model.py": COMPLETES}, python=True),
     "completed tensor": code(COMPLETES, config='input { name: "x" }'),
     "imported class": Case(

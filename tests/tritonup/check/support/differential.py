@@ -19,9 +19,13 @@ def case(seed):
     """What kind of case the seed makes, and its files."""
     rng = random.Random(seed)
     repository = generate.valid(rng, f"s{seed}")
-    kind = rng.choices(("valid", "field", "token"), (1, 6, 3))[0]
-    if kind == "field":
+    kind = rng.choices(("valid", "feature", "field", "token", "file"), (2, 6, 9, 3, 1))[0]
+    for _ in range(rng.choice((1, 2, 3, 4)) if kind == "feature" else 0):
+        generate.graft_a_feature(repository, rng)
+    for _ in range(rng.choice((1, 1, 1, 2, 3)) if kind == "field" else 0):
         generate.change_a_field(repository, rng)
+    if kind == "file":
+        generate.drop_a_file(repository, rng)
     files = repository.files(rng)
     if kind == "token":
         generate.change_a_token(files, rng)

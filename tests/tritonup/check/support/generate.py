@@ -3,6 +3,7 @@
 The changes know the schema and nothing of `check`, so they also find rules that it lacks.
 """
 
+import copy
 import math
 import re
 from dataclasses import dataclass, field
@@ -14,13 +15,14 @@ from tests.tritonup.check.support.build import MODEL_PY
 
 _TYPES = ("TYPE_FP32", "TYPE_INT32", "TYPE_INT64", "TYPE_BOOL", "TYPE_STRING", "TYPE_FP16")
 _NUMBERS = (-2, -1, 0, 1, 2, 3, 4, 9)
+_ODD_WORDS = ("other", "a-b", "_a", "model.onnx", "model.graphdef", "ensemble")
 _TOKEN = re.compile(r'"[^"\n]*"|[\w.]+|\S')
 _STRAYS = (
     *"{}[]<>:,;-#\"'=\\/.\u00a0",
     *("0x4", "04", "09", "1.0", "1e0", "1_0", "2f", "+1", "True", "t", '"a"', "[]", "{}", "${n}"),
 )
 # Whether these work depends on the machine and on what is installed, not on the repository.
-_NOT_THE_REPOSITORYS = ("backend", "runtime", "gpus", "model_namespace")
+_NOT_THE_REPOSITORYS = ("backend", "runtime", "gpus")
 
 
 @dataclass
@@ -37,49 +39,57 @@ def valid(rng, prefix):
     """One model, or an ensemble with its members."""
     repository = Repository()
     batch = rng.choice((0, 4, 8))
-    if rng.random() < 0.55:
-        inputs = [_tensor(rng, f"in{i}") for i in range(rng.randint(1, 2))]
-        _model(rng, repository, f"{prefix}m", batch, inputs, [_tensor(rng, "out")], rich=True)
-        return repository
-    given = [_tensor(rng, f"t{i}") for i in range(rng.randint(1, 2))]
+    given = [_tensor(rng, f"in{i}") for i in range(rng.randint(1, 2))]
+    if rng.random() < 0.45:
+        _model(rng, repository, f"{prefix}m", batch, given, [_tensor(rng, "out")], _FEATURES)
+    else:
+        _ensemble(rng, repository, f"{prefix}e", batch, given, may_nest=True)
+    return repository
+
+
+def _ensemble(rng, repository, name, batch, given, *, may_nest):
+    """Returns its outputs."""
     unread, known, steps = list(given), list(given), []
-    for index in range(rng.randint(1, 3)):
+    count = rng.randint(1, 3)
+    for index in range(count):
         reads = unread if index == 0 else rng.sample(known, rng.randint(1, 2))
         unread = [tensor for tensor in unread if tensor not in reads]
-        writes = [_tensor(rng, f"t{len(known) + i}") for i in range(rng.randint(1, 2))]
-        own_in, own_out = (
-            [{**tensor, "name": f"{stem}{i}"} for i, tensor in enumerate(tensors)]
-            for stem, tensors in (("in", reads), ("out", writes))
-        )
-        name = f"{prefix}m{index}"
-        _model(rng, repository, name, batch * rng.choice((1, 2)), own_in, own_out, rich=False)
+        member, most = f"{name}m{index}", batch * rng.choice((1, 2))
+        own_in = [{**tensor, "name": f"in{i}"} for i, tensor in enumerate(reads)]
+        if may_nest and rng.random() < 0.15:
+            own_out = _ensemble(rng, repository, member, most, own_in, may_nest=False)
+        else:
+            own_out = [_tensor(rng, f"out{i}") for i in range(rng.randint(1, 2))]
+            features = (*_OF_MEMBERS, _stream) if may_nest and count == 1 else _OF_MEMBERS
+            _model(rng, repository, member, most, own_in, own_out, features, chance=0.15)
+        writes = [{**tensor, "name": f"t{len(known) + i}"} for i, tensor in enumerate(own_out)]
         steps.append(
             {
-                "model_name": name,
+                "model_name": member,
                 "model_version": rng.choice((-1, 1)),
-                "input_map": {f"in{i}": tensor["name"] for i, tensor in enumerate(reads)},
-                "output_map": {f"out{i}": tensor["name"] for i, tensor in enumerate(writes)},
+                "input_map": {a["name"]: b["name"] for a, b in zip(own_in, reads, strict=True)},
+                "output_map": {a["name"]: b["name"] for a, b in zip(own_out, writes, strict=True)},
             }
         )
         known, unread = known + writes, unread + writes
     rng.shuffle(steps)
     config = {"platform": "ensemble", "max_batch_size": batch, "input": given, "output": unread}
     config["ensemble_scheduling"] = {"step": steps}
-    repository.configs[f"{prefix}e"] = json_format.ParseDict(config, ModelConfig())
-    repository.other[f"{prefix}e/1/"] = None
-    return repository
+    repository.configs[name] = json_format.ParseDict(config, ModelConfig())
+    repository.other[f"{name}/1/"] = None
+    return unread
 
 
 def _tensor(rng, name):
-    dims = [rng.choice((-1, 1, 2, 3)) for _ in range(rng.randint(1, 3))]
+    dims = [rng.choice((-1, 1, 1, 2, 3)) for _ in range(rng.choice((1, 1, 2, 3)))]
     return {"name": name, "data_type": rng.choice(_TYPES), "dims": dims}
 
 
-def _model(rng, repository, name, batch, inputs, outputs, *, rich):
+def _model(rng, repository, name, batch, inputs, outputs, features, chance=0.3):
     config = {"backend": "python", "max_batch_size": batch, "input": inputs, "output": outputs}
-    files = {"1/model.py": MODEL_PY}
-    for add in _FEATURES if rich else ():
-        if rng.random() < 0.4:
+    config, files = copy.deepcopy(config), {"1/model.py": MODEL_PY}
+    for add in features:
+        if rng.random() < chance:
             add(rng, config, files)
     if rng.random() < 0.5:
         config["name"] = name
@@ -90,7 +100,10 @@ def _model(rng, repository, name, batch, inputs, outputs, *, rich):
 def _reshape(rng, config, files):
     tensor = rng.choice(config["input"] + config["output"])
     dims = tensor["dims"]
-    tensor["reshape"] = {"shape": [1, *dims] if -1 in dims else [math.prod(dims)]}
+    shapes = [[1, *dims], [*dims, 1], dims] if -1 in dims else [[math.prod(dims)], [1, *dims]]
+    if set(dims) == {1} and config.get("max_batch_size"):
+        shapes += [[], []]
+    tensor["reshape"] = {"shape": rng.choice(shapes)}
 
 
 def _versions(rng, config, files):
@@ -153,7 +166,83 @@ def _ragged(rng, config, files):
     config["batch_output"] = [source | {"target_name": ["out"]}]
 
 
-_FEATURES = (_reshape, _versions, _labels, _instances, _dynamic, _sequence, _warmup, _ragged)
+def _optional(rng, config, files):
+    config["input"].append(_tensor(rng, "extra") | {"optional": True})
+
+
+def _stream(rng, config, files):
+    if config.get("backend"):
+        config.pop("response_cache", None)
+    config["model_transaction_policy"] = {"decoupled": True}
+
+
+def _cache(rng, config, files):
+    if "sequence_batching" not in config:
+        config["response_cache"] = {"enable": True}
+
+
+def _rate_limit(rng, config, files):
+    name = rng.choice(("each", "all"))
+    limiter = {"resources": [{"name": name, "global": name == "all", "count": 2}], "priority": 1}
+    config["instance_group"] = [{"kind": "KIND_CPU", "rate_limiter": limiter}] * rng.randint(1, 2)
+
+
+def _tuning(rng, config, files):
+    accelerators = {"cpu_execution_accelerator": [{"name": "openvino"}]}
+    config |= rng.choice(
+        (
+            {"metric_tags": {"team": "a b"}, "parameters": {"key": {"string_value": "1"}}},
+            {"optimization": {"execution_accelerators": accelerators, "cuda": {"graphs": True}}},
+            {"cc_model_filenames": {"7.5": "model.py"}, "default_model_filename": "model.py"},
+        )
+    )
+
+
+_OF_MEMBERS = (_reshape, _dynamic, _sequence, _optional, _cache, _rate_limit)
+_FEATURES = (
+    *(_reshape, _versions, _labels, _instances, _dynamic, _sequence, _warmup, _ragged),
+    *(_optional, _cache, _rate_limit, _tuning, _stream),
+)
+
+
+def graft_a_feature(repository, rng):
+    """Give any model, an ensemble too, something that is sound elsewhere."""
+    name = rng.choice(list(repository.configs))
+    config = json_format.MessageToDict(repository.configs[name], preserving_proto_field_name=True)
+    config.setdefault("max_batch_size", 0)
+    for tensor in config["input"] + config["output"]:
+        tensor["dims"] = list(map(int, tensor["dims"]))
+    often = (_reshape, _stream, _cache) * 3
+    files, add = {}, rng.choice((*_FEATURES, *often, _unbatch, _odd_tag, _other_kind_of_resource))
+    if add in (_dynamic, _sequence):  # A config has one scheduler.
+        for key in ("dynamic_batching", "sequence_batching", "ensemble_scheduling"):
+            config.pop(key, None)
+    add(rng, config, files)
+    repository.configs[name] = json_format.ParseDict(config, ModelConfig())
+    repository.other |= {f"{name}/{path}": content for path, content in files.items()}
+
+
+def _odd_tag(rng, config, files):
+    config["metric_tags"] = {rng.choice(("", "1", "é", "a b", "model", *_ODD_WORDS)): "x"}
+
+
+def _other_kind_of_resource(rng, config, files):
+    _rate_limit(rng, config, files)
+    group = copy.deepcopy(config["instance_group"][0]) | {"passive": rng.random() < 0.2}
+    group["rate_limiter"]["resources"][0]["global"] ^= True
+    config["instance_group"] = [group, *config["instance_group"][: rng.randint(0, 1)]]
+
+
+def _unbatch(rng, config, files):
+    """Move the batch into the dims, or only forget it."""
+    config["max_batch_size"] = 0
+    for tensor in config["input"] + config["output"] if rng.random() < 0.7 else ():
+        tensor["dims"].insert(0, rng.choice((-1, -1, 2)))
+
+
+def drop_a_file(repository, rng):
+    """Any but an ensemble's empty version folder, which a release puts back."""
+    del repository.other[rng.choice([name for name in repository.other if name[-1] != "/"])]
 
 
 def render(config, rng):
@@ -176,7 +265,7 @@ def change_a_field(repository, rng):
     """Set, clear or repeat one field anywhere in one config."""
     config = rng.choice(list(repository.configs.values()))
     texts = [text_format.MessageToString(each) for each in repository.configs.values()]
-    words = sorted({"", "other", *re.findall(r'"([^"]*)"', "".join(texts))})
+    words = sorted({"", *_ODD_WORDS, *re.findall(r'"([^"]*)"', "".join(texts))})
     message = rng.choice(list(_messages(config)))
     present = [descriptor for descriptor, _ in message.ListFields()]
     _change(message, present if present and rng.random() < 0.6 else None, rng, words)
@@ -235,7 +324,7 @@ def _value(descriptor, rng, words):
     if descriptor.cpp_type == descriptor.CPPTYPE_STRING:
         return rng.choice(words)
     if descriptor.cpp_type == descriptor.CPPTYPE_BOOL:
-        return True
+        return rng.random() < 0.8
     unsigned = descriptor.cpp_type in (descriptor.CPPTYPE_UINT32, descriptor.CPPTYPE_UINT64)
     return rng.choice(_NUMBERS[2:] if unsigned else _NUMBERS)
 

@@ -109,6 +109,10 @@ class Oracle:
             f"--backend-config=shm-region-prefix-name={self._memory}",
             "--model-control-mode=explicit",
             "--allow-http=false",
+            # A deployment has these whenever one of its models asks.
+            "--rate-limit=execution_count",
+            "--cache-config=local,size=1048576",
+            f"--cache-directory={self._runtime.executable.parents[1] / 'caches'}",
             *("--grpc-address=127.0.0.1", f"--grpc-port={port}"),
             *("--metrics-address=127.0.0.1", f"--metrics-port={port + 1}"),
         ]

@@ -37,3 +37,16 @@ def test_each_model_that_fails_to_load_shows_its_first_cause(tmp_path):
     assert f"vLLM's engine failed with:\n  {NO_ROOM}" in said
     assert "model.py(5): initialize" in said
     assert "importlib" not in said and "tritonup_causes" not in said
+
+
+@pytest.mark.exhaustive
+def test_of_many_models_that_fail_to_load_each_is_named(tmp_path):
+    for number in range(7):
+        files = {"config.pbtxt": PYTHON + X_TO_Y, "1/model.py": f"import absent{number}\n{CLASS}"}
+        write(tmp_path / f"model{number}", files)
+    with pytest.raises(DeployError) as raised, serve(tmp_path):
+        pass
+    said = str(raised.value)
+    assert set(re.findall(r"model(\d)", said)) == set("0123456")
+    assert "2 more errors" in said
+    assert re.search(r"provides `absent\d` to requirements.txt", said)
