@@ -136,7 +136,7 @@ class InputRows(TextInput):
         listed = isinstance(row.input, list) and len(lines) == 1
         if spread or (listed and any(isinstance(item, dict | str) for item in row.input)):
             advice = (
-                "Add --format json, which reads an array."
+                "Remove any comments and code fences around its array, and add --format json."
                 if first.startswith("[")
                 else "Convert it with `jq -c '.' FILE > rows.jsonl`, or with `jq -c '.KEY[]'` if "
                 "the rows are a list inside it."

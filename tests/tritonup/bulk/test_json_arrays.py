@@ -46,6 +46,8 @@ def test_a_line_that_is_a_list_of_numbers_is_one_row(tmp_path, content, rows):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
+        ('[{"custom_id": "a", "url": "/v1/embeddings", "body": {}}]', "one request on each line"),
+        ("```json\n[\n1\n]\n```", "Remove any comments and code fences"),
         ("[]", "has no rows"),
         ('[\n"a",\n"b', r"cannot be read, number 2 \(Unterminated"),
         ('[\n"a"\n', "neither `,` nor `]` after item 1"),

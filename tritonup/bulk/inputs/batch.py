@@ -20,8 +20,11 @@ def is_batch(file: TextFile, options: Options) -> bool:
     if options.format or options.columns or options.prompt or format_by_name(file) == "csv":
         return options.format == "batch"
     rows = (json_row(1, line.text).input for line in islice(file.lines(), 20))
-    first = next((row for row in rows if isinstance(row, dict)), {})
-    return {"custom_id", "url", "body"} <= first.keys()
+    return is_request(next((row for row in rows if isinstance(row, dict)), None))
+
+
+def is_request(row: object) -> bool:
+    return isinstance(row, dict) and {"custom_id", "url", "body"} <= row.keys()
 
 
 class BatchRows(InputRows):

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import IO, Any, NoReturn
 
+from tritonup.bulk.inputs.batch import is_request
 from tritonup.bulk.options import BulkError, Options
 from tritonup.bulk.source import JSON, TextInput, format_by_name
 from tritonup.bulk.task import Result, Task
@@ -44,6 +45,11 @@ class JsonArray(TextInput):
 
     def place(self, row: Result) -> str:
         return f"Item {row.line}"
+
+    def misfit(self, row: Result) -> str:
+        if (cause := super().misfit(row)) and is_request(row.input):
+            return "A Batch file has one request on each line. Convert it with `jq -c '.[]'`."
+        return cause
 
     def texts(self) -> Iterator[tuple[int, str]]:
         """Not its lines, since the whole file may be one."""
