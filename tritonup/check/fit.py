@@ -1,6 +1,7 @@
 """The models against their target: its backends, its release of Triton and its GPUs."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from tritonup.check.engine_fit import (
     check_engine_fit,
@@ -29,6 +30,8 @@ _PT2_SINCE = "26.03"
 
 
 def check_fit(models: Sequence[Checked], target: ServerProfile) -> None:
+    for gpus in target.other_gpus:  # The findings that repeat are dropped later.
+        check_fit(models, replace(target, gpus=gpus, other_gpus=()))
     servable = []
     for model in models:
         report, backend = model.report, model.report.source.backend

@@ -52,6 +52,8 @@ class ServerProfile:
     moves_gpu_instances: bool = True
     """Whether a KIND_GPU instance runs on the CPU of a machine that has no GPU."""
     pulls_nvidia_images: bool = True
+    other_gpus: tuple[hardware.Gpus, ...] = ()
+    """Those of the sizes that may be rented in place of the first."""
     pythons: tuple[str, ...] = ()
     """The version of its Python, or each that it may be."""
     packages: Supply | None = None
