@@ -8,7 +8,7 @@ case @{cache} in
         ;;
     use) # With no sources, apt can download nothing and has no lists to read.
         packages=(@{KEPT}/debs/"$system"-@{name}/*.deb -o Dpkg::Options::=--force-unsafe-io
-            -o Dir::Etc::{sourcelist,sourceparts}=/dev/null -o Dir::Cache::{pkgcache,srcpkgcache}=)
+            --option=Dir::Etc::{sourcelist,sourceparts}=/dev/null --option=Dir::Cache::{,src}pkgcache=)
         ;;
 esac
 install=(apt-get install -q -y --no-upgrade --no-remove -o Acquire::Retries=3
