@@ -25,9 +25,7 @@ def check_batching(report: ModelFindings, *, completed: bool) -> None:
             report.warn(
                 (_KEY, "max_queue_delay_microseconds"), cause, "Lower it. It is in microseconds."
             )
-    # An ensemble is decoupled if a member is, whatever its own config says.
-    streams = config.model_transaction_policy.decoupled and report.source.backend != "ensemble"
-    uncacheable = config.HasField("sequence_batching") or streams
+    uncacheable = config.HasField("sequence_batching") or config.model_transaction_policy.decoupled
     if config.response_cache.enable and uncacheable:
         cause = "The responses of a stateful or a decoupled model cannot be cached."
         report.error(("response_cache",), cause, "Remove `response_cache`.")

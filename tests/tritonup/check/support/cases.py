@@ -238,6 +238,9 @@ FAULTS = {
     "cached ensemble that streams": chain(
         a=X_TO_Y + DECOUPLED, config=X_TO_Y + CACHE, says="cannot be cached"
     ),
+    "cached ensemble that says it streams": chain(
+        config=X_TO_Y + CACHE + DECOUPLED + "\n", says="cannot be cached"
+    ),
     "resource of two kinds": adding(limited("r") + limited("r", True), "unlike in an earlier"),
     "metric tag": adding('metric_tags { key: "my-team" value: "a" }', "crashes on the metric tag"),
     "joined streams": chain(
@@ -274,7 +277,6 @@ LEGAL = {
     "scalar into an unbatched member": chain(
         a=X_TO_Y.replace("[ 1 ]", "[ -1 ]", 1), b=BATCHES, config=reshaped("input")
     ),
-    "cached ensemble that only says it streams": chain(config=X_TO_Y + CACHE + DECOUPLED + "\n"),
     "no config": Case({"m/1/model.py": COMPLETES}, python=True),
     "completed tensor": code(COMPLETES, config='input { name: "x" }'),
     "imported class": Case(
