@@ -1,8 +1,8 @@
 """`tritonup run`: rent a server, process a file, and delete the server."""
 
 import json
-from collections.abc import Iterable
-from functools import partial
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Annotated
 
 import typer
@@ -10,7 +10,7 @@ import typer
 from tritonup.job import estimate as estimates
 from tritonup.job.estimate import ApiPrice
 from tritonup.job.job import Ending, Job
-from tritonup.job.process import process
+from tritonup.job.process import OnRows, process
 from tritonup.job.roster import sole_writer
 from tritonup.job.server import Fate
 from tritonup.job.signals import Stopped, StopSignals
@@ -25,7 +25,6 @@ from tritonup_cli.job import report
 from tritonup_cli.job.streams import harmless_streams
 
 _ESTIMATE = "Will it be cheaper?"
-_STILL_STOPPING = "Already stopping. The server is deleted first, since it bills until then."
 
 
 def _api_price(text: str) -> ApiPrice:
@@ -76,7 +75,7 @@ def run(
 
     signals = StopSignals()
     with harmless_streams(), sole_writer(output):
-        signals.listen(on_repeat=partial(_say, _STILL_STOPPING))
+        signals.listen(_say)
         try:
             with signals.interrupting():
                 stack = Stack.find(given.stack)
@@ -99,13 +98,18 @@ def run(
             )
             status = report.exit_status(ending)
         else:
-            display = Display(bar=True)
-            with display.bar:
-                done = process(job, input, output, chosen, check, display.show)
+            done = process(job, input, output, chosen, check, _progress)
             ending, status = done.ending, report.exit_status(done.ending, done.rows.failed)
             lines, fields = report.job_lines(done, output), report.job_json(done)
         _close(ending, [json.dumps(fields, indent=2)] if given.as_json else lines)
     raise typer.Exit(status)
+
+
+@contextmanager
+def _progress() -> Iterator[OnRows]:
+    display = Display(bar=True)
+    with display.bar:
+        yield display.show
 
 
 def _close(ending: Ending, lines: Iterable[str]) -> None:

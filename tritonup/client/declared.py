@@ -24,7 +24,11 @@ def declared_config(model: Model) -> Config:
     config = json_format.MessageToDict(model.config, preserving_proto_field_name=True)
     known: Config = {"name": model.name} | {key: config[key] for key in _KEYS if key in config}
     if "sequence_batching" in config:
-        known["sequence_batching"] = {}
+        inputs = config["sequence_batching"].get("control_input", ())
+        kinds = (one.get("data_type") for tensor in inputs for one in tensor.get("control", ()))
+        # No more than that, so that the stored outputs of other stacks stay as they are.
+        by_name = {"control_input": [{"control": [{"data_type": "TYPE_STRING"}]}]}
+        known["sequence_batching"] = by_name if "TYPE_STRING" in kinds else {}
     if model.backend == "vllm":
         return known | _VLLM
     return _from_graph(model) | known if model.backend == "onnxruntime" else known

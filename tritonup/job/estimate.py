@@ -43,6 +43,8 @@ class Estimate:
     hourly_usd: float | None
     overhead_seconds: float | None
     """To start the server and delete it. It is unknown where the trial did not do both."""
+    minimum_seconds: float = 0
+    """The least for which the server is billed."""
     prompt_tokens: int | None
     """Of the sample."""
     output_tokens: int | None
@@ -58,7 +60,8 @@ class Estimate:
 
     @property
     def usd(self) -> float | None:
-        return None if self.hourly_usd is None else self.hourly_usd * self.seconds / HOUR
+        billed = max(self.seconds, self.minimum_seconds)
+        return None if self.hourly_usd is None else self.hourly_usd * billed / HOUR
 
     @property
     def all_tokens(self) -> tuple[int, int] | None:
@@ -115,6 +118,7 @@ def estimate(
         hardware=job.hardware(),
         hourly_usd=job.outputs.get("hourlyUsd"),
         overhead_seconds=overhead,
+        minimum_seconds=ending.departure.minimum_seconds if overhead else 0,
         prompt_tokens=trial.prompt_tokens if counted else _count(job, options, trial.texts),
         output_tokens=trial.output_tokens,
         price=price or _usual_price(job, trial),

@@ -2,8 +2,9 @@
 
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from tritonup.bulk import FileCheck, Options, RowCounts, infer_file
@@ -12,6 +13,8 @@ from tritonup.client import Client
 from tritonup.errors import TritonupError
 from tritonup.job.job import Ending, Job
 from tritonup.phases import Phase, phases_of
+
+OnRows = Callable[[RowCounts], None]
 
 
 @dataclass(frozen=True)
@@ -41,24 +44,29 @@ def process(
     output: Path,
     options: Options,
     check: FileCheck,
-    on_progress: Callable[[RowCounts], None] = lambda progress: None,
+    progress: Callable[[], AbstractContextManager[OnRows]] = lambda: nullcontext(lambda rows: None),
 ) -> Processed:
-    """Write a record for each row that `output` lacks. `check` is `check_file`'s result."""
+    """Write a record for each row that `output` lacks. `check` is `check_file`'s result.
+
+    `progress` is entered for as long as rows are sent, and gives the function that is told of them.
+    """
     last = RowCounts(total=check.total, done=check.done, failed=check.failed, resumed=check.done)
     first_row: float | None = None
 
-    def note(now: RowCounts) -> None:
+    def note(show: OnRows, now: RowCounts) -> None:
         nonlocal last, first_row
         last = replace(now, resumed=check.done)
         job.rows, job.tokens = now.done - check.done, now.tokens
         if first_row is None and now.done > check.done:
             first_row = time.time()
-        on_progress(now)
         if now.waiting:
             job.require_server()
+        show(now)
 
     def work(client: Client) -> None:
-        infer_file(client, job.model.name, input, output, options, on_progress=note)
+        with progress() as show:
+            tell = partial(note, show)
+            infer_file(client, job.model.name, input, output, options, on_progress=tell)
 
     if not check.to_send:
         work(UnservedClient(job.model.signature, job.model.release))

@@ -80,7 +80,7 @@ class RentedJobServer(JobServer):
             return standing
         with self._lock:
             if self.lost_to_a_job():
-                self._former_usd += self._cost(self._now()) or 0
+                self._former_usd += self._cost(ended=True) or 0
                 self._last = self._ledger = self._past = self._due = None
                 self._joined = 0
             self._joined = self._joined or self._now()
@@ -110,7 +110,7 @@ class RentedJobServer(JobServer):
     def leads_to_it(self, outputs: Outputs) -> bool:
         target = target_of(outputs)
         named = str(outputs.get(target.cloud.server_output)) if target and target.cloud else None
-        return any(server.id == named for server in self._servers)
+        return any(server.id == named and server.is_ready for server in self._servers)
 
     def is_lost(self, *, deploying: bool = False) -> bool:
         # `up` itself may delete a droplet that it cannot use, and rent another.
@@ -135,16 +135,17 @@ class RentedJobServer(JobServer):
             self._joined = self._joined or self._now()
             self._deployments |= {one.deployment_id for one in GuardedStack(self.stack).recorded}
             departure = self._leave()
-            usd = self._past.spent_usd - self._spent_before() if self._past else None
-            usd = self._cost(self._now()) if usd is None else usd
-            return replace(departure, usd=None if usd is None else usd + self._former_usd)
+            least = self._last.minimum_seconds if self._last else 0
+            usd = self._cost(ended=departure.fate in (Fate.DELETED, Fate.GONE))
+            usd = None if usd is None else usd + self._former_usd
+            return replace(departure, usd=usd, minimum_seconds=least)
 
     def not_deleted(self, cause: str) -> str:
         name = self._last.name if self._last else "server, if one was rented,"
         return (
-            f"The {name} MAY STILL BILL. {cause}\nA cost guard that works deletes it within five "
-            "minutes. Make sure with `tritonup cost`, or run "
-            f"`tritonup reap --now --no-destroy --stack {self.stack.name}`."
+            f"The {name} MAY STILL BILL. {cause}\nA cost guard that works deletes it once its "
+            "lease ends in five minutes, or as soon after as the cloud allows. Make sure with "
+            f"`tritonup cost`, or run `tritonup reap --now --no-destroy --stack {self.stack.name}`."
         )
 
     def close_month(self, rows: int, tokens: int) -> tuple[float, float] | None:
@@ -283,13 +284,15 @@ class RentedJobServer(JobServer):
             return list(filter(None, found))
         return []
 
-    def _cost(self, now: float) -> float | None:
-        return self._ledger and self._ledger.meter.spent(now) - self._spent_before()
-
-    def _spent_before(self) -> float:
-        """What the server had cost before the job joined it."""
-        older = self._ledger and self._ledger.started < self._joined
-        return self._ledger.meter.spent(self._joined) if self._ledger and older else 0
+    def _cost(self, *, ended: bool) -> float | None:
+        """Of the server since the job joined it."""
+        if not (self._ledger and self._last):
+            return self._past.spent_usd if self._past else None
+        meter = self._ledger.meter
+        spent = self._past.spent_usd if self._past else meter.spent(self._now())
+        if self._ledger.started < self._joined - 1:
+            return max(0, spent - meter.spent(self._joined))
+        return max(spent, meter.hourly_usd * self._last.minimum_seconds / HOUR if ended else 0)
 
     def _now(self) -> float:
         return self._accounts[0].now()

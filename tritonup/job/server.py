@@ -43,6 +43,8 @@ class Departure:
     usd: float | None = None
     """What the server cost while the job had it, if it has a price."""
     cause: str | None = None
+    minimum_seconds: float = 0
+    """The least for which such a server is billed."""
 
 
 class JobServer(ABC):

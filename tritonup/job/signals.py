@@ -1,8 +1,10 @@
 """Turn Ctrl-C, `kill` and a closed terminal into one request to stop, which spares the deletion."""
 
 import signal
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
+
+from tritonup.progress import OnProgress
 
 _STOPPING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 
@@ -18,16 +20,17 @@ class StopSignals:
         self.first: signal.Signals | None = None
         self._interrupts = False
 
-    def listen(self, on_repeat: Callable[[], None]) -> None:
+    def listen(self, report: OnProgress) -> None:
         """For the rest of the process. A signal that `nohup` or a shell ignores stays ignored."""
 
         def receive(number: int, frame: object) -> None:
             if self.first is None:
                 self.first = signal.Signals(number)
+                report("Stopping. A server that the job has started is deleted first.")
                 if self._interrupts:
                     raise Stopped
             elif number != signal.SIGHUP:  # A closed terminal sends two.
-                on_repeat()
+                report("Already stopping. The deletion goes on, since the server bills until then.")
 
         for number in _STOPPING:
             if signal.getsignal(number) != signal.SIG_IGN:

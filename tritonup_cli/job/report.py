@@ -96,6 +96,8 @@ def estimate_lines(found: Estimate | None, ending: Ending) -> list[str]:
     if found.usd is not None and found.hourly_usd is not None:
         each = _usd(found.usd / found.rows * 1000)
         rate = words.rate(found.hourly_usd)
+        if found.seconds < found.minimum_seconds:
+            rate += f" for the minimum of {words.span(found.minimum_seconds)}"
         lines.append(f"  Here: {_usd(found.usd)} at {rate}, or {each} a thousand rows.")
     else:
         lines.append(

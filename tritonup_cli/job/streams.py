@@ -7,7 +7,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
 from queue import SimpleQueue
-from typing import TextIO, cast
+from typing import Any, TextIO
 
 _Queue = SimpleQueue[tuple[int, bytes] | None]
 
@@ -18,7 +18,7 @@ def harmless_streams() -> Iterator[None]:
     queue: _Queue = SimpleQueue()  # A signal's handler may use this kind.
     writer = threading.Thread(target=_write_all, args=[queue], daemon=True)
     writer.start()
-    out, err = (cast(TextIO, _Queued(stream, queue)) for stream in (sys.stdout, sys.stderr))
+    out, err = (_through(queue, stream) for stream in (sys.stdout, sys.stderr))
     try:
         with redirect_stdout(out), redirect_stderr(err):
             yield
@@ -27,23 +27,27 @@ def harmless_streams() -> Iterator[None]:
         writer.join()
 
 
-class _Queued(io.TextIOBase):
-    def __init__(self, stream: TextIO | None, queue: _Queue) -> None:
-        """Python has no stream for a descriptor that was closed at its start."""
-        self._stream, self._queue = stream, queue
+class _Queued(io.RawIOBase):
+    def __init__(self, descriptor: int, queue: _Queue) -> None:
+        self._descriptor, self._queue = descriptor, queue
 
-    @property
-    def encoding(self) -> str:  # type: ignore[override]
-        return self._stream.encoding if self._stream else "utf-8"
+    def writable(self) -> bool:
+        return True
 
-    def write(self, text: str) -> int:
-        content = str.encode(text, self.encoding, "backslashreplace")
-        if self._stream:
-            self._queue.put((self._stream.fileno(), content))
-        return len(text)
+    def write(self, content: Any) -> int:
+        self._queue.put((self._descriptor, bytes(content)))
+        return len(content)
 
     def isatty(self) -> bool:
-        return bool(self._stream and self._stream.isatty())
+        return os.isatty(self._descriptor)
+
+
+def _through(queue: _Queue, stream: TextIO | None) -> TextIO | None:
+    """Python has no stream for a descriptor that was closed at its start."""
+    if stream is None:
+        return None
+    raw: Any = _Queued(stream.fileno(), queue)
+    return io.TextIOWrapper(raw, stream.encoding, "backslashreplace", write_through=True)
 
 
 def _write_all(queue: _Queue) -> None:

@@ -46,6 +46,7 @@ def test_an_estimate_adds_the_start_up_once_and_prices_both_kinds_of_token():
     assert (found.all_tokens, found.api_usd) == ((40_000_000, 5_000_000), pytest.approx(9))
     for words in ("Measured on a T4", "$1.08", "$9.00", "an assumption: X", "stack is cheaper"):
         assert words in lines(found)
+    assert estimate(rows=500, minimum_seconds=900).usd == pytest.approx(0.18)
     assert "The API is cheaper" in lines(estimate(rows=500))
 
 

@@ -10,6 +10,7 @@ from tests.tritonup.guard.support import until
 from tests.tritonup_cli.guard.support import as_json
 from tests.tritonup_cli.job.support import PATIENCE, Started, add_model, answers, write_rows
 from tritonup.guard import leases
+from tritonup.targets.digitalocean import month
 
 pytestmark = pytest.mark.integration
 exhaustive = pytest.mark.exhaustive
@@ -48,9 +49,10 @@ def credentials(project):
 
 @exhaustive
 def test_a_loop_of_jobs_with_a_bad_row_leaves_no_server_and_stops_within_the_month(project, api):
-    budget, before = 0.22, len(creates(api))
+    budget, before = 0.16, len(creates(api))
     project.configure("do-gpu", monthlyBudgetUsd=budget)
     hourly, keys, billed = api.sizes["gpu-4000adax1-20gb"]["price_hourly"], set(), 0
+    reported = 0
     for day in range(6):
         with Started(project, *write_rows(project, f"day{day}", "one", "invalid", "two")) as job:
             if job.process.wait(PATIENCE) != 3:
@@ -64,12 +66,14 @@ def test_a_loop_of_jobs_with_a_bad_row_leaves_no_server_and_stops_within_the_mon
         assert report["usd"] >= hourly * lived / 3600 * 0.95
         assert report["usdPerThousandRows"] == pytest.approx(report["usd"] / 3 * 1000, rel=1e-3)
         assert {"renting", "load"} <= report["startUpPhases"].keys()
+        reported += report["usd"]
         assert billed <= report["monthUsd"] <= budget
+        assert report["monthUsd"] == pytest.approx(reported, rel=0.05)
         keys.add(credentials(project))
     refusal = job.report(1)
     assert "has used its monthly budget" in refusal["stoppedBecause"]
     assert (refusal["server"], api.droplets) == ("none", {})
-    assert len(creates(api)) - before == day >= 2
+    assert len(creates(api)) - before == day >= 1
     assert len(keys) == 1
     # A finished job needs no server, and so no budget.
     with Started(project, *write_rows(project, "day0", "one", "invalid", "two")) as job:
@@ -99,7 +103,7 @@ def test_signals_while_a_droplet_is_made_and_while_it_is_deleted_leave_none(proj
         report = job.report(0)
     measured = report["measured"]
     assert ("RTX 4000 Ada" in measured["hardware"], api.droplets) == (True, {})
-    seconds = measured["overheadSeconds"] + measured["seconds"]
+    seconds = max(measured["overheadSeconds"] + measured["seconds"], month.MINIMUM_SECONDS)
     assert report["projected"]["usd"] == pytest.approx(0.76 * seconds / 3600, rel=0.02)
 
 
