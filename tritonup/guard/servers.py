@@ -62,6 +62,11 @@ class RentedServer(ABC):
         """Whether it bills while it is powered off, and so without its watchdog."""
         return False
 
+    @property
+    def is_ready(self) -> bool:
+        """Whether `up` has finished with it, as far as the cloud shows that."""
+        return True
+
     def now(self) -> float:
         """The cloud's time, by which its limits are judged. This computer's may be wrong."""
         return time.time()

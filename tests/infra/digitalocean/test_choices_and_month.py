@@ -8,8 +8,10 @@ import stamina
 from provisioning.credentials import new_key_pair
 from tests.infra.digitalocean.support import BOTH_USD, H100, SMALL, ledger_of, only_droplet
 from tests.rig.digitalocean.protocol import WITH_DROPLETS
+from tests.tritonup.check.support.build import X_TO_Y, python_model, write
 from tests.tritonup.guard.support import HOUR, IDENTITY
-from tritonup.errors import DeployError, SettingsError
+from tritonup.check import check_deployment
+from tritonup.errors import DeployError, RepositoryError, SettingsError
 from tritonup.guard import leases, months, policy, teardown
 from tritonup.guard.errors import GuardError, MonthUsedError
 from tritonup.guard.extension import extended
@@ -116,6 +118,14 @@ def test_a_list_of_sizes_reads_as_its_first(listed):
 def test_a_faulty_list_is_refused(listed):
     with pytest.raises(SettingsError, match="`size`"):
         settings_of(size=listed)
+
+
+def test_the_models_must_fit_every_listed_size(tmp_path):
+    write(tmp_path, python_model("m", X_TO_Y + "instance_group { kind: KIND_GPU gpus: 3 }"))
+    eight = "gpu-h100x8-640gb"
+    check_deployment(settings_of(size=[eight, "gpu-h200x8-1128gb"], modelRepository=tmp_path))
+    with pytest.raises(RepositoryError, match="no GPU 3 on a machine with 1"):
+        check_deployment(settings_of(size=[eight, H100, SMALL], modelRepository=tmp_path))
 
 
 def test_sizes_are_tried_in_order_and_the_one_that_is_rented_sets_the_price(stack):

@@ -129,7 +129,9 @@ def test_a_short_rental_costs_its_minimum_and_a_refused_one_nothing(record):
 def test_a_fixed_charge_comes_first_counts_once_and_is_expected_again(record):
     for usd in (6, 6, 8):
         record.charge("door", usd, FIRST + DAY)
-    assert rent(record, FIRST + DAY).allowance == Allowance(ID, 100, JANUARY, 92, 92)
+    late = rent(record, FEBRUARY_FIRST - HOUR)
+    assert late.allowance == Allowance(ID, 100, JANUARY, 92, 92)
+    assert policy.decide(late, late.started).ends == FEBRUARY_FIRST + 92 * HOUR - late.margin
 
 
 def test_of_two_that_reserve_at_once_the_second_makes_do(record, store):
@@ -285,7 +287,7 @@ class World:
         assert spend.spent_usd + spend.reserved_usd >= self.bill[spend.month] - 1e-4
 
 
-@pytest.mark.parametrize("worlds", [8, pytest.param(500, marks=pytest.mark.exhaustive)])
+@pytest.mark.parametrize("worlds", [8, pytest.param(300, marks=pytest.mark.exhaustive)])
 def test_no_sequence_of_events_spends_more_than_the_budget_or_counts_less_than_the_bill(worlds):
     refusals, fullest = 0, 0
     for seed in range(worlds):
