@@ -145,7 +145,7 @@ def status(remote: Remote) -> CertificateStatus | None:
 
 
 def remove(remote: Remote) -> None:
-    """Stop showing and renewing it. Certbot's copy stays, since few are issued in a week."""
+    """Stop showing and renewing it. Its file stays, since few are issued in a week."""
     remote.run(_text("remove.sh"), doing="stop the renewal of certificates", timeout=120)
 
 

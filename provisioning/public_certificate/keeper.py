@@ -23,15 +23,22 @@ from typing import Any, NamedTuple
 HOUR = 3600
 # Let's Encrypt allows five failed validations an hour.
 MOST_FAILURES_AN_HOUR = 4
-_FIRST_PAUSE, _LONGEST_PAUSE, _BETWEEN_CHECKS = HOUR / 4, 4 * HOUR, 6 * HOUR
+_FIRST_PAUSE, _LONGEST_PAUSE = HOUR / 4, 4 * HOUR
 _BETWEEN_MESSAGES = 24 * HOUR
 _SYSTEM_ROOTS = Path("/etc/ssl/certs/ca-certificates.crt")
-_CHATTER = re.compile(r"Saving debug log|Ask for help|An unexpected error|Requesting a|Renewing an")
+_CHATTER = re.compile(r"Saving debug log|Ask for help|An unexpected error|Requesting a|Account reg")
+_NOT_VALID = (
+    "The one that was issued is not valid there. Check the server's clock, and any `acmeRoot`."
+)
 
 
 class Life(NamedTuple):
     start: float
     end: float
+
+    @property
+    def length(self) -> float:
+        return self.end - self.start
 
 
 @dataclass
@@ -49,7 +56,7 @@ class State:
 
     def may_try(self, now: float, *, at_once: bool) -> bool:
         self.failures = [when for when in self.failures if now - HOUR < when <= now]
-        due = at_once or not now < self.next_try <= now + _BETWEEN_CHECKS
+        due = at_once or not now < self.next_try <= now + _LONGEST_PAUSE
         return due and len(self.failures) < MOST_FAILURES_AN_HOUR
 
     def failed(self, now: float, cause: str) -> None:
@@ -59,9 +66,8 @@ class State:
         if len(self.failures) >= MOST_FAILURES_AN_HOUR:
             self.next_try = max(self.next_try, self.failures[0] + HOUR)
 
-    def succeeded(self, now: float, life: Life) -> None:
-        self.cause, self.pause = "", 0
-        self.next_try = now + min(_BETWEEN_CHECKS, (life.end - now) / 8)
+    def succeeded(self) -> None:
+        self.cause, self.pause, self.next_try = "", 0, 0
 
 
 class Keeper:
@@ -70,6 +76,7 @@ class Keeper:
         self._config: dict[str, Any] = json.loads((folder / "keeper/config.json").read_text())
         self._name: str = self._config["name"]
         self._served = folder / "served" / self._config["id"]
+        self._issued = self._served / "issued.pem"
         self._trusted = folder / "trusted.pem"
 
     def run(self) -> None:
@@ -78,9 +85,15 @@ class Keeper:
         asked.unlink(missing_ok=True)
         roots = (_SYSTEM_ROOTS, self._folder / "keeper/roots.pem")
         _write(self._trusted, "".join(path.read_text() for path in roots))
+        for folder in (self._served.parent, self._served):
+            folder.mkdir(0o750, exist_ok=True)
+            shutil.chown(folder, group=self._config["gatewayUser"])
         state = self._state()
-        self._obtain(state, at_once=at_once)
-        life = self._serve()
+        if self._is_due():
+            self._obtain(state, at_once=at_once)
+        else:
+            state.succeeded()
+        life = self._serve(state)
         message = self._message(state, life)
         self._tell(state, message)
         _write(self._folder / "state.json", json.dumps(asdict(state)))
@@ -94,8 +107,15 @@ class Keeper:
             state = State()
         return state if state.id == self._config["id"] else State(self._config["id"])
 
+    def _is_due(self) -> bool:
+        """At half its life. Even by a wrong clock, few enough are asked for."""
+        if not (life := _life_of(self._issued)):
+            return True
+        now = time.time()
+        just_issued = 0 <= now - self._issued.stat().st_mtime < life.length / 4
+        return now >= life.start + life.length / 2 and not just_issued
+
     def _obtain(self, state: State, *, at_once: bool) -> None:
-        """Certbot keeps a certificate that is not due, and decides when one is."""
         now, certbot = time.time(), self._folder / "venv/bin/certbot"
         resolved = _addresses(self._name)
         # A corrected record need not wait for the pause to end.
@@ -107,31 +127,41 @@ class Keeper:
         elif not certbot.exists():
             state.next_try, state.cause = now, "Certbot is not installed. Run `pulumi up`."
         elif state.may_try(now, at_once=at_once):
-            done = self._as_certbot(str(certbot), *self._options())
+            done = self._ask(certbot)
             print(done.stdout)
             if done.returncode:
                 state.failed(now, self._explained(done.stdout, resolved))
-            elif life := self._life(self._issued()):
-                state.succeeded(now, life)
             else:
-                state.failed(
-                    now,
-                    "The certificate that was issued is not valid on the server. "
-                    "Check the server's clock, and `acmeRoot` if it is set.",
-                )
+                state.succeeded()
 
-    def _options(self) -> list[str]:
-        own = self._folder / "certbot"
-        # Let's Encrypt issues for an address only under this profile.
-        address = ["--required-profile", "shortlived", "--ip-address"]
-        return [
-            *("certonly", "--standalone", "--non-interactive", "--keep-until-expiring"),
-            *("--agree-tos", "--register-unsafely-without-email", "--max-log-backups", "30"),
-            *("--server", self._config["directory"], "--cert-name", self._config["id"]),
-            *(f"--{kind}-dir={own / kind}" for kind in ("config", "work", "logs")),
-            *(["--domain"] if self._config["isDomain"] else address),
-            self._name,
-        ]
+    def _ask(self, certbot: Path) -> subprocess.CompletedProcess[str]:
+        """With a request of our own making, so that Certbot never has the key."""
+        own, request = self._folder / "certbot", self._folder / "request.pem"
+        key, kind = self._folder / "keeper/key.pem", "DNS" if self._config["isDomain"] else "IP"
+        made = _run(
+            *("openssl", "req", "-new", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256"),
+            *("-nodes", "-subj", "/", "-addext", f"subjectAltName={kind}:{self._name}"),
+            *("-keyout", str(key), "-out", str(request)),
+        )
+        if made.returncode:
+            return made
+        files = {part: str(own / f"{part}.pem") for part in ("cert", "chain", "fullchain")}
+        self._as_certbot("rm", "-f", *files.values())
+        done = self._as_certbot(
+            *(str(certbot), "certonly", "--standalone", "--non-interactive", "--agree-tos"),
+            *("--register-unsafely-without-email", "--max-log-backups", "30"),
+            *("--server", self._config["directory"], "--csr", str(request)),
+            *(f"--{part}-dir={own / part}" for part in ("config", "work", "logs")),
+            *(f"--{part}-path={path}" for part, path in files.items()),
+            # Let's Encrypt issues for an address only under this profile.
+            *(["--required-profile", "shortlived"] if kind == "IP" else []),
+        )
+        if not done.returncode:
+            # Read as Certbot's user, who could have made it a link.
+            chain = self._as_certbot("cat", files["fullchain"]).stdout
+            _write(self._issued, chain + key.read_text(), 0o600)
+        key.unlink()
+        return done
 
     def _explained(self, output: str, resolved: list[str]) -> str:
         details = re.findall(r"^\s*Detail: (.*)", output, re.MULTILINE)
@@ -146,39 +176,22 @@ class Keeper:
     def _point_it(self) -> str:
         return f"Point it at this server, {self._config['address']}, and at no other address."
 
-    def _issued(self) -> str:
-        """Read as Certbot's user, who could have made links of these files."""
-        live = self._folder / "certbot/config/live" / self._config["id"]
-        return self._as_certbot(
-            "cat", str(live / "fullchain.pem"), str(live / "privkey.pem")
-        ).stdout
-
-    def _life(self, pem: str) -> Life | None:
+    def _trusted_life(self, file: Path) -> Life | None:
         """`None` unless clients would trust it until the next run."""
-        draft = self._folder / "keeper/draft.pem"
-        _write(draft, pem, 0o600)
-        try:
-            dates = _run("openssl", "x509", "-noout", "-dates", "-in", str(draft))
-            if dates.returncode:
-                return None
-            life = Life(*map(ssl.cert_time_to_seconds, re.findall(r"=(.*)", dates.stdout)))
-            soon = int(time.time() + min(600, (life.end - life.start) / 10))
-            trust = ("-CAfile", str(self._trusted), "-untrusted", str(draft), "-attime", str(soon))
-            return None if _run("openssl", "verify", *trust, str(draft)).returncode else life
-        finally:
-            draft.unlink()
+        if not (life := _life_of(file)):
+            return None
+        soon = int(time.time() + min(600, life.length / 10))
+        trust = ("-CAfile", str(self._trusted), "-untrusted", str(file), "-attime", str(soon))
+        return None if _run("openssl", "verify", *trust, str(file)).returncode else life
 
-    def _serve(self) -> Life | None:
+    def _serve(self, state: State) -> Life | None:
         """The newest certificate that is valid. Without one, the gateway shows the stack's own."""
         file, choice = self._served / "identity.pem", self._served / "choice.conf"
-        for folder in (self._served.parent, self._served):
-            folder.mkdir(0o750, exist_ok=True)
-            shutil.chown(folder, group=self._config["gatewayUser"])
-        pem = self._issued()
-        if life := self._life(pem):
-            _write(file, pem, 0o640, self._config["gatewayUser"])
-        elif file.exists():
-            life = self._life(file.read_text())
+        if life := self._trusted_life(self._issued):
+            _write(file, self._issued.read_text(), 0o640, self._config["gatewayUser"])
+        else:
+            life = self._trusted_life(file)
+            state.cause = state.cause or _NOT_VALID
         if bool(life) != choice.exists():
             if life:
                 _write(choice, f'"~*{self._config["shownTo"]}" {file};\n')
@@ -197,9 +210,11 @@ class Keeper:
             else f"The server has no public certificate for {self._name}, so only clients that "
             "have the stack's `caCert` trust it."
         )
+        if state.cause == _NOT_VALID:
+            return f"{outcome} {state.cause}"
         soon = state.next_try <= time.time() + 300
         when = "within five minutes" if soon else f"at {_moment(state.next_try)}"
-        return " ".join(filter(None, (outcome, state.cause, f"The server tries again {when}.")))
+        return f"{outcome} {state.cause} The server tries again {when}."
 
     def _tell(self, state: State, message: str) -> None:
         """Once a day while it fails, and once when that ends."""
@@ -237,6 +252,13 @@ def _run(*command: str) -> subprocess.CompletedProcess[str]:
     return subprocess.run(
         command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, errors="replace", check=False
     )
+
+
+def _life_of(file: Path) -> Life | None:
+    dates = _run("openssl", "x509", "-noout", "-dates", "-in", str(file))
+    if dates.returncode:
+        return None
+    return Life(*map(ssl.cert_time_to_seconds, re.findall(r"=(.*)", dates.stdout)))
 
 
 def _addresses(name: str) -> list[str]:

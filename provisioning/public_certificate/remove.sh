@@ -9,7 +9,7 @@ fi
 [ ! -e opened-ufw ] || ufw delete allow 80/tcp || true
 rm -f served/*/*.conf
 systemctl reload @{GATEWAY_UNIT} 2> /dev/null || true
-rm -rf keeper report.json asked opened-ufw
+rm -rf keeper report.json request.pem asked opened-ufw
 if getent passwd @{USER} > /dev/null; then
     chown -hR root: certbot
     userdel --force @{USER}

@@ -6,9 +6,14 @@ mkdir -p -m 700 certbot
 chown -hR @{USER}: certbot
 install -m 644 keeper/@{SERVICE} keeper/@{TIMER} /etc/systemd/system/
 systemctl daemon-reload
-if [ @{rented} = 1 ] && [[ $(ufw status 2> /dev/null) == "Status: active"* ]]; then
-    ufw allow 80/tcp
-    touch opened-ufw
+# On the user's own host, port 80 is theirs to free and to open.
+if [ @{rented} = 1 ]; then
+    # An image that comes with nginx serves its welcome page there.
+    systemctl disable --quiet --now nginx.service 2> /dev/null || true
+    if [[ $(ufw status 2> /dev/null) == "Status: active"* ]]; then
+        ufw allow 80/tcp
+        touch opened-ufw
+    fi
 fi
 touch asked
 # A run that was under way has the old settings, and leaves the file.
