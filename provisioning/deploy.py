@@ -57,7 +57,7 @@ def _deploy(remote: Remote, release: Release, wanted: HostSpec, report: OnProgre
     try:
         deployed = _serve(remote, release, wanted, pins, volume, progress)
     except HubRefusedError as error:
-        left = left_untouched(serves=bool(status(remote).proven), rented=wanted.rented)
+        left = left_untouched(wanted, serves=bool(status(remote).proven))
         raise DeployError(f"{error}\n{left}") from None
     volume.fill()
     return replace(deployed, phases=progress.phases)

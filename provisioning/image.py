@@ -183,13 +183,18 @@ def for_the_front(
     *,
     pinned: PinnedLayer | None = None,
     downloaded: bool = False,
+    compiled: bool = False,
 ) -> str:
-    """The name of an image with the OpenAI front's packages, apart from the image's own."""
+    """The name of an image with the OpenAI front's packages, apart from the image's own.
+
+    To have them `compiled` takes longer than it saves at one start.
+    """
     key = [contents.id, layout.FRONT_PACKAGES, shipping.REQUIREMENTS, _for_pip(env)]
     layer = Layer(remote, key, pinned)
     if layer.exists:
         return layer.tag
-    apart = {"PIP_TARGET": layout.FRONT_PACKAGES, "PIP_COMPILE": "false", "PIP_CONSTRAINT": ""}
+    apart = {"PIP_TARGET": layout.FRONT_PACKAGES, "PIP_CONSTRAINT": ""}
+    apart["PIP_COMPILE"] = str(compiled).lower()
     recipe = Recipe(shipping.REQUIREMENTS, layer.constraints, {**env, **apart}, lane="build-front")
     with progress.step("Installing the OpenAI front", phase="install"):
         done = layer.build(contents.id, recipe, downloaded=downloaded)

@@ -2,8 +2,10 @@
 
 from collections.abc import Collection
 from contextlib import suppress
+from functools import partial
 
 from provisioning import front, gateway, layout, record, templates, triton
+from provisioning.branches import Branches
 from provisioning.host_spec import HostSpec
 from provisioning.progress import StepReporter
 from provisioning.proof import prove_front_through, prove_through
@@ -20,12 +22,13 @@ from tritonup.triton_log import engine_explained
 _BY_ITSELF = "Within two minutes, the host returns by itself to the last release that worked."
 
 
-def left_untouched(*, serves: bool, rented: bool) -> str:
+def left_untouched(wanted: HostSpec, *, serves: bool) -> str:
     """A sentence on a host whose Triton an update did not get to."""
     if serves:
         return "Triton was left as it was."
     bill = " It still bills, until a `pulumi up` replaces it or `pulumi destroy` deletes it."
-    return "This host serves nothing." + (bill if rented else "")
+    stays = wanted.rented and not wanted.gateway.behind_door  # A front door deletes it.
+    return "This host serves nothing." + (bill if stays else "")
 
 
 class HostUpdate:
@@ -53,7 +56,7 @@ class HostUpdate:
         )
         self.changes, self.restarts = plan.changes, bool(plan.restarts_because)
         self._gateway_stays = old and old.gateway == new.gateway and "gateway" in self._before.sound
-        self._gateway_moved = self._triton_moved = False
+        self._gateway_moved = self._triton_moved = self._front_moved = False
         self._front_is_stored = bool(
             old and old.front == new.front and "front-folder" in self._before.sound
         )
@@ -63,17 +66,18 @@ class HostUpdate:
     @property
     def untouched(self) -> str:
         """What serves after a failure that came before Triton was changed."""
-        return left_untouched(serves=bool(self._old), rented=self._wanted.rented)
+        return left_untouched(self._wanted, serves=bool(self._old))
 
     def run(
         self, triton_files: Files, gateway_files: Files, front_files: Files | None = None
     ) -> None:
         """Serve, prove and record the release. The error of a failure says what serves instead."""
         try:
-            self._stage(triton_files, gateway_files)
-            if front_files and not self._front_is_stored:
-                front.install(self._remote, front_files)
-            run = self._restart() if self.restarts else self._before.run
+            if self._old:
+                self._stage(self._old, triton_files, gateway_files, front_files)
+                run = self._restart(self._remote) if self.restarts else self._before.run
+            else:
+                run = self._start_all(triton_files, gateway_files, front_files)
             if self._wanted.gpu:
                 self._require_gpu(run)
             with engine_explained(lambda: triton.log_end(self._remote, run)):
@@ -90,23 +94,68 @@ class HostUpdate:
             front.settle(self._remote)
             record.prune(self._remote, self._new)
 
-    def _stage(self, triton_files: Files, gateway_files: Files) -> None:
-        remote, old, sound = self._remote, self._old, self._before.sound
-        if not (old and old.triton == self._new.triton and "folder" in sound):
+    def _start_all(
+        self, triton_files: Files, gateway_files: Files, front_files: Files | None
+    ) -> str:
+        """With no clients to keep served, the gateway and the front start while the models load."""
+
+        def start_gateway(remote: Remote) -> None:
+            gateway.install(remote, gateway_files)
+            self._start_gateway(remote)
+
+        def start_front(remote: Remote, files: Files) -> None:
+            front.install(remote, files)
+            self._start_front(remote)
+
+        triton.install(self._remote, triton_files)
+        with Branches(self._remote) as branches:
+            loading = branches.start(partial(self._restart, branches.remote))
+            branches.start(partial(start_gateway, branches.remote))
+            if front_files:
+                branches.start(partial(start_front, branches.remote, front_files))
+        return loading.result()
+
+    def _stage(
+        self,
+        old: record.HostRecord,
+        triton_files: Files,
+        gateway_files: Files,
+        front_files: Files | None,
+    ) -> None:
+        remote, sound = self._remote, self._before.sound
+        if not (old.triton == self._new.triton and "folder" in sound):
             triton.install(remote, triton_files)
         if not self._gateway_stays:
             gateway.install(remote, gateway_files)
-        if old:
-            if "fence" not in sound:
-                triton.fence(remote, self._new.triton)
-            undo = templates.script("undo.sh") + front.settle_script()
-            remote.run(templates.script("arm-undo.sh"), doing="prepare the rollback", stdin=undo)
+        if "fence" not in sound:
+            triton.fence(remote, self._new.triton)
+        undo = templates.script("undo.sh") + front.settle_script()
+        remote.run(templates.script("arm-undo.sh"), doing="prepare the rollback", stdin=undo)
+        if front_files and not self._front_is_stored:
+            front.install(remote, front_files)
 
-    def _restart(self) -> str:
+    def _start_gateway(self, remote: Remote) -> None:
+        if self._gateway_stays or self._gateway_moved:
+            return
+        with self._progress.step("Starting the gateway", phase="gateway"):
+            self._gateway_moved = True
+            if self._wanted.rented:
+                gateway.open_ufw(remote, self._wanted.gateway.port)
+            gateway.switch(remote, self._new.gateway)
+
+    def _start_front(self, remote: Remote) -> None:
+        if self._front_moved:
+            return
+        new, stored = self._new, self._front_is_stored
+        with self._progress.step("Starting the OpenAI front", quiet=stored, phase="gateway"):
+            self._front_moved = True
+            front.try_out(remote, new.front, new.front_settings, rewritten=not stored)
+
+    def _restart(self, remote: Remote) -> str:
         with self._progress.step("Starting Triton and loading the models", phase="load"):
             self._triton_moved = True
             seconds = self._wanted.load_seconds
-            return triton.restart(self._remote, self._new, on_trial=True, seconds=seconds)
+            return triton.restart(remote, self._new, on_trial=True, seconds=seconds)
 
     def _require_gpu(self, run: str) -> None:
         """A model with no `instance_group` would answer from the CPU, and so pass the proof."""
@@ -142,11 +191,7 @@ class HostUpdate:
             return self._prove_triton(only)
         remote, new = self._remote, self._new
         try:
-            with self._progress.step(
-                "Starting the OpenAI front", quiet=self._front_is_stored, phase="proof"
-            ):
-                rewritten = not self._front_is_stored
-                front.try_out(remote, new.front, new.front_settings, rewritten=rewritten)
+            self._start_front(remote)
             self._prove_triton(only)
             # The gateway keeps its connections to an old front, which could answer for the new.
             replaces = bool(self._old and self._old.front not in ("", new.front))
@@ -163,12 +208,7 @@ class HostUpdate:
     def _prove_triton(self, only: Collection[str] | None) -> None:
         remote, door, report = self._remote, self._wanted.gateway, self._progress.report
         # Only now, so that a new key does not lock clients out of a release that fails to load.
-        if not self._gateway_stays:
-            with self._progress.step("Starting the gateway", phase="proof"):
-                self._gateway_moved = True
-                if self._wanted.rented:
-                    gateway.open_ufw(remote, door.port)
-                gateway.switch(remote, self._new.gateway)
+        self._start_gateway(remote)
         with self._progress.step("Testing the models with a real request", phase="proof"):
             for answer in prove_through(door, remote, self._release, only, report):
                 report(f"{answer.model}: {answer.request} -> {answer.response}")

@@ -174,6 +174,7 @@ class Supplies:
             self._progress,
             pinned=self._pins.front,
             downloaded=self._has_wheels(self._front_wheels),
+            compiled=bool(self._wanted.cache_device),
         )
 
     def _has_wheels(self, early: _Early) -> bool:

@@ -1,6 +1,7 @@
 """The `ssh` target through the real Pulumi CLI. The tests share one host."""
 
 import shutil
+import time
 from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import urlsplit
 
@@ -14,6 +15,8 @@ from tests.support.load import steady_load
 from tests.support.starting_files import StartingFiles
 from tests.support.triton import wait_for, write_onnx_model, write_scale_model
 from tritonup.client import connect
+from tritonup.phases import phases_of
+from tritonup.stack import Stack
 
 pytestmark = pytest.mark.integration
 
@@ -143,6 +146,15 @@ def test_the_first_up_waits_for_apt_and_installs_only_what_is_missing(vacant):
     assert 'scale: {"x": [1.0]} -> {"y": [2.0]}' in output
     assert site.outputs["engines"]["scale"] == "Triton's Python backend"
     assert site.sh("curl -sS http://localhost/") == "my own site"
+
+
+def test_the_state_tells_where_the_last_updates_time_went(served, monkeypatch):
+    for name, value in served.project.env.items():
+        monkeypatch.setenv(name, value)
+    phases = {phase.name: phase for phase in phases_of(Stack(served.project.files, STACK))}
+    assert next(iter(phases)) == "login"
+    assert phases["login"].end <= phases["set-up"].start < phases["proof"].start
+    assert 0 < phases["proof"].seconds < time.time() - phases["login"].start < 3600
 
 
 def test_a_second_up_from_another_folder_changes_nothing(served):
