@@ -7,7 +7,7 @@ import sys
 from benchmarks.batching import batching
 from benchmarks.commands import bulk, job, tune
 from benchmarks.front import front_chat, front_embeddings
-from benchmarks.gateway import nginx
+from benchmarks.gateway import door, nginx
 from benchmarks.language import smollm
 from benchmarks.ours import deployed
 from benchmarks.sentiment import bare, peers
@@ -26,6 +26,7 @@ _MODELS = {
     bare: {"sentiment"},
     smollm: {"smollm"},
     nginx: {"sentiment"},
+    door: {"sentiment"},
     bulk: {"sentiment"},
     job: {"sentiment"},
     tune: {"unbatched"},

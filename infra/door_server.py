@@ -15,6 +15,7 @@ from infra.host_resources import HostServer, no_answer
 from provisioning import host_claim
 from provisioning.connection import Access, HostUnreachableError, connect
 from tritonup.app.release import rebuild
+from tritonup.errors import DeployError
 
 _SECRETS = ["env", "apiKey", "apiKeys", "certificateKey", "terms", "doorKeys"]
 # The GPU never sees these, so a change needs no proof.
@@ -45,7 +46,13 @@ class DoorServerProvider(Provider):
 
     @plain_errors
     def create(self, props: Props) -> dynamic.CreateResult:
-        return dynamic.CreateResult(secrets.token_hex(8), _install({}, props))
+        try:
+            return dynamic.CreateResult(secrets.token_hex(8), _install({}, props))
+        except DeployError as error:
+            raise DeployError(
+                f"{error}\nThe front door itself stays, and bills. `pulumi up` tries again, and "
+                "`pulumi destroy` deletes it."
+            ) from None
 
     def read(self, id_: str, props: Props) -> dynamic.ReadResult:
         """Never raises, since that would block `destroy`. The update that follows raises."""

@@ -73,8 +73,9 @@ def declare(
     volume: pulumi.Input[str] = volumes[0].id if volumes else ""
     known = pulumi.Output.all(base.id, situation, uploaded.fingerprint, door.vpc, volume)
     api_url = account.api_for(base.credentials).url
-    own = {
-        "terms": pulumi.Output.secret(known.apply(lambda found: _terms(settings, api_url, *found))),
+    terms: pulumi.Output[str] = known.apply(lambda found: _terms(settings, api_url, *found))
+    own: dict[str, Any] = {
+        "terms": pulumi.Output.secret(terms),
         "doorKeys": _door_keys(name, door, login, child),
         "doorCode": code.version(),
         "cacheVolume": volume,
@@ -119,10 +120,13 @@ def _door_keys(
 ) -> pulumi.Output[str]:
     authority = keys.CertificateAuthority(f"{name}-door-ca", opts=child)
     api_key = keys.ApiKey(f"{name}-door-key", opts=child)
+
+    def as_json(known: list[str]) -> str:
+        address, login_key, key, *ca = known
+        return stored.dumps(stored.DoorKeys(address, login_key, key, Certified(*ca))).decode()
+
     parts = (door.privateAddress, login.private_key, api_key.value)
-    return pulumi.Output.all(*parts, authority.certificate, authority.private_key).apply(
-        lambda all: stored.dumps(stored.DoorKeys(*all[:3], Certified(*all[3:]))).decode()
-    )
+    return pulumi.Output.all(*parts, authority.certificate, authority.private_key).apply(as_json)
 
 
 def _terms(

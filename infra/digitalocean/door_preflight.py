@@ -74,10 +74,12 @@ def _survey(
     if deployment_id:
         _require_one_team(api, settings, deployment_id)
     release_bytes = sum(file.size for model in release.models for file in model.files)
-    if staying:
-        door_plan.require_disk(size := staying.size, release_bytes)
-    else:
-        size = door_plan.cheapest_size(api.sizes(), settings.region, release_bytes)
+    size: door_plan.Size = (
+        staying.size
+        if staying
+        else door_plan.cheapest_size(api.sizes(), settings.region, release_bytes)
+    )
+    door_plan.require_disk(size, release_bytes)
     fixed = door_plan.fixed_usd(settings, size)
     door_plan.require_room(settings, offer, fixed, api.now())
     record = month_record(TagStore(api))

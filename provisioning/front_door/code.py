@@ -37,7 +37,8 @@ _UNITS = {
 def pins() -> list[str]:
     """`REQUIREMENTS`, and all that they need, each as `name==version`."""
     found: dict[str, str] = {}
-    waiting, seen = list(map(Requirement, REQUIREMENTS)), set()
+    seen: set[tuple[str, str]] = set()
+    waiting = list(map(Requirement, REQUIREMENTS))
     while waiting:
         wanted = waiting.pop()
         name = canonicalize_name(wanted.name)

@@ -34,7 +34,9 @@ def point_at(keys: DoorKeys, address: str | None) -> None:
     folder = Path(paths.RELAY)
     folder.mkdir(exist_ok=True)
     for name, text in files(keys, address).items():
-        stored.replace_file(folder / name, text.encode())
+        # Only what differs, so that the keeper starts on a full disk.
+        if not (path := folder / name).exists() or path.read_text(encoding="utf-8") != text:
+            stored.replace_file(path, text.encode())
     before = _workers()
     restart = ["systemctl", "reload-or-restart", paths.RELAY_UNIT]
     commands.run(restart, doing="reload the relay", timeout=60)

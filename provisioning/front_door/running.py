@@ -11,7 +11,7 @@ from provisioning.front_door import paths, visit
 from provisioning.running import HostRunning, access_of
 from tritonup.errors import TritonupError, UnreachableError
 from tritonup.guard import words
-from tritonup.guard.health import NOT_CHECKED, GuardHealth
+from tritonup.guard.health import NOT_CHECKED, WORKING, GuardHealth
 from tritonup.ops.report import DeploymentStatus, DoorReport, Health
 from tritonup.ops.running import LogSource
 from tritonup.progress import OnProgress
@@ -80,24 +80,31 @@ class DoorRunning(HostRunning):
     def watchdog_health(
         self, now: Callable[[], float], login: Outputs | None = None
     ) -> GuardHealth:
+        if login or not self.outputs.get(OUTPUT):
+            return super().watchdog_health(now, login)
         try:
-            running = self if login else self._on_the_gpu()
+            state = self._state()
+            health = HostRunning.watchdog_health(self._on_the_gpu(state), now)
         except TritonupError as error:
             return GuardHealth(NOT_CHECKED, str(error))
-        return HostRunning.watchdog_health(running, now, login)
+        if health.state == WORKING and state.phase == Phase.AWAKE:  # The door is the first to act.
+            return replace(health, idle_ends=int(state.idle_ends))
+        return health
 
-    def _on_the_gpu(self) -> HostRunning:
+    def _on_the_gpu(self, state: DoorState | None = None) -> HostRunning:
         if not self.outputs.get(OUTPUT):
             return self
-        with self._visiting() as remote:
-            gpu = (visit.look(remote).state or DoorState()).gpu
-        if not (gpu and gpu.host_key):
+        if not ((gpu := (state or self._state()).gpu) and gpu.host_key):
             raise UnreachableError(
                 "The GPU is not awake. `tritonup wake` wakes it, and `tritonup logs --source door` "
                 "shows what its last wakes did."
             )
         login = {"sshAddress": gpu.public_address, "sshHostKey": gpu.host_key}
         return replace(self, outputs={**self.outputs, **login})
+
+    def _state(self) -> DoorState:
+        with self._visiting() as remote:
+            return visit.look(remote).state or DoorState()
 
     @contextmanager
     def _visiting(self) -> Iterator[Remote]:

@@ -10,6 +10,7 @@ import math
 import os
 import re
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from functools import lru_cache, partial
 from pathlib import Path
@@ -121,7 +122,7 @@ class WaitingRoom:
         return self._folder / Path(path).name
 
 
-def _latest(kind: type[_T], path: Path) -> _T:
+def _latest(kind: Callable[[], _T], path: Path) -> _T:
     try:
         found = path.stat()
         value: _T = _load(kind, path, (found.st_ino, found.st_mtime_ns))

@@ -32,7 +32,7 @@ class SleepingStack:
     def reset(self):
         """Back to the first settings and the first model."""
         write_embedder(self.project.models, "embed", 1)
-        self.api.create_delay = 1
+        self.api.create_delay = self.api.delete_delay = 1
         self.up(**{key: self._settings.get(key) for key in self._changed})
 
     def sleep(self):

@@ -267,8 +267,13 @@ class Keeper:
             world.keep_active(state.gpu)
         if self._due("collect", now, _LOOK_SECONDS[Phase.AWAKE]) and self._silent_since is None:
             world.collect(state.gpu)
-        idle = not (busy or in_hours) and now - state.last_used >= self.terms.idle_seconds
-        if idle and self._sleep(policy.IDLE, words.cause(policy.IDLE), now):
+        kept_until = self._end_of_hours(now) if in_hours else None
+        state.idle_ends = max(state.last_used + self.terms.idle_seconds, kept_until or 0)
+        if (
+            not busy
+            and now >= state.idle_ends
+            and self._sleep(policy.IDLE, words.cause(policy.IDLE), now)
+        ):
             return None
         if self._silent_since is not None:
             self._shut()

@@ -20,6 +20,10 @@ class NotRentedError(DeployError):
     """The cloud gave no server, so the attempt cost nothing."""
 
 
+class KeptServingError(DeployError):
+    """An update has failed, and the server has gone back to what it served before, if anything."""
+
+
 @dataclass(frozen=True)
 class Sighting:
     """One of the deployment's servers, as the cloud shows it now."""

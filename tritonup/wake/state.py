@@ -56,6 +56,8 @@ class DoorState:
     """The version that has passed its proof, and that every wake serves."""
     gpu: Gpu | None = None
     last_used: float = 0
+    idle_ends: float = 0
+    """When the GPU goes, if no request comes."""
     pause: Pause | None = None
     failures: int = 0
     """Paid wakes in a row that did not end in the ordinary way."""

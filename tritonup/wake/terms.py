@@ -11,8 +11,6 @@ IDLE_SECONDS = 600
 """Without `idleTimeout`."""
 IDLE_MARGIN_SECONDS = 300
 """How much longer the GPU's own guard waits, so that it acts only if the door does not."""
-LEAST_BILLED_SECONDS = 300
-"""What a wake counts at the least."""
 
 
 @dataclass(frozen=True)

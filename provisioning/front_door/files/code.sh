@@ -5,6 +5,6 @@ printf '#!/bin/sh\nexec %s/bin/python "$@"\n' @{CODE}/@{environment} > python
 chmod 755 python
 echo @{environment} > environment
 # This also leaves them compiled.
-./python -E -s -c 'from provisioning.front_door import keeping, waiting_room, waking'
+./python -E -s -c 'from provisioning.front_door import keeping, serving, waiting_room, waking'
 sync --file-system .
 touch whole

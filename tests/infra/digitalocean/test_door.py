@@ -148,6 +148,19 @@ def test_a_held_request_outlives_a_new_key_and_an_update_that_fails_changes_noth
     stack.project.up("do-gpu", "--expect-no-changes")
 
 
+def test_no_running_request_is_cut_off_and_none_is_lost_in_a_teardown(stack):
+    stack.up(idleTimeout="5s")
+    stack.sleep()
+    stack.api.delete_delay, rented = 15, stack.rentals
+    assert stack.caller.mark("embed", "wait 20") == 1
+    [first] = stack.gpus
+    deletion = ("DELETE", f"/v2/droplets/{first}")
+    wait_for(lambda: any((one.method, one.path) == deletion for one in stack.api.requests))
+    assert stack.gpus == [first]
+    assert stack.caller.mark("embed") == 1
+    assert stack.rentals == rented + 2
+
+
 def test_the_door_deletes_a_gpu_that_is_off_and_serves_again_after_a_power_cut(stack, webhook):
     stack.project.tritonup("wake")
     stack.api.power_off(*stack.gpus)

@@ -1,0 +1,115 @@
+"""Wakes of a front door in the rig, from a cache and with slow sources. It needs the rig's root.
+
+Exits with 1 if a target is missed.
+"""
+
+import asyncio
+import json
+import re
+import statistics
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from itertools import pairwise
+
+from provisioning.front_door import paths
+from tests.rig.certificates import APT, HUB, PIP, REGISTRY
+from tests.rig.rig import Rig
+from tests.support.sleeping_stack import SleepingStack
+from tests.support.triton import wait_for
+from tritonup.bench.transports import open_session
+from tritonup.wake.terms import MOST_HELD
+
+_ROUNDS, _SOURCE_RATE = 3, 20e6
+_OWN_SECONDS, _MOST_MEGABYTES, _BODY_BYTES = 10, 512, 4 << 20
+_LOADING = "Starting Triton and loading the models"
+_MEMORY = "cat /proc/[0-9]*/smaps_rollup 2> /dev/null | grep ^Pss:; ss --tcp --memory --no-header"
+
+
+def one_wake(stack: SleepingStack) -> dict[str, float]:
+    """Seconds from a request to its answer, by who takes them."""
+    stack.sleep()
+    with ThreadPoolExecutor(1) as pool:
+        asked = time.time()
+        answer = pool.submit(lambda: stack.caller.mark("embed") and time.time())
+        [gpu] = wait_for(lambda: stack.gpus)
+        wait_for(lambda: stack.api.droplets[gpu]["status"] == "active")
+        created = max(one.time for one in stack.api.requests if one.status == 202)
+        stack.api.host(gpu).wait_until_booted()
+        boot = time.time() - created
+        total = answer.result() - asked
+    log = stack.door.run(f"journalctl -u {paths.KEEPER_UNIT} -o json --since @{int(asked)}").stdout
+    entries = map(json.loads, log.splitlines())
+    steps = [(int(one["__REALTIME_TIMESTAMP"]) / 1e6 - asked, one["MESSAGE"]) for one in entries]
+    print("".join(f"  # {when:5.1f} s  {what[:70]}\n" for when, what in steps if when > 0))
+    load = sum(
+        end - start for (start, what), (end, _) in pairwise(steps) if what.startswith(_LOADING)
+    )
+    return {"boot": boot, "model load": load, "ours": total - boot - load}
+
+
+@contextmanager
+def peak_megabytes(stack: SleepingStack) -> Iterator[list[float]]:
+    """Of all the door's processes, and of the kernel's buffers for its sockets."""
+    readings, done = [0.0], threading.Event()
+
+    def read() -> None:
+        while not done.wait(1):
+            text = stack.door.run(_MEMORY, check=False).stdout
+            processes = sum(map(int, re.findall(r"^Pss: +(\d+)", text, re.M))) * 1024
+            buffers = re.findall(r"skmem:\(r(\d+),.*?,f(\d+),w(\d+)", text)
+            readings.append((processes + sum(int(n) for one in buffers for n in one)) / 1e6)
+
+    with ThreadPoolExecutor(1) as pool:
+        reading = pool.submit(read)
+        try:
+            yield readings
+        finally:
+            done.set()
+    reading.result()
+
+
+async def crowd(stack: SleepingStack) -> list[int]:
+    body = json.dumps({"model": "embed", "input": "Hi"}).encode().ljust(_BODY_BYTES)
+    url, headers = f"{stack.caller.base_url}/embeddings", {"Content-Type": "application/json"}
+    async with open_session(stack.outputs) as session:
+
+        async def ask() -> int:
+            async with session.post(url, data=body, headers=headers) as response:
+                return response.status
+
+        return await asyncio.gather(*(ask() for _ in range(MOST_HELD)))
+
+
+def main() -> int:
+    with Rig() as rig, SleepingStack(rig, wakeCacheGb=20) as stack:
+        stack.up()
+        for source in (APT, HUB, PIP, REGISTRY):
+            rig.services.throttle(source, _SOURCE_RATE)
+        rig.services.requests.clear()
+        wakes = [one_wake(stack) for _ in range(_ROUNDS)]
+        stack.sleep()
+        with peak_megabytes(stack) as readings:
+            statuses = asyncio.run(crowd(stack))
+        downloads = len(rig.services.requests)
+    if set(statuses) != {200}:
+        raise RuntimeError(f"Held requests were answered with {sorted(set(statuses))}.")
+    middle = {part: statistics.median(wake[part] for wake in wakes) for part in wakes[0]}
+    parts = ", ".join(f"{part} {seconds:.1f} s" for part, seconds in middle.items())
+    held = f"{MOST_HELD} requests of {_BODY_BYTES >> 20} MiB"
+    results = {
+        f"Cached wakes made {downloads} requests to the sources, of 0": not downloads,
+        f"A wake: {parts}, of {_OWN_SECONDS} s": middle["ours"] < _OWN_SECONDS,
+        f"The door, with {held}: {max(readings):.0f} MB, of {_MOST_MEGABYTES} MB": max(readings)
+        <= _MOST_MEGABYTES,
+    }
+    for line, met in results.items():
+        print(f"{line}. The target is {'met' if met else 'MISSED'}.")
+    return 0 if all(results.values()) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
