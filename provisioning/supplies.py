@@ -65,6 +65,8 @@ class Supplies:
     def start(self, facts: Facts) -> None:
         """Begin what a host with these facts can."""
         self._branches.check()
+        if "unlisted-images" in facts.has:
+            return  # A volume has lent some, and only a running Docker can tell which.
         for need in [need for need in self._waiting if {need, "python3"} <= facts.has]:
             self._waiting.pop(need)(facts)
 

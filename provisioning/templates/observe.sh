@@ -38,6 +38,8 @@ if systemctl is-active --quiet docker.service; then
     data=${info%%$'\n'*}
     tail -n +2 <<< "$info" | facts runtime
     docker image inspect @{image} > /dev/null && echo has=image
+elif [ -s @{ROOT}/pulled ]; then
+    echo has=unlisted-images
 fi
 room image_disk "${data:-/var/lib/docker}"
 room release_disk @{MODELS}
