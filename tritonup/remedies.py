@@ -2,6 +2,8 @@
 
 import re
 
+# These come with the driver or the image.
+CUDA_LIBRARY = r"lib(?:cu(?:da|dnn|blas|fft|rand|sparse|solver|pti)|nv|nccl)[\w-]*\.so"
 _MODULE = re.compile(r"No module named '([\w.]+)'")
 _LIBRARY = re.compile(r"(lib[\w.+-]+): cannot open shared object file")
 _MODEL = re.compile(r"Model '([^']+)' is not ready")
@@ -30,9 +32,7 @@ def remedy(error: str) -> str:
             f"Add the package that provides `{module}` to {file}. If it is your own code, put it "
             "beside the file that imports it."
         )
-    if (library := missing_library(error)).startswith(("libcu", "libnv")):
-        return ""  # NVIDIA's come with the driver or the image.
-    if library:
+    if (library := missing_library(error)) and not re.match(CUDA_LIBRARY, library):
         opencv = "For OpenCV, require `opencv-python-headless` in place of `opencv-python`. "
         return (
             f"{opencv if library.startswith('libGL.') else ''}To get `{library}`, list Ubuntu's "

@@ -109,6 +109,13 @@ def test_every_model_gets_a_result_and_every_failure_its_line(project):
     assert 'Save {"inputs": {"x": "YOUR TEXT"}}' in said["json_text/1/model.py:9"]
 
 
+def test_a_fault_outside_a_model_s_folder_keeps_it_from_being_tried(project):
+    models = computing("m") | {"m/requirements.txt": "-r ../shared.txt", "shared.txt": "six =="}
+    models |= ensemble(step("gone", {"x": "x"}, {"y": "y"})) | {"gone": Path("nowhere")}
+    status, report = run(models, "--json")
+    assert (status, results(report)) == (1, {"e": "not tried", "m": "not tried"})
+
+
 def test_nothing_runs_for_a_stack_whose_file_has_errors(project):
     write(project, stack("target: local", "prot: 1"))
     status, text = run(computing("good"), "--stack", "s")

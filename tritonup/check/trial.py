@@ -167,12 +167,13 @@ def _errors(
     selection: Selection, checked: CheckResult, besides: Collection[str] = ()
 ) -> list[tuple[str, Finding]]:
     """Each model that has an error, with its first."""
-    errors = checked.of("error")
-    firsts = (
-        (name, next((e for e in errors if e.file.is_relative_to(source.folder)), None))
-        for name, source in selection.sources.items()
-    )
-    return [(name, first) for name, first in firsts if first and name not in besides]
+    errors, found = checked.of("error"), []
+    for name, source in selection.sources.items():
+        # Its own may be in another folder, as a file of requirements that it includes.
+        own = (e for e in errors if e.file.is_relative_to(source.folder) or e in source.findings)
+        if name not in besides and (first := next(own, None)):
+            found.append((name, first))
+    return found
 
 
 def _skip_too_large(selection: Selection, told: TrialReport) -> None:
@@ -195,6 +196,10 @@ def _remaining(selection: Selection, told: TrialReport) -> list[str]:
     """The models without a result, once those that call a model with a bad one are skipped."""
     while True:
         bad = {name for name, result in told.results.items() if result in ("failed", "not tried")}
+        # A member that could not be read at all has no source.
+        bad |= {m for one in selection.sources.values() for m in one.members} - set(
+            selection.sources
+        )
         left = {n: source for n, source in selection.sources.items() if n not in told.results}
         lacks = {
             name: sorted(bad & {*source.members, *source.callees}) for name, source in left.items()

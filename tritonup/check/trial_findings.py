@@ -8,7 +8,7 @@ from pathlib import Path
 
 from tritonup.check.profile import ServerProfile
 from tritonup.proof import SEE_THE_LOG, Failure
-from tritonup.remedies import missing_library, missing_module, remedy
+from tritonup.remedies import CUDA_LIBRARY, missing_library, missing_module, remedy
 from tritonup.repository import Model
 from tritonup.repository.findings import Finding, Severity, quoted
 from tritonup.tracebacks import START, exceptions
@@ -16,7 +16,7 @@ from tritonup.tracebacks import START, exceptions
 ONLY_THERE = "Only a deployment can test it."
 _WANTS_GPU = re.compile(
     r"NVIDIA driver|not compiled with CUDA|No CUDA GPUs|on a CUDA device|CUDA driver version"
-    r"|no CUDA-capable device|cudaErrorInsufficientDriver|libcu\w+\.so"
+    rf"|no CUDA-capable device|cudaErrorInsufficientDriver|{CUDA_LIBRARY}"
 )
 _OFFLINE = re.compile(
     r"NewConnectionError|NameResolutionError|ProxyError|ConnectTimeoutError|in name resolution"
@@ -101,7 +101,7 @@ def _excuse(text: str, model: Model, how: Circumstances, *, is_app: bool) -> str
         and not is_app
         and (not profile.packages or profile.packages.may_have(module))
     ):
-        return f"It counts on the image to have `{module}`, which its requirements.txt lacks."
+        return f"Its requirements lack `{module}`, which the stack's image may have."
     return ""
 
 

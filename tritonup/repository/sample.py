@@ -28,6 +28,8 @@ _TEXT_FILES = (".txt", ".md", ".json", ".csv")
 _MOST_FILE_BYTES = 16 << 20  # Of all the files of one sample.
 _MOST_DEPTH = 32
 _MOST_BLANKS = 16
+_LONG_BLANK = 450  # The middle of a long message is not printed.
+_PHOTO = {"file": "photo.jpg"}
 
 
 @dataclass(frozen=True)
@@ -79,16 +81,22 @@ def how_to_write_sample(folder: Path, inputs: Iterable[tuple[str, str, Sequence[
     """Advice with a sample to fill in. `inputs` have a name, the protocol's type and a shape."""
     values = {name: _blank(name, datatype, shape) for name, datatype, shape in inputs}
     text = json.dumps({"inputs": values}, ensure_ascii=False)
-    files = ' For a file beside it, such as an image, write {"file": "photo.jpg"} as the value.'
-    return (
-        f"Save {text} as {folder / SAMPLE}, and put real values in it."
-        f"{files if BLANK_TEXT in text else ''}"
-        f"{' `numpy.save` writes a .npy file.' if '.npy' in text else ''}"
-        " To deploy the model untested, name it in the setting `skipProof`."
+    hints = {
+        BLANK_TEXT: f"For a file, such as an image, write {json.dumps(_PHOTO)} as the value.",
+        json.dumps(_PHOTO): "It sends the bytes of a file in the same folder.",
+        '.npy"': "`numpy.save` writes a .npy file.",
+    }
+    sentences = [f"Save {text} as {folder / SAMPLE}, and put real values in it."]
+    sentences += [hint for sign, hint in hints.items() if sign in text]
+    sentences += ["`tritonup check --json` prints it uncut."] * (len(text) > _LONG_BLANK)
+    return " ".join(
+        [*sentences, "To deploy the model untested, name it in the setting `skipProof`."]
     )
 
 
 def _blank(name: str, datatype: str, shape: Sequence[int]) -> Any:
+    if datatype == "UINT8" and tuple(shape) in ((-1,), (-1, -1)):
+        return _PHOTO
     sizes = [max(size, 1) for size in shape[:_MOST_DEPTH]]
     if math.prod(sizes) > _MOST_BLANKS:
         return {"file": f"{re.sub(r'[^A-Za-z0-9]+', '_', name)}.npy"}

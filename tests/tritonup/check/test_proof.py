@@ -64,6 +64,13 @@ def test_a_large_tensor_is_asked_for_as_a_file(tmp_path):
     )
 
 
+def test_a_row_of_bytes_is_asked_for_as_an_image(tmp_path):
+    given = python_model(config=tensor("input", "x", "[ -1 ]", "TYPE_UINT8") + Y)
+    assert '{"x": {"file": "photo.jpg"}}' in only(findings(tmp_path, given, "warning"))
+    filled = sample(x={"file": "photo.jpg"}) | {"m/photo.jpg": b"\xff\xd8"}
+    assert findings(tmp_path, filled) + findings(tmp_path, None, "warning") == []
+
+
 def test_a_blank_that_was_not_filled_in_is_a_warning(tmp_path):
     given = python_model(config=TEXT) | sample(x="YOUR TEXT")
     assert "still has the blank" in only(findings(tmp_path, given, "warning"))
