@@ -128,7 +128,8 @@ def try_script(
     except InstallError as error:
         told.add(NAME, about_install(spec.script, str(error), has_stack=True))
         return told
-    how = Circumstances(settings and profile_for(settings, ()), trial.has_gpu, withheld, trial.log)
+    profile = profile_for(settings, ()) if settings else None
+    how = Circumstances(profile, trial.has_gpu, withheld, trial.log)
     for failure in trial.failures:
         told.add(
             failure.model, about_failure(failure, release[NAME], spec.script, how, is_app=True)
