@@ -21,17 +21,19 @@ from provisioning.connection import Access, connect
 from provisioning.front_door import counts, paths, relay, stored
 from provisioning.front_door.notice import Notice
 from provisioning.front_door.stored import DoorKeys
+from tritonup import commands
 from tritonup.errors import TritonupError
 from tritonup.guard import notify, usage
 from tritonup.http_session import Session
 from tritonup.wake.keeper import Keeper
 from tritonup.wake.rentals import Rentals, rentals_for
-from tritonup.wake.state import DoorState, Gpu
+from tritonup.wake.state import DoorState, Gpu, Phase
 from tritonup.wake.terms import Terms
 from tritonup.wake.world import News, Order
 
 _TICK_SECONDS = 0.2
 _ANSWER_SECONDS = 5
+_PACKAGES, _UPDATE_SECONDS = Path("/var/lib/dpkg/status"), 60
 
 
 class Door:
@@ -150,15 +152,15 @@ class _Files:
             if number > self._logged:
                 print(line)
                 self._logged = number
-        if state.release != self._release:
-            answers = Path(paths.RELEASES, state.release, "answers.json").read_bytes()
-            self._write(paths.ANSWERS, answers, 0o644)
-            self._release = state.release
         notice = Notice(state.phase, state.pause, terms.hold_seconds)
         self._write(paths.NOTICE, stored.dumps(notice), 0o644)
         self._write(paths.STATE, stored.dumps(state), 0o600)
         for order in state.answers:
             Path(paths.ORDERS, f"{order}.json").unlink(missing_ok=True)
+        if state.release != self._release:
+            answers = Path(paths.RELEASES, state.release, "answers.json").read_bytes()
+            self._write(paths.ANSWERS, answers, 0o644)
+            self._release = state.release
 
     def _write(self, path: str, content: bytes, mode: int) -> None:
         if self._written.get(path) != content:
@@ -169,8 +171,8 @@ class _Files:
 def main() -> None:
     for folder in (paths.PUBLIC, Path(layout.FRONT_USAGE_LOG).parent):
         Path(folder).mkdir(exist_ok=True)
-    saved = Path(paths.STATE)
-    state = stored.load(DoorState, saved) if saved.exists() else DoorState(since=time.time())
+    saved, started = Path(paths.STATE), time.time()
+    state = stored.load(DoorState, saved) if saved.exists() else DoorState(since=started)
     agreed, door, files = _agreed(), Door(), _Files(state)
     keeper = Keeper(state, door.terms, door)
     relay.point_at(door.keys, state.gpu.address if state.gpu else None)
@@ -183,7 +185,16 @@ def main() -> None:
             files.update(state, door.terms)
         except OSError as error:  # A full disk must not keep it from deleting a GPU.
             print(f"Cannot save the state: {error}", file=sys.stderr)
+        if state.phase == Phase.ASLEEP and _were_updated(started) and not door.busy():
+            restart = ["systemctl", "restart", "--no-block", layout.GATEWAY_UNIT, *paths.UNITS]
+            commands.run(restart, doing="restart the door's services", timeout=60)
+            started = time.time()
         time.sleep(_TICK_SECONDS)
+
+
+def _were_updated(since: float) -> bool:
+    """The host's packages. Ubuntu would restart the services at once, under held requests."""
+    return since < _PACKAGES.stat().st_mtime < time.time() - _UPDATE_SECONDS
 
 
 def _agreed() -> list[int]:

@@ -27,6 +27,7 @@ DOOR_USER = "tritonup-door"
 KEEPER_UNIT = "tritonup-keeper.service"
 ROOM_UNIT = "tritonup-waiting-room.service"
 RELAY_UNIT = "tritonup-relay.service"
+UNITS = (KEEPER_UNIT, ROOM_UNIT, RELAY_UNIT)
 ROOM_HTTP_PORT, ROOM_GRPC_PORT = 28010, 28011
 GPU_PORT = 8000
 """The first of the three at which the GPU's gateway listens."""

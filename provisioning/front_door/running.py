@@ -23,8 +23,6 @@ from tritonup.wake.state import DoorState, Phase
 if TYPE_CHECKING:
     from tritonup.rollout.control import Control
 
-_DOOR_UNITS = (paths.KEEPER_UNIT, paths.ROOM_UNIT, paths.RELAY_UNIT)
-
 
 class DoorRunning(HostRunning):
     """Behind a door, the GPU's own login is in no output, and the door tells it."""
@@ -69,7 +67,7 @@ class DoorRunning(HostRunning):
         if source != LogSource.DOOR:
             running = self if source == LogSource.GATEWAY else self._on_the_gpu()
             return HostRunning.logs(running, source, lines=lines, follow=follow, report=report)
-        units = [word for unit in _DOOR_UNITS for word in ("--unit", unit)]
+        units = [word for unit in paths.UNITS for word in ("--unit", unit)]
         return journal.log_lines(self._login(), units, lines=lines, follow=follow, report=report)
 
     @contextmanager

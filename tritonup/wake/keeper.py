@@ -35,6 +35,8 @@ class Keeper:
         self.state, self._world = state, world
         self._job_since: float | None = None
         self._order: tuple[Order, float] | None = None
+        self._proving: Order | None = None
+        """The order for which the job runs. Another may be waiting for that job to end."""
         self._wanted = self._open = False
         self._silent_since: float | None = None
         self._doomed: tuple[str, str] | None = None
@@ -112,6 +114,7 @@ class Keeper:
             if self.state.phase == Phase.WAKING:
                 self._fail(f"It reached {because} before it could serve.", now)
             else:
+                self.state.failures = 0
                 self._tell("limit", f"Deleting {self.state.gpu.name} because of {because}.")
                 self._retire(cause, because, now)
         elif not seen and self.state.phase == Phase.WAKING:
@@ -132,7 +135,7 @@ class Keeper:
         if self._job_since is not None:
             self._world.end_job()
             self._job_since = None
-            self._answer(f"The GPU was deleted because of {because}.")
+            self._answer_for_job(f"The GPU was deleted because of {because}.")
         if self.state.gpu and self.state.phase == Phase.AWAKE:
             self._world.collect(self.state.gpu)
         self._doomed = (cause, because)
@@ -159,8 +162,8 @@ class Keeper:
         state = self.state
         state.last_error = error
         # A release on trial says nothing about the one that has been proven.
-        if self._order and self._order[0].verb == "prove":
-            self._answer(f"{error}\nThe front door deletes the GPU, so that it does not bill.")
+        if self._proving:
+            self._answer_for_job(f"{error}\nThe front door deletes the GPU, so it does not bill.")
         else:
             state.failures += 1
             waits = BACKOFF_SECONDS[state.failures - 1 : state.failures]
@@ -168,7 +171,7 @@ class Keeper:
                 until = now + waits[0] if waits else None
                 state.pause = Pause(pauses.FAILING, "The GPU failed to wake or to serve.", until)
             self._tell("failure", f"{state.pause}\n{error}", str(now))
-            self._answer(error)
+            self._answer_for_job(error)
         self._retire(policy.REQUEST, "a failure", now)
 
     # Asleep and waking.
@@ -182,12 +185,12 @@ class Keeper:
             if not state.pause:
                 self._start(state.release, now)
 
-    def _start(self, version: str, now: float, *, prove: bool = False) -> None:
+    def _start(self, version: str, now: float, proving: Order | None = None) -> None:
         state = self.state
         if state.phase == Phase.ASLEEP:
             state.phase, state.since = Phase.WAKING, now
-        self._job_since, self._wanted = now, False
-        self._world.start_job(version, state.gpu, prove=prove)
+        self._job_since, self._wanted, self._proving = now, False, proving
+        self._world.start_job(version, state.gpu, prove=bool(proving))
 
     def _resume(self, now: float) -> None:
         """After a restart of this program, which has ended the job."""
@@ -216,17 +219,17 @@ class Keeper:
     def _conclude(self, news: News, now: float) -> None:
         state = self.state
         if news.kind == "done":
-            if self._order and self._order[0].verb == "prove":
-                state.release, state.failures = self._order[0].version, 0
+            if self._proving:
+                state.release, state.failures = self._proving.version, 0
             state.since = now if state.phase == Phase.WAKING else state.since
             state.phase, state.last_used, state.last_error = Phase.AWAKE, now, ""
             state.pause = self._silent_since = None
             self._last.pop("probe", None)
+            self._answer_for_job("")
             self._watch(now)
-            self._answer("")
         elif news.kind == "rolled-back" and state.phase == Phase.AWAKE:
             self._silent_since = None
-            self._answer(news.text)
+            self._answer_for_job(news.text)
         elif news.kind in ("failed", "rolled-back"):
             self._fail(news.text, now)
         else:
@@ -237,10 +240,10 @@ class Keeper:
                 state.pause = Pause(pauses.MONTH_USED, reason, again)
                 self._tell("month", f"Wakes have stopped. {news.text}", str(next_month(now)))
             else:
-                reason = "The cloud has no GPU for this endpoint just now."
+                reason = "The front door could not rent a GPU."
                 state.pause = Pause(pauses.NO_GPU, reason, now + _NO_GPU_SECONDS)
                 self._tell("stock", f"A wake got no GPU. {news.text}", str(now // 3600))
-            self._answer(news.text)
+            self._answer_for_job(news.text)
             self._retire(policy.REQUEST, "a failure", now)
 
     # Awake.
@@ -304,13 +307,15 @@ class Keeper:
     # The owner.
 
     def _obey(self, now: float) -> None:
-        """One order at a time. The next one takes over from a `wake` that is still waiting."""
+        """One order at a time. Any takes over from a `wake`, and `sleep-now` from any."""
         present = self._order[0] if self._order else None
-        if not present or present.verb == "wake":
-            waiting = (one for one in self._world.orders() if one.id not in self.state.answers)
-            if following := next((one for one in waiting if one != present), None):
+        yields = not present or present.verb == "wake"
+        for order in self._world.orders():
+            is_new = order != present and order.id not in self.state.answers
+            if is_new and (yields or order.verb == "sleep-now"):
                 self._answer("Another command has taken over.")
-                self._order = (following, now)
+                self._order = (order, now)
+                break
         if not self._order:
             return
         (order, given), state = self._order, self.state
@@ -331,15 +336,13 @@ class Keeper:
             elif state.phase == Phase.ASLEEP:
                 self._wanted = True
         elif self._job_since is None:
-            self._obey_prove(order.version, now)
+            self._obey_prove(order, now)
 
     def _obey_sleep(self, given: float, now: float, *, at_once: bool) -> None:
         state, because = self.state, "`tritonup sleep`"
         if state.phase != Phase.ASLEEP:
             if at_once:
-                order, self._order = self._order, None
                 self._retire(policy.REQUEST, because, now)
-                self._order = order
             elif self._world.busy() or self._job_since is not None:
                 if now - given > _QUIET_SECONDS:
                     self._answer(
@@ -352,15 +355,21 @@ class Keeper:
             state.hours_skipped_until, self._wanted = self._end_of_hours(now) or 0, False
             self._answer("")
 
-    def _obey_prove(self, version: str, now: float) -> None:
+    def _obey_prove(self, order: Order, now: float) -> None:
         self._look(now)
         state = self.state
         if state.pause and state.pause.code == pauses.HALTED:
             self._answer(str(state.pause))
         elif state.gpu and not self._doomed and self._seen and not self._seen.suits:
             self._retire(policy.REQUEST, "new settings", now)
-        elif self._order and not self._doomed:
-            self._start(version, now, prove=True)
+        elif not self._doomed:
+            self._start(order.version, now, order)
+
+    def _answer_for_job(self, error: str) -> None:
+        """An order to sleep, or to prove another release, is not done when this job is."""
+        if self._order and (self._order[0] == self._proving or self._order[0].verb == "wake"):
+            self._answer(error)
+        self._proving = None
 
     def _answer(self, error: str) -> None:
         if self._order:

@@ -9,8 +9,8 @@ HOLD_SECONDS = 540
 MOST_HELD = 256
 IDLE_SECONDS = 600
 """Without `idleTimeout`."""
-IDLE_MARGIN_SECONDS = 300
-"""How much longer the GPU's own guard waits, so that it acts only if the door does not."""
+IDLE_MARGIN_SECONDS = 900
+"""How much longer the GPU's own guard waits, so that it warns and acts only if the door does not."""
 
 
 @dataclass(frozen=True)

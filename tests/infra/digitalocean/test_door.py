@@ -171,6 +171,20 @@ def test_the_door_deletes_a_gpu_that_is_off_and_serves_again_after_a_power_cut(s
     assert wait_for(stack.caller.answers, 600)
 
 
+def test_an_update_of_the_doors_packages_restarts_it_only_once_it_is_asleep(stack):
+    def gateway():
+        return stack.door.run(f"systemctl show -p InvocationID {layout.GATEWAY_UNIT}").stdout
+
+    stack.project.tritonup("wake")
+    before = gateway()
+    stack.door.run("touch /var/lib/dpkg/status")
+    time.sleep(65)
+    assert gateway() == before
+    stack.project.tritonup("sleep")
+    wait_for(lambda: gateway() != before)
+    assert wait_for(stack.caller.answers, 600)
+
+
 def test_reap_and_alerts_delete_only_the_gpu_and_an_alert_stops_wakes(stack):
     project = stack.project
     project.tritonup("wake")

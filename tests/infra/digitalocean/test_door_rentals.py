@@ -132,6 +132,29 @@ def test_past_wakes_leave_no_tags_but_the_months(api, door):
     assert [tag for tag in api.tags if tag.startswith(f"tritonup:{ID}:v1")] == []
 
 
+def test_attempts_that_found_no_stock_leave_nothing_in_the_record(api, door):
+    cloud = door()
+    cloud.keep_books()
+    before = set(api.tags)
+    api.out_of_stock |= {SMALL, H100}
+    with pytest.raises(rentals.NotRentedError):
+        cloud.rent("", silent)
+    cloud.keep_books()
+    assert api.tags == before
+
+
+def test_a_woken_gpu_goes_even_if_its_door_has_gone_first_and_a_plain_one_stays(api, own, door):
+    volume = doors.ensure_volume(own, ID, "tor1", 20)
+    door(cloud={"volume": volume}).rent("", silent)
+    doors.delete_volumes(own, ID)
+    assert (api.droplets, api.volumes) == ({}, {})
+    api.clock_offset += 2
+    door().rent("", silent)
+    plain = api.add_droplet(tags=[f"tritonup:{ID}"])
+    doors.close(own, ID)
+    assert list(api.droplets) == [plain["id"]]
+
+
 def test_an_alert_halts_an_older_door_until_it_is_overruled(api, own, door):
     cloud, now = door(), api.now().timestamp()
     assert not doors.halt(own, ID, now)

@@ -31,6 +31,7 @@ class Pretend:
             0,
             0,
         )
+        self.deployed = []
         self._job, self._ids = None, map(str, itertools.count(1))
         self.keeper = Keeper(DoorState(release=release), replace(TERMS, **terms), self)
         self.state = self.keeper.state
@@ -120,6 +121,7 @@ class Pretend:
 
     def start_job(self, version, gpu, *, prove):
         assert not self._job, "two jobs at once"
+        self._version = version
         outcome = "not-rented" if self.cloud_is_down and not gpu else self.outcome
         if not gpu and outcome in ("month-used", "not-rented"):
             self._job = [(self.now, News(outcome, "No."))]
@@ -136,6 +138,7 @@ class Pretend:
     def news(self):
         due = [news for when, news in self._job if when <= self.now]
         self._job = self._job[len(due) :]
+        self.deployed += [self._version for news in due if news.kind == "done"]
         return due
 
     def end_job(self):

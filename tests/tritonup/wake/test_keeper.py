@@ -219,6 +219,42 @@ def test_only_a_release_that_passed_its_proof_is_woken():
     assert (door.state.release, door.rented) == ("three", ["two", "one"])
 
 
+@pytest.mark.parametrize("restarts", [False, True])
+def test_a_wake_of_the_old_release_is_no_proof_of_the_new(restarts):
+    door = Pretend()
+    if restarts:
+        assert door.give("prove", "two", seconds=60) is None
+        door.restart()
+    else:
+        door.ask(seconds=60)
+        assert door.give("prove", "two", seconds=5) is None
+    while door.state.release == "one":
+        door.wait(5)
+    assert door.deployed[-2:] == ["one", "two"] and list(door.state.answers.values()) == [""]
+
+
+def test_sleep_at_the_end_of_a_wake_does_delete_the_gpu():
+    door = Pretend()
+    door.ask(seconds=WAKE_SECONDS - 5)
+    assert (door.give("sleep", seconds=30), door.servers_now) == ("", {})
+
+
+def test_sleep_now_ends_a_proof():
+    door = Pretend()
+    door.give("prove", "two", seconds=50)
+    assert (door.give("sleep-now", seconds=5), door.servers_now) == ("", {})
+    door.wait(300)
+    assert (door.state.release, door.rented) == ("one", ["two"])
+
+
+def test_failures_between_wakes_that_served_to_their_limit_do_not_add_up():
+    door = Pretend()
+    door.lasts = 300
+    for door.outcome in ("failed", "done") * 3:
+        door.ask(seconds=REST_SECONDS + 400)
+    assert (len(door.rented), door.state.pause) == (6, None)
+
+
 @pytest.mark.parametrize(("after", "rented"), [(10, 2), (60, 1)])
 def test_a_restart_keeps_a_waking_gpu_only_if_it_is_guarded(after, rented):
     door = Pretend()
@@ -242,7 +278,7 @@ def test_whatever_happens_there_is_one_gpu_at_most_and_none_in_the_end(seed):
         lambda: setattr(door, "cloud_is_down", draw.random() < 0.3),
         lambda: setattr(door, "lasts", draw.choice([None, 50, 500])),
         lambda: setattr(door, "halted", door.now if draw.random() < 0.2 else door.halted),
-        lambda: door.give(draw.choice(["wake", "sleep", "sleep-now", "prove"]), "new", seconds=5),
+        lambda: door.give(draw.choice(["wake", "sleep", "sleep-now", "prove"]), str(door.now), 5),
         door.servers_now.clear,
         door.restart,
     ]
@@ -250,6 +286,7 @@ def test_whatever_happens_there_is_one_gpu_at_most_and_none_in_the_end(seed):
         draw.choice(events)()
         door.wait(draw.choice([0, 10, 60, 300]), step=10)
         assert len(door.servers_now) <= 1
+        assert door.state.release in ("one", *door.deployed)
         assert not door.is_open or door.state.phase == Phase.AWAKE
     door.running = door.cloud_is_down = False
     door.wait(3 * 3600, step=60)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from tritonup.errors import DeployError, TritonupError
 from tritonup.guard import errors, plan, policy
 from tritonup.guard.ledger import Ledger
+from tritonup.guard.month_entries import HOLD, VOID
 from tritonup.guard.month_record import MonthRecord
 from tritonup.guard.policy import Verdict
 from tritonup.progress import OnProgress
@@ -102,6 +103,12 @@ class WokenDroplets:
             record.charge(CHARGE, self._cloud.fixed_usd, api.now())
         if spend.outdated():
             record.prune(api.now())
+        # Each attempt that found no stock leaves such a pair. A hold alone would count again.
+        void = {(one.rental, one.revision) for one in spend.entries if one.kind == VOID}
+        for kind in (HOLD, VOID):
+            for entry in spend.entries:
+                if entry.kind == kind and (entry.rental, entry.revision) in void:
+                    TagStore(api).remove(record.id, str(entry))
         if not any(rental.open_holds for rental in spend.rentals.values()):
             # Each wake leaves its ledger's tag behind, and every listing would grow with them.
             own = droplet_tags.deployment_tag(self._id)
@@ -130,7 +137,7 @@ class WokenDroplets:
             raise errors.MonthUsedError("The account's bill has reached `monthlyLimitUsd`.")
         extra = {"vpc_uuid": cloud.vpc, "volumes": [cloud.volume] if cloud.volume else None}
         return DropletOrder(
-            name=cloud.name,
+            name=cloud.name[:57] + doors.WOKEN,
             size=offer.size,
             region=offer.region,
             image=offer.image,

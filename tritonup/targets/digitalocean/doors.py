@@ -14,6 +14,8 @@ from tritonup.targets.digitalocean import droplet_tags, droplets, untagged
 from tritonup.targets.digitalocean.api import DigitalOceanApi, DigitalOceanError, Json, ScopeError
 
 IMAGE = "ubuntu-24-04-x64"
+WOKEN = "-woken"
+"""Ends the name of each GPU droplet that a door rents."""
 _DETACH_SECONDS = 300
 
 
@@ -60,8 +62,13 @@ def close(api: DigitalOceanApi, deployment_id: str, recorded: int | None = None)
         doors.add(recorded)
     for door_id in doors:
         droplets.delete(api, door_id, deployment_id, vouched=True)
-    for droplet in droplets.find(api, deployment_id) if doors else ():
+    for droplet in filter(is_woken, droplets.find(api, deployment_id)):
         droplets.delete(api, droplet.id, deployment_id)
+
+
+def is_woken(droplet: droplets.Droplet) -> bool:
+    """While the setting is turned on or off, the deployment has a droplet of each kind."""
+    return droplet.name.endswith(WOKEN)
 
 
 def halt(api: DigitalOceanApi, deployment_id: str, raised: float) -> bool:
@@ -120,6 +127,9 @@ def ensure_volume(api: DigitalOceanApi, deployment_id: str, region: str, gigabyt
 def delete_volumes(api: DigitalOceanApi, deployment_id: str, *, only: str = "") -> None:
     """A deleted droplet takes a while to let go of its volume."""
     for volume in (one for one in volumes(api, deployment_id) if only in ("", one["id"])):
+        for droplet in droplets.find(api, deployment_id):  # Its door may be gone already.
+            if droplet.id in (volume["droplet_ids"] or ()):
+                droplets.delete(api, droplet.id, deployment_id)
         for attempt in attempts(_is_attached, seconds=_DETACH_SECONDS, longest_pause=5):
             with attempt:
                 api.call("DELETE", f"/v2/volumes/{volume['id']}")
