@@ -9,6 +9,7 @@ from typing import Annotated
 
 import typer
 
+from tritonup import wake
 from tritonup.errors import SettingsError, TritonupError
 from tritonup.guard import policy, servers, teardown, words
 from tritonup.guard.errors import ElsewhereError, GuardError
@@ -108,7 +109,7 @@ def reap(
     concerned = (
         [named] if named else [s for s in stacks if any(s.holds(o.identity) for o in chosen)]
     )
-    waking = [one for one in concerned if now and one.plain_outputs.get("wakeOnRequest")]
+    waking = [one for one in concerned if now and one.plain_outputs.get(wake.OUTPUT)]
     destroying = now and not waking if destroy is None else destroy
     reaper = Reaper(stacks, dry_run=dry_run, timeout=timeout, report=report, destroying=destroying)
     outcomes = reaper.run(chosen, TeardownOrder(policy.REQUEST) if now else None)
@@ -133,8 +134,9 @@ def reap(
 
     for one in () if destroying or dry_run else waking:
         report(
-            f"The front door of `{one.name}` stays and bills, and its next request wakes another "
-            "GPU. To remove the whole stack, add --destroy."
+            f"The front door of `{one.name}` stays and bills. The next request, or the `awake` "
+            "hours, wake another GPU, and `tritonup sleep` ends those hours for today. To remove "
+            "the whole stack, add --destroy."
         )
 
     if as_json:

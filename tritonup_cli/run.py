@@ -71,7 +71,7 @@ def run(
     if not estimate and (api_price or seed or sample_rows != estimates.SAMPLE_ROWS):
         raise typer.BadParameter("--sample-rows, --seed and --api-price need --estimate")
     if estimate:
-        output = given.output = None  # So that the job's own slashnd line can be tried as it is.
+        output = given.output = None  # So that the job's own command line can be tried as it is.
 
     signals = StopSignals()
     with harmless_streams(), sole_writer(output):

@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from tritonup import wake
 from tritonup.bulk import BulkError, Options, Trial, try_file
 from tritonup.client import Client
 from tritonup.errors import TritonupError
@@ -92,7 +93,7 @@ def estimate(
 
     def work(client: Client) -> None:
         name = job.model.name
-        if job.outputs.get("wakeOnRequest"):  # The wake must not count as slow rows.
+        if job.outputs.get(wake.OUTPUT):  # The wake must not count as slow rows.
             try_file(client, name, input, options, rows=1, seed=seed + 1)
         job.report(f"Trying up to {rows:,} rows, for about {TRIAL_SECONDS} s")
         trial = try_file(client, name, input, options, rows=rows, seed=seed, seconds=TRIAL_SECONDS)

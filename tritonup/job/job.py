@@ -7,6 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 
+from tritonup import wake
 from tritonup.client import Client, connect, require_served
 from tritonup.errors import DeployError, InferenceError, TritonupError
 from tritonup.guard import words
@@ -130,7 +131,7 @@ class Job:
     def _find_model(self, name: str, version: str) -> JobModel:
         if not self.found_serving:
             return from_repository(self.stack, name, version)
-        if self.outputs.get("wakeOnRequest"):  # The input is checked before a GPU is woken.
+        if self.outputs.get(wake.OUTPUT):  # The input is checked before a GPU is woken.
             with suppress(TritonupError):
                 model = from_repository(self.stack, name, version)
                 if model.release == self.outputs.get("release"):

@@ -5,6 +5,7 @@ import time
 from contextlib import suppress
 from dataclasses import replace
 
+from tritonup import wake
 from tritonup.errors import DeployError, TritonupError
 from tritonup.guard import leases, month_id, policy, words
 from tritonup.guard.errors import GuardError, LedgerError
@@ -59,7 +60,7 @@ class RentedJobServer(JobServer):
 
     def look(self) -> Standing:
         stack = GuardedStack(self.stack)
-        if stack.plain_outputs.get("wakeOnRequest"):
+        if stack.plain_outputs.get(wake.OUTPUT):
             self._door = stack.plain_outputs
             return Standing.SERVING
         if getattr(self.stack.settings(), "wake_on_request", False):

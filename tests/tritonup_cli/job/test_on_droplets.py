@@ -3,6 +3,7 @@
 import json
 import signal
 import threading
+from dataclasses import replace
 
 import pytest
 
@@ -10,7 +11,8 @@ from tests.tritonup.guard.support import until
 from tests.tritonup_cli.guard.support import as_json
 from tests.tritonup_cli.job.support import PATIENCE, Started, add_model, answers, write_rows
 from tritonup.guard import leases
-from tritonup.targets.digitalocean import month
+from tritonup.targets.digitalocean import droplets, month
+from tritonup.targets.digitalocean.api import DigitalOceanApi
 
 pytestmark = pytest.mark.integration
 exhaustive = pytest.mark.exhaustive
@@ -102,7 +104,7 @@ def test_signals_while_a_droplet_is_made_and_while_it_is_deleted_leave_none(proj
     with Started(project, *write_rows(project, "rows", "one"), "--estimate") as job:
         report = job.report(0)
     measured = report["measured"]
-    assert ("RTX 4000 Ada" in measured["hardware"], api.droplets) == (True, {})
+    assert ("gpu-4000adax1-20gb" in measured["hardware"], api.droplets) == (True, {})
     seconds = max(measured["overheadSeconds"] + measured["seconds"], month.MINIMUM_SECONDS)
     assert report["projected"]["usd"] == pytest.approx(0.76 * seconds / 3600, rel=0.02)
 
@@ -111,7 +113,7 @@ def test_signals_while_a_droplet_is_made_and_while_it_is_deleted_leave_none(proj
 def test_after_kill_9_the_next_job_adopts_the_droplet_or_the_guard_deletes_it(project, api):
     arguments, before = write_rows(project, "rows", "one", f"wait {GATE}"), len(creates(api))
     with Started(project, *arguments) as first:
-        first.until("Loading")
+        first.until("Examining the host")
         first.kill(with_children=True)
     with Started(project, *arguments) as second:
         second.until(lambda: answers(project, "rows"))
@@ -125,7 +127,10 @@ def test_after_kill_9_the_next_job_adopts_the_droplet_or_the_guard_deletes_it(pr
 
     with Started(project, *arguments) as third:
         third.until("Resuming")
-        api.clock_offset += 20 * 3600  # Past `budgetUsd`.
+        cloud = DigitalOceanApi(api.token, api.url)
+        (droplet,) = droplets.find(cloud)
+        spent = replace(droplet.ledger, limits=replace(droplet.ledger.limits, budget_usd=0.01))
+        droplets.write_all(cloud, droplet.ledger.succeeded_by(spent))
         report = third.report(1)
     assert (report["guardCause"], report["done"], api.droplets) == ("budget", 1, {}), third.said
     assert "The cost guard deleted" in report["stoppedBecause"]
