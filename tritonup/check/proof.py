@@ -107,8 +107,9 @@ def _needs_binary(model: Checked) -> bool:
 
 
 def _takes_any_text(model: Checked) -> bool:
-    """A language model does. The `tritonup` backend's tasks that do not have their own warning."""
+    """Language and embedding models do. The engine's tasks that don't have their own warning."""
     signature = model.contents.signature
     needed = [name for name, tensor in signature.inputs.items() if not tensor.optional]
     is_prompted = signature.decoupled and needed == ["text_input"]
-    return bool(is_prompted) or model.report.source.backend in ("vllm", BACKEND)
+    embeds = needed == ["text"] and "embedding" in signature.outputs
+    return bool(is_prompted) or embeds or model.report.source.backend in ("vllm", BACKEND)

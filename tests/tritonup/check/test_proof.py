@@ -84,8 +84,9 @@ def test_a_blank_that_was_not_filled_in_is_a_warning(tmp_path):
         python_model(config=tensor("input", "x", "[ -1 ]") + Y)
         | ensemble(step("m", {"x": "x"}, {"y": "y"})),
         {"m/config.pbtxt": 'backend: "vllm"', "m/1/model.json": '{"model": "a/b"}'},
+        python_model(config=TEXT.replace('"x"', '"text"').replace('"y"', '"embedding"')),
     ],
-    ids=["fixed sizes", "optional", "member", "language model"],
+    ids=["fixed sizes", "optional", "member", "language model", "embedding model"],
 )
 def test_a_model_that_the_made_up_request_suits_needs_no_sample(tmp_path, given):
     assert findings(tmp_path, given, "warning") == []
