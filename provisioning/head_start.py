@@ -24,7 +24,7 @@ _NVIDIAS = images.STANDARD.name.rpartition(":")[0] + ":"
 _NEVER_REPLACED = frozenset({"numpy", "torch", "torchaudio", "torchvision", "vllm"})
 # Others, such as LD_LIBRARY_PATH, speak of the image's files.
 _PASSED_ON = re.compile(r"PIP_.*|HF_.*|HUGGING_FACE_HUB_TOKEN|(?i:.*_proxy)")
-_MOVES_THE_WEIGHTS = re.compile(r"HF_HOME|HF_HUB_CACHE|HUGGINGFACE_HUB_CACHE|HF_HUB_OFFLINE")
+_NEEDS_THE_IMAGE = re.compile(r"HF_(HOME|HUB_CACHE|HUB_OFFLINE|TOKEN_PATH)|HUGGINGFACE_HUB_CACHE")
 _WHEEL_SECONDS = 3600
 _IN_A_BUILD = "/run/tritonup-head-start"
 MOUNT_IN_A_BUILD = ("--volume", f"{layout.HEAD_START}/shared:{_IN_A_BUILD}")
@@ -41,8 +41,8 @@ def suits(image: str) -> bool:
 
 
 def suits_weights(env: Mapping[str, str]) -> bool:
-    """Whether the models will look for them in the usual place."""
-    return not any(map(_MOVES_THE_WEIGHTS.fullmatch, env))
+    """Whether the models will look for them, and for a token, in the usual places."""
+    return not any(map(_NEEDS_THE_IMAGE.fullmatch, env))
 
 
 def likely_backends(image: str) -> frozenset[str]:

@@ -55,7 +55,7 @@ class Recipe:
 class Layer:
     """An image that is named for `key`, which is all that decides its content."""
 
-    def __init__(self, remote: Remote, key: list[object], pinned: PinnedLayer | None) -> None:
+    def __init__(self, remote: Remote, key: Sequence[object], pinned: PinnedLayer | None) -> None:
         self._remote, self._pinned = remote, pinned
         self.constraints = pinned.constraints if pinned else []
         self.tag = _tag(key)
@@ -123,7 +123,7 @@ def _run_pip(
     return remote.run(script, doing=INSTALL, timeout=_BUILD_SECONDS, check=False)
 
 
-def _tag(key: list[object]) -> str:
+def _tag(key: Sequence[object]) -> str:
     return f"tritonup-models:{hashlib.sha256(json.dumps(key).encode()).hexdigest()[:16]}"
 
 

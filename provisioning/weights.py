@@ -50,7 +50,8 @@ class Wanted:
     @property
     def names(self) -> list[str]:
         """The models, as their settings name them."""
-        return list(dict.fromkeys(each[0] for each in (*self.vllm, *self.engine, *self.exact)))
+        every = (*self.vllm, *self.engine, *self.exact)
+        return list(dict.fromkeys(str(each[0]) for each in every))
 
     @property
     def repositories(self) -> set[str]:
