@@ -20,7 +20,7 @@ def check_checkpoint(engine: Engine) -> list[str]:
     if any(name.startswith("consolidated") for name in held):  # Mistral's form, which vLLM prefers.
         return []
     index = next((name for name in _INDEXES if name in held), None)
-    names = _shards(report.path(f"{folder}/{index}")) if index else []
+    names = shards_of(report.path(f"{folder}/{index}")) if index else []
     # A repository that was cloned in part has pointers for the forms that are not used.
     for ending in (".safetensors", (".bin", ".pt")):
         names = names or sorted(name for name in held if name.endswith(ending))
@@ -36,7 +36,7 @@ def check_checkpoint(engine: Engine) -> list[str]:
     return paths
 
 
-def _shards(index: Path) -> list[str]:
+def shards_of(index: Path) -> list[str]:
     try:
         with index.open("rb") as stream:
             places = json.loads(stream.read(_MOST_HEADER_BYTES))["weight_map"]

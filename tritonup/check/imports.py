@@ -1,5 +1,6 @@
 """Imports that nothing on the server satisfies."""
 
+import os
 import posixpath
 import sys
 from contextlib import suppress
@@ -10,6 +11,7 @@ from tritonup.check.profile import ServerProfile
 from tritonup.check.shipment import Code, Shipment, supply_from
 from tritonup.code.program import Use
 from tritonup.errors import suggest
+from tritonup.repository.config import CONFIG
 from tritonup.repository.findings import Severity
 
 _EVERYWHERE = {"numpy", "triton_python_backend_utils", "c_python_backend_utils", "__main__"}
@@ -47,7 +49,8 @@ def _judge(
     if top in _STANDARD:
         return None if own.open_ended else _about_standard(top, profile.pythons if profile else ())
     above = shipment.folder.resolve().parent
-    if not line and _has_module(above, top) and not _is_shipped(code, top):
+    is_model = not shipment.is_app and os.path.lexists(above / top / CONFIG)
+    if not (line or is_model) and _has_module(above, top) and not _is_shipped(code, top):
         cause = f"`{top}` is in {above}, outside the folder that is deployed."
         fix = "Set `appFolder` to that folder."
         return "warning", cause, fix if shipment.is_app else f"Copy it into {shipment.folder}."

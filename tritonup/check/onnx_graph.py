@@ -10,6 +10,9 @@ from typing import BinaryIO, NamedTuple
 
 _VARINT, _BYTES = 0, 2
 _FIXED_SIZES = {1: 8, 5: 4}
+_KINDS = (_VARINT, _BYTES, *_FIXED_SIZES)
+_MOST_HEAD = 20  # A key and a length.
+_CHUNK = 256
 _MOST_TEXT = 1 << 16
 _Span = tuple[int, int]
 # ONNX's element types, by Triton's names for them.
@@ -157,15 +160,27 @@ class _Wire:
 
     def fields(self, message: int | _Span | None) -> Iterator[tuple[int, int | _Span]]:
         position, end = message if isinstance(message, tuple) else (0, 0)
+        chunk, chunk_at = b"", 0
         while position < end:
-            self._stream.seek(position)
-            head = self._stream.read(20)
-            key, used = _varint(head, 0)
+            if (at := position - chunk_at) + _MOST_HEAD > len(chunk):
+                self._stream.seek(position)
+                chunk, chunk_at, at = (
+                    self._stream.read(_CHUNK).ljust(_MOST_HEAD, b"\xff"),
+                    position,
+                    0,
+                )
+            # Most fields are nodes, whose key and length take a byte each.
+            key, used = (chunk[at], at + 1) if chunk[at] < 0x80 else _varint(chunk, at)
             number, kind = key >> 3, key & 7
-            if not number or kind not in (_VARINT, _BYTES, *_FIXED_SIZES):
+            if not number or kind not in _KINDS:
                 raise NotOnnx("its bytes are not protobuf")
-            value, used = (0, used + _FIXED_SIZES[kind]) if kind & 1 else _varint(head, used)
-            start = position + used
+            if kind & 1:
+                value, used = 0, used + _FIXED_SIZES[kind]
+            else:
+                value, used = (
+                    (chunk[used], used + 1) if chunk[used] < 0x80 else _varint(chunk, used)
+                )
+            start = chunk_at + used
             position = start + (value if kind == _BYTES else 0)
             if position > end:
                 raise NotOnnx("it is cut short")

@@ -16,6 +16,7 @@ _RENAMED = {
     "faiss": "faiss-cpu",
     "fitz": "pymupdf",
     "grpc": "grpcio",
+    "markdown_it": "markdown-it-py",
     "magic": "python-magic",
     "ffmpeg": "ffmpeg-python",
     "whisper": "openai-whisper",

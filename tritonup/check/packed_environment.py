@@ -18,8 +18,8 @@ _WHERE = ("parameters", KEY)
 _MODEL_FOLDER = "$$TRITON_MODEL_DIRECTORY/"
 _STUB = "triton_python_backend_stub"
 _PYTHONS = ("3.10", "3.11", "3.12")  # Of the local Triton, and of every image since 23.06.
-# Not `lib/python3.1`, a link that conda makes for its own use.
-_LIBRARY = re.compile(r"(?:\./)?([^/]+/)?lib/python(3\.(?:[2-9]|\d\d))/.")
+# Not `python3.1`, a link that conda makes for its own use.
+_PYTHON = re.compile(r"([^/]+/)?(?:bin|lib)/python(3\.(?:[2-9]|\d\d))(/|$)")
 _ACTIVATE = "bin/activate"
 _MOST_UNPACKED = 256 << 20
 _REQUIRE = f"list its packages in requirements.txt, and remove `{KEY}`"
@@ -105,9 +105,13 @@ def _names(archive: tarfile.TarFile) -> Iterable[str]:
 
 
 def _look(names: Iterable[str]) -> _Inside:
-    """It stops at the first file of Python's library, since unpacking the rest takes long."""
-    found = next(filter(None, map(_LIBRARY.match, names)), None)
-    return _Inside(found[2], found[1] or "") if found else _Inside()
+    """It stops at the first sign of Python, since unpacking the rest takes long."""
+    tops = set()
+    for name in (name.removeprefix("./") for name in names if name != "."):
+        tops.add(name.partition("/")[0])
+        if (found := _PYTHON.match(name)) and not (found[1] and len(tops) > 1):
+            return _Inside(found[2], found[1] or "")
+    return _Inside()
 
 
 def _judge(

@@ -55,7 +55,7 @@ def check_config_paths(report: ModelFindings, profile: ServerProfile | None) -> 
 
 def is_on_server(path: str, profile: ServerProfile | None) -> bool:
     """Whether the server may have something at this absolute path."""
-    if profile and (profile.packages is None or profile.packages.open_ended):
+    if profile and profile.packages is None:
         return True
     folders = [profile.models_folder] if profile else _SERVERS_FOLDERS
     if any(folder and path.startswith(f"{folder}/") for folder in folders):
@@ -92,7 +92,12 @@ def _judge(
         beside = _from_here(use, posixpath.join(posixpath.dirname(use.path), name))
         fix = fix or f"Put it beside this file, and write `{beside}`, with `Path` from `pathlib`."
         if not absolute:
-            return sure, f"It opens `{path}`, and Triton does not run in the model's folder.", fix
+            # An image of the user's own may have it in its working folder.
+            known = profile.packages is not None if profile else bool(shipped)
+            cause = f"It opens `{path}`, and Triton does not run in the model's folder."
+            if not (known or shipped or profile is None):
+                return None
+            return sure if known and not path.startswith("..") else "warning", cause, fix
         if _is_here(path, profile):
             return "note", f"It opens {path}, which only this computer has.", fix
         return sure if profile else "warning", f"It opens {path}, which is not deployed.", fix

@@ -28,7 +28,7 @@ def check_python(report: ModelFindings, path: str, code: list[Code] | None = Non
         return True
     source = report.source
     program = Program(source.folder, source.listing.files, path, path.partition("/")[0])
-    program.adopt(Module(path, text, module))
+    program.modules.adopt(Module(path, text, module))
     check_helpers(program, report.in_file)
     if code is not None:
         code.append(Code(program))

@@ -1,5 +1,6 @@
 """What a release would carry by mistake: secrets, and weights that are not all there."""
 
+import posixpath
 import re
 from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
@@ -8,13 +9,14 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
+from tritonup.check.checkpoint import shards_of
 from tritonup.check.model_files import ModelContents
 from tritonup.check.packed_environment import packed_file
 from tritonup.check.report import ModelFindings
 from tritonup.check.shipment import shipment_of
 from tritonup.check.whole_files import JUDGED, damage_of
 from tritonup.repository.files import Listing
-from tritonup.repository.findings import FaultyFile, Finding, warning
+from tritonup.repository.findings import FaultyFile, Finding, quoted, warning
 from tritonup.repository.text import line_at
 
 _SMALL = 32 << 10
@@ -48,6 +50,7 @@ def check_stray_files(report: ModelFindings, contents: ModelContents) -> None:
     for path, found, damaged in (
         *_suspects(source.folder, source.listing, keep_out),
         *_damaged(source.folder, source.listing, needed, judged),
+        *(_incomplete(source.folder, source.listing) if contents.code else ()),
     ):
         if not (damaged and path in judged):
             fatal = damaged and (path in needed or shipment_of(report, contents.code).opens(path))
@@ -59,7 +62,11 @@ def check_app_stray_files(
     folder: Path, listing: Listing, opens: Callable[[str], bool] = lambda path: False
 ) -> list[Finding]:
     """Warnings, but for a damaged file of which `opens` says that the script surely reads it."""
-    suspects = (*_suspects(folder, listing, "Name it in `appExclude`"), *_damaged(folder, listing))
+    suspects = (
+        *_suspects(folder, listing, "Name it in `appExclude`"),
+        *_damaged(folder, listing),
+        *_incomplete(folder, listing),
+    )
     return [
         replace(found, severity="error") if damaged and opens(path) else found
         for path, found, damaged in suspects
@@ -78,6 +85,16 @@ def _damaged(
                     yield _Suspect(path, warning(folder / path, *damage), is_damaged=True)
 
 
+def _incomplete(folder: Path, listing: Listing) -> Iterator[_Suspect]:
+    """Hugging Face models whose index lists a file that they lack."""
+    for path in (path for path in listing.files if path.endswith("model.safetensors.index.json")):
+        names = shards_of(folder / path)
+        beside = path.removesuffix(posixpath.basename(path))
+        if absent := [name for name in names if beside + name not in listing.files]:
+            cause = f"It lists {quoted(absent)}, which the folder lacks."
+            yield _Suspect(path, warning(folder / path, cause, "Download the whole model."), True)
+
+
 def _suspects(folder: Path, listing: Listing, keep_out: str) -> Iterator[_Suspect]:
     files, fix = listing.files, f"{keep_out}, {_PASS_SECRETS}"
     named = {path for path in files if _SECRET_NAMES.fullmatch(path.rpartition("/")[2])}
@@ -87,10 +104,11 @@ def _suspects(folder: Path, listing: Listing, keep_out: str) -> Iterator[_Suspec
     small = (p for p, status in files.items() if 0 < status.st_size <= _SMALL and p not in named)
     for path in islice(sorted(small, key=lambda path: path.count("/")), _MOST_OPENED):
         try:
-            text = (folder / path).read_bytes().decode("latin-1")
+            with open(f"{folder}/{path}", "rb", buffering=0) as stream:  # noqa: PTH123 (twice as fast)
+                text = stream.read().decode("latin-1")
         except OSError:
             continue  # It was readable when it was listed; cutting the release will say.
-        if key := _PRIVATE_KEY.search(text):
+        if "PRIVATE KEY" in text and (key := _PRIVATE_KEY.search(text)):
             cause = "It holds a private key, and it would be copied to the server."
             yield _Suspect(path, warning(folder / path, cause, fix, line_at(text, key.start())))
         elif text.startswith(_POINTER):

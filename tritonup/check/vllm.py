@@ -6,6 +6,7 @@ import posixpath
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -68,7 +69,7 @@ class Engine:
     def model(self) -> str:
         return str(self.values["model"])
 
-    @property
+    @cached_property
     def folder(self) -> str | None:
         """The weights' place below the model's folder, if they travel with it."""
         return self.carried(self.model)

@@ -20,6 +20,8 @@ _PLAIN_DECORATORS = {
     *("batch", "sample", "first_value", "group_by_values", "group_by_keys", "command"),
 }
 _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
+_JUMPS = (ast.Return, ast.Continue, ast.Break)
+_NEVER_SKIP = (ast.Assign, ast.Import, ast.ImportFrom, Function, ast.ClassDef)
 _MOST_FOLLOWED = 2000
 _MOST_NESTED = 16
 
@@ -70,13 +72,9 @@ class Flow:
             if not (sure or self._every_branch):
                 return
             self._statement(node, scope, sure)
-            if isinstance(node, ast.Return | ast.Raise | ast.Continue | ast.Break):
+            if isinstance(node, (ast.Raise, *_JUMPS)):
                 return
-            if sure and not isinstance(node, Function | ast.ClassDef):
-                leaving = (ast.Return, ast.Continue, ast.Break)
-                # A loop's `continue` and `break` go no further than its end.
-                leaves = leaving[:1] if isinstance(node, ast.For | ast.While) else leaving
-                sure = not any(isinstance(inner, leaves) for inner in statements_in(node))
+            sure = sure and not _may_skip_the_rest(node)
 
     def _statement(self, node: ast.stmt, scope: Scope, sure: bool) -> None:
         if isinstance(node, ast.Import | ast.ImportFrom):
@@ -140,16 +138,16 @@ class Flow:
                 self.imports.append(Import(name, module, node.lineno))
 
     def _expression(self, top: ast.AST, scope: Scope, sure: bool) -> None:
-        pending = [(top, sure)]
+        pending = [(top, scope, sure)]
         while pending:
-            node, sure = pending.pop()
+            node, scope, sure = pending.pop()
             if isinstance(node, ast.Constant) or not (sure or self._every_branch):
                 continue
             if isinstance(node, ast.Call):
                 self._call(node, scope, sure)
                 callee = getattr(node.func, "value", None)
                 parts = [callee, *node.args, *(keyword.value for keyword in node.keywords)]
-                pending += [(part, sure) for part in parts if part]
+                pending += [(part, scope, sure) for part in parts if part]
                 continue
             if isinstance(node, ast.Name | ast.Attribute) and self._every_branch:
                 # Something else may call it, such as a thread.
@@ -160,8 +158,9 @@ class Flow:
             elif isinstance(node, _COMPREHENSIONS):
                 first, *others = node.generators
                 sure = sure and not (others or first.ifs) and _over_requests(first.iter, scope)
+                scope = scope.within(node.generators)
             if not isinstance(node, ast.Name):
-                pending += [(child, sure) for child in ast.iter_child_nodes(node)]
+                pending += [(child, scope, sure) for child in ast.iter_child_nodes(node)]
 
     def _call(self, call: ast.Call, scope: Scope, sure: bool) -> None:
         self.calls.append(Call(call, scope, sure))
@@ -172,6 +171,8 @@ class Flow:
                     self._follow(given, None, scope, sure)
 
     def _follow(self, name: ast.expr, call: ast.Call | None, scope: Scope, sure: bool) -> None:
+        if isinstance(name, ast.Attribute) and not self._modules.may_define(name.attr):
+            return
         if found := self._modules.definition(name, scope):
             receiver = getattr(name, "value", None)
             self._enter(
@@ -206,6 +207,22 @@ class Flow:
         self._nested += 1
         self._block(node.body, scope, sure and _runs_when_called(node, outer.module))
         self._nested -= 1
+
+
+def _may_skip_the_rest(node: ast.stmt) -> bool:
+    """Without failing: by a jump, by a clean exit, or by serving for ever."""
+    if isinstance(node, ast.Expr):
+        match node.value:
+            case ast.Call(function, [] | [ast.Constant(0)]):
+                return last_name(function) in ("exit", "_exit", "quit", "serve")
+    if isinstance(node, _NEVER_SKIP):
+        return False
+    # A loop's `continue` and `break` go no further than its end.
+    jumps = ast.Return if isinstance(node, ast.For | ast.While) else _JUMPS
+    return any(
+        isinstance(inner, jumps) or (isinstance(inner, ast.Expr) and _may_skip_the_rest(inner))
+        for inner in statements_in(node)
+    )
 
 
 def _raises(handler: ast.ExceptHandler) -> bool:

@@ -2,6 +2,7 @@
 
 import ast
 import posixpath
+import re
 import warnings
 from collections.abc import Collection, Sequence
 from functools import cached_property
@@ -13,6 +14,7 @@ from tritonup.repository.text import read_text, to_bytes
 
 MOST_MODULES = 200
 _MOST_STEPS = 8
+_DEFINITION = re.compile(r"(?:def|class|as) +(\w+)")
 _CODE = (".py", ".so", ".pyc")
 Definition = tuple[Function | ast.ClassDef, Scope]
 
@@ -30,6 +32,7 @@ class Modules:
         self.folder, self.files, self.roots = folder, files, roots
         self.read: dict[str, Module | None] = {}
         """`None` for one that is not valid Python."""
+        self._defined: set[str] = set()
 
     @cached_property
     def stems(self) -> set[str]:
@@ -47,10 +50,19 @@ class Modules:
         if path not in self.read and path in self.files and len(self.read) < MOST_MODULES:
             try:
                 text = read_text(self.folder / path)
-                self.read[path] = Module(path, text, parse(text))
+                self.adopt(Module(path, text, parse(text)))
             except (FaultyFile, SyntaxError, ValueError, RecursionError, MemoryError):
                 self.read[path] = None
         return self.read.get(path)
+
+    def may_define(self, name: str) -> bool:
+        """A quick way to pass over the methods of other people's packages."""
+        return name in self._defined
+
+    def adopt(self, module: Module) -> None:
+        """Take in a module that has been parsed."""
+        self.read[module.path] = module
+        self._defined.update(_DEFINITION.findall(module.text))
 
     def root_of(self, name: Imported, importer: Module) -> str | None:
         """The folder that has the first part of the name, if that is shipped."""

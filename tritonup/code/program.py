@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from tritonup.code.flow import Flow
 from tritonup.code.modules import Modules
-from tritonup.code.scopes import Module, argument, last_name
+from tritonup.code.scopes import argument, last_name
 from tritonup.code.strings import Strings
 
 # Each fails unless its first argument names a file or folder that is there.
@@ -64,10 +64,6 @@ class Program:
         if not (start := self.modules.load(self.start)):
             return None
         return Flow(self.modules, start, script=not self.version, every_branch=every_branch)
-
-    def adopt(self, start: Module) -> None:
-        """Take its first module from a caller that has parsed it already."""
-        self.modules.read[self.start] = start
 
     def mentions(self, pattern: str) -> bool:
         """Whether any module that it may import has this in its text."""

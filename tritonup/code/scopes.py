@@ -1,12 +1,15 @@
 """What the names in a module or a function stand for."""
 
 import ast
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
+_BLOCKS = ("body", "orelse", "finalbody", "handlers", "cases")
+_NOT_ENTERED = (ast.Assign, ast.Expr, ast.Return, ast.Import, Function, ast.ClassDef)
 
 
 @dataclass(frozen=True)
@@ -43,9 +46,12 @@ class Module:
     def attributes(self) -> dict[str, list[tuple[Meaning, "Scope"]]]:
         """What its classes and their methods assign to each attribute."""
         found = defaultdict(list)
-        for owner in (node for node in ast.walk(self.tree) if isinstance(node, ast.ClassDef)):
+        for owner in (node for node in statements_in(self.tree) if isinstance(node, ast.ClassDef)):
             for name, meaning in _bindings(owner):
                 found[name].append((meaning, self.scope))
+            for node in owner.body:  # The field of a data class, which its maker may set.
+                if isinstance(node, ast.AnnAssign) and (owner.decorator_list or owner.bases):
+                    found[last_name(node.target)].append((None, self.scope))
             for method in (node for node in owner.body if isinstance(node, Function)):
                 scope = Scope(self, method, self.scope)
                 for name, meaning in _bindings(method):
@@ -77,7 +83,8 @@ class Scope:
         found: dict[str, list[tuple[Meaning, Scope]]] = defaultdict(list)
         if not isinstance(self.node, ast.Module):
             given = self.node.args
-            for each in (*given.posonlyargs, *given.args, *given.kwonlyargs, given.vararg):
+            named = (*given.posonlyargs, *given.args, *given.kwonlyargs)
+            for each in (*named, given.vararg, given.kwarg):
                 if each:
                     found[each.arg].append(self.arguments.get(each.arg, (each, self)))
         for name, meaning in _bindings(self.node):
@@ -89,6 +96,20 @@ class Scope:
         if name not in self._names:
             return self.outer.meanings(name) if self.outer else []
         return self._names[name] + [(None, self)] * (name in self.module.reassigned)
+
+    def attribute(self, name: str) -> list[tuple[Meaning, "Scope"]]:
+        """The same for `self.name`, which a subclass or any other code may set too."""
+        modules = dict.fromkeys(
+            [self.module, *([self.instance[1].module] if self.instance else [])]
+        )
+        found = [meaning for module in modules for meaning in module.attributes.get(name, ())]
+        from_outside = re.compile(rf"(?<!\bself)\.{name} *=[^=]|\bsetattr\(|__dict__")
+        return found + [(None, self)] * any(from_outside.search(each.text) for each in modules)
+
+    def within(self, loops: list[ast.comprehension]) -> "Scope":
+        """The scope of a comprehension."""
+        body: list[ast.stmt] = [ast.For(each.target, each.iter, [], []) for each in loops]
+        return Scope(self.module, ast.Module(body, []), self, instance=self.instance)
 
     def full_name(self, node: ast.expr) -> str:
         """`numpy.load` for `np.load`, and `open` for the built-in. Nothing for anything else."""
@@ -116,11 +137,11 @@ def argument(call: ast.Call, position: int, *names: str) -> ast.expr | None:
 
 def statements_in(node: ast.AST) -> Iterator[ast.stmt]:
     """At any depth, but not inside another function or class."""
-    for part in ("body", "orelse", "finalbody", "handlers", "cases"):
+    for part in _BLOCKS:
         for child in getattr(node, part, ()):
             if isinstance(child, ast.stmt):
                 yield child
-            if not isinstance(child, Function | ast.ClassDef):
+            if not isinstance(child, _NOT_ENTERED):
                 yield from statements_in(child)
 
 

@@ -48,7 +48,7 @@ class Strings:
             case ast.Name(name):
                 return self._any(scope.meanings(name))
             case ast.Attribute(ast.Name("self" | "cls"), name):
-                return self._any(scope.module.attributes.get(name, []))
+                return self._any(scope.attribute(name))
             case ast.Attribute(path, "parent"):
                 return self._apply(_parent, [path], scope)
             case ast.Subscript(ast.Attribute(path, "parents"), ast.Constant(int(count))):
@@ -109,7 +109,7 @@ class Strings:
         if isinstance(table, ast.Name):
             places = scope.meanings(table.id)
         elif isinstance(table, ast.Attribute):
-            places = scope.module.attributes.get(table.attr, [])
+            places = scope.attribute(table.attr)
         return self._any(
             (item, home)
             for node, home in places

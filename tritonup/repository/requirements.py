@@ -53,8 +53,8 @@ def parse_requirement(line: str) -> Requirement | None:
 def _scan(
     path: Path, above: tuple[Path, ...], seen: set[Path], faults: list[Finding]
 ) -> Iterator[RequirementLine]:
-    seen.add(path.resolve())
     above = (*above, path.resolve())
+    seen.add(above[-1])
     try:
         text = read_text(path)
     except FaultyFile as fault:

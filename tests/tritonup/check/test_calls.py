@@ -13,7 +13,10 @@ from tests.tritonup.check.support.code import (
     faults,
     model,
 )
+from tritonup.add.removing import remove_model
+from tritonup.errors import TritonupError
 from tritonup.repository import build_release
+from tritonup.settings.stack_file import ProjectFiles
 
 OTHERS = model(name="a") | model(name="b")
 
@@ -43,6 +46,7 @@ def test_a_callee_is_deployed_and_checked_with_its_caller(tmp_path, stack):
         (asking("'a' if answer.any() else 'b'"), "ab"),
         (asking("ROUTES[answer[0]]", "ROUTES = {0: 'a', 1: 'b'}"), "ab"),
         (model(each="for n in ('a', 'b'):\n    pb.InferenceRequest(model_name=n)"), "ab"),
+        (model(each="[pb.InferenceRequest(model_name=n) for n in ['a', 'b']]"), "ab"),
         (model(each="pb.InferenceRequest('', 0, [], ['y'], 'a')"), "a"),
         (
             model("from ask import ask", each="ask('a')\nask(name='b')")
@@ -81,6 +85,14 @@ def test_a_callee_that_does_not_exist_is_an_error_if_the_call_is_sure(tmp_path):
     assert only(faults(tmp_path, sometimes)).startswith("warning m/1/model.py:16")
     loaded = asking("'ecko'", initialize="pb.load_model(model_name='ecko', files={})")
     assert faults(tmp_path, loaded) == []
+
+
+def test_a_callee_cannot_be_removed(tmp_path):
+    write(tmp_path / "model_repository", caller("a") | OTHERS)
+    write(tmp_path, {"Pulumi.yaml": "name: project\nruntime: python\n"})
+    with pytest.raises(TritonupError, match="The code of `m` calls `a`"):
+        remove_model(ProjectFiles.find(tmp_path), "a", may_delete=lambda question: True)
+    assert (tmp_path / "model_repository/a/1/model.py").exists()
 
 
 def test_a_multi_model_endpoint_cannot_call_and_the_advice_leads_to_one_that_can(tmp_path):

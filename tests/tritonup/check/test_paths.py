@@ -61,7 +61,9 @@ def test_each_target_keeps_the_repository_in_its_own_place(tmp_path):
 
 
 def test_your_own_image_may_have_any_path(tmp_path):
-    assert faults(tmp_path, model(initialize="open('/weights/w.txt')"), **OWN_IMAGE) == []
+    code = "open('/weights/w.txt')\nopen('w.txt')"
+    assert faults(tmp_path, model(initialize=code), **OWN_IMAGE) == []
+    assert only(faults(tmp_path, WEIGHTS, **OWN_IMAGE)).startswith("warning m/1/model.py:10")
 
 
 def test_a_path_that_this_computer_has_works_only_here(tmp_path):
@@ -88,12 +90,28 @@ def test_a_path_that_this_computer_has_works_only_here(tmp_path):
         "self.AutoModel.from_pretrained('owner/name')",
         "self.store.open(1)\nself.session.load('gone')",
         "def open(name): ...\nopen('gone')",
+        "self.path = 'gone'\nvars(self).update(self.__dict__)\nopen(self.path)",
+        "self.path = 'gone'\nother = self\nother.path = __file__\nopen(self.path)",
         "os.listdir(Path(__file__).parent)\nos.listdir(args['model_repository'])",
         "open(Path(__file__).parents[2] / 'other/config.pbtxt')",
     ],
 )
 def test_a_path_that_is_computed_guarded_or_made_is_no_fault(tmp_path, code):
     assert faults(tmp_path, model(initialize=code) | model(name="other"), **DROPLET) == []
+
+
+def test_a_default_that_is_overridden_is_no_fault(tmp_path):
+    reader = "class Reader:\n    path: str = 'gone'\n    def read(self):\n        open(self.path)"
+    assert "`gone`" in only(faults(tmp_path, model(reader, "Reader().read()")))
+    assert faults(tmp_path, model(f"@dataclass\n{reader}", "Reader(__file__).read()")) == []
+    subclass = "from base import Reader\nclass Ours(Reader):\n    path = __file__"
+    assert faults(tmp_path, model(subclass, "Ours().read()") | {"m/1/base.py": reader}) == []
+
+
+@pytest.mark.parametrize("end", ["sys.exit()", "sys.exit(0)", "triton.serve()"])
+def test_what_follows_a_scripts_other_mode_is_not_sure_to_run(tmp_path, end):
+    assert app_faults(tmp_path, f"if serving:\n    {end}\nopen('gone')") == []
+    assert app_faults(tmp_path, "if broken:\n    sys.exit('usage')\nopen('gone')") != []
 
 
 def test_a_file_beside_the_models_is_not_deployed(tmp_path):

@@ -97,6 +97,15 @@ def test_of_a_folder_only_the_weights_that_transformers_prefers_must_be_whole(tm
     ]
 
 
+def test_every_shard_that_an_index_lists_must_be_there(tmp_path):
+    index = json.dumps({"weight_map": {"a": "model-1.safetensors", "b": "model-2.safetensors"}})
+    files = model(initialize="self.Auto.from_pretrained(Path(__file__).parent)")
+    files |= {"m/1/model.safetensors.index.json": index, "m/1/model-1.safetensors": safetensors()}
+    said = only(faults(tmp_path, files))
+    assert said.startswith("error m/1/model.safetensors.index.json: It lists `model-2.safetensors`")
+    assert faults(tmp_path, {"m/1/model-2.safetensors": safetensors()}) == []
+
+
 def test_unusual_files_that_are_whole_are_no_fault(tmp_path):
     tar = WHOLE["w.tar"]
     files = {

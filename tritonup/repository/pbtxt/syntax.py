@@ -23,6 +23,7 @@ TOKEN = re.compile(
     re.VERBOSE,
 )
 TEMPLATE = re.compile(r"\$\{[^}]{0,200}\}")
+_TOKENS = {"word", "number", "string", "template", "mark"}
 _CLOSERS = {"{": "}", "<": ">"}
 
 
@@ -73,14 +74,15 @@ def _tokens(text: str, complain: Complain) -> Iterator[Token]:
     line = 1
     for match in TOKEN.finditer(text):
         kind, word = str(match.lastgroup), match[0]
+        if kind in _TOKENS:  # None of them spans lines.
+            yield Token(kind, word, line)
+            continue
         if kind == "comment":
             complain(line, f"`{word[:2]}` does not start a comment here.", "Use `#`.")
         elif kind == "stray" and (word.isspace() or unicodedata.category(word) == "Cf"):
             complain(line, f"There is an invisible {_named(word)}.", "Type a plain space instead.")
         elif kind == "stray":
             raise Lost(line, *_stray(word))
-        elif kind != "skip":
-            yield Token(kind, word, line)
         line += word.count("\n")
     yield Token("end", "", line)
 

@@ -61,8 +61,9 @@ def runs_python(model: Model) -> bool:
 def loaded_beside(release: Release) -> list[Model]:
     """The models that code calls. A multi-model endpoint cannot load them."""
     called = {name for model in release.models for name in model.callees}
-    entries = [model.name for model in release.entry_points]
-    return [m for m in release.models if len(entries) == 1 and m.name in called - {*entries}]
+    if not called or len(entries := release.entry_points) != 1:
+        return []
+    return [model for model in release.models if model.name in called and model is not entries[0]]
 
 
 def plan_serving(release: Release, image: EndpointImage, settings: Settings) -> Serving:

@@ -18,7 +18,10 @@ EVERY_TARGET = [LOCAL, DROPLET, SSH, ENDPOINT, CLUSTER]
 POINTER = "version https://git-lfs.github.com/spec/v1\noid sha256:4d7a\nsize 12345\n"
 CALL = """\
 call = pb.InferenceRequest(model_name=NAME, requested_output_names=["y"], inputs=request.inputs())
-answer = pb.get_output_tensor_by_name(call.exec(), "y").as_numpy()"""
+reply = call.exec()
+if reply.has_error():
+    raise pb.TritonModelException(reply.error().message())
+answer = pb.get_output_tensor_by_name(reply, "y").as_numpy()"""
 
 
 def model(top="", initialize="pass", each="pass", *, name="m", config=""):
