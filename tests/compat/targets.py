@@ -87,7 +87,6 @@ def sagemaker(code, workdir):
         aws.start(workdir / "aws", workdir / "aws/bin") as cloud,
         patch.dict(os.environ, cloud.env),
     ):
-        cloud.functions.scheduled = False
         # Users have attached the policy that the release documented.
         granted = _documented_actions(code)
         for action in _documented_actions(CHECKOUT):

@@ -103,6 +103,10 @@ def test_a_computer_without_rsync_is_told_what_to_install(doctor, api, monkeypat
 def test_aws_quota_passes_fails_or_is_unknown(doctor, cloud, monkeypatch):
     endpoint = {"target": "sagemaker", "budgetUsd": 14}
     assert doctor(**endpoint) == {}
+    monthly = {"target": "sagemaker", "monthlyBudgetUsd": 100}
+    assert doctor(**monthly) == {}
+    monkeypatch.setattr(cloud, "denied", {"ssm:PutParameter"})
+    assert "statement MonthlyBudget" in doctor(**monthly)["failed Monthly record"]
     found = doctor(**endpoint, instanceType="ml.g5.xlarge")
     assert "may run 0 of ml.g5.xlarge" in found["failed Quota"]
     monkeypatch.setattr(cloud, "denied", {"servicequotas:ListServiceQuotas"})
