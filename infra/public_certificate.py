@@ -64,7 +64,7 @@ def obtain(
         f"https://{domain}:{port + 2}/metrics",
     )
     chosen = {
-        key: pulumi.Output.all(served, url, outputs[key]).apply(lambda all: all[1 if all[0] else 2])
+        key: pulumi.Output.all(served, url, outputs[key]).apply(lambda of: of[1 if of[0] else 2])
         for key, url in zip(_URLS, urls, strict=True)
     }
     return {**outputs, **chosen}
