@@ -57,6 +57,19 @@ def test_the_digitalocean_guide_and_the_pages_on_running_a_deployment(rig):
     assert api.leftovers(tags=True) == []
 
 
+def test_the_guide_to_waking(rig):
+    api = rig.digitalocean
+    api.flavour = "preinstalled"
+    project = rig.project("do-gpu", config={"models": ["sentiment"]})
+    with terminal_in(project) as terminal:
+        reader = Reader("wake", terminal, answers={"wakeToken": api.wake_token})
+        reader.read()
+    project.destroy("do-gpu")
+    assert tensor(reader.printed("tritonup infer"))[0][1] > 0.5
+    assert "The GPU has been awake" in reader.printed("tritonup status")
+    assert api.leftovers(tags=True) == []
+
+
 def test_the_ssh_guide(rig):
     host = rig.host(flavour="preinstalled", user="ubuntu")
     project = Project(rig.new_workdir())

@@ -16,6 +16,7 @@ TOURS = {
         *("digitalocean.md", "security.md", "commands.md", "monitoring.md", "tuning.md"),
         *("keys.md", "spending-limits.md", "reap.md", "alerts.md"),
     ],
+    "wake": ["wake.md"],
     "ssh": ["ssh.md"],
     "sagemaker": ["sagemaker.md"],
     "kubernetes": ["kubernetes.md"],

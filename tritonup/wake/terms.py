@@ -10,7 +10,7 @@ MOST_HELD = 256
 IDLE_SECONDS = 600
 """Without `idleTimeout`."""
 IDLE_MARGIN_SECONDS = 900
-"""How much longer the GPU's own guard waits, so that it warns and acts only if the door does not."""
+"""How much longer the GPU's own guard waits. It then warns and acts only if the door fails."""
 
 
 @dataclass(frozen=True)
