@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
+from tritonup import wake
 from tritonup.guard import policy, words
 from tritonup.guard.errors import GuardError
 from tritonup.guard.extension import extended
@@ -47,6 +48,11 @@ def extend(
     guarded = GuardedStack(Stack.find(stack))
     if guarded.rents_nothing and not deployment:
         raise GuardError(f"The stack `{guarded.name}` rents nothing, so it has no limits.")
+    wakes = not deployment and guarded.plain_outputs.get(wake.OUTPUT)
+    if wakes and idle_timeout:
+        raise GuardError(
+            "The front door decides when the GPU is idle. Set `idleTimeout` and run `pulumi up`."
+        )
 
     # The newest has the current ledger, and its `write` reaches one that it is to replace.
     servers = survey_one(guarded, deployment).servers
@@ -56,6 +62,11 @@ def extend(
             f"add `--deployment {servers[-1].identity.deployment_id}`."
         )
     seen = servers[-1].observe(servers[-1].now()) if servers else None
+    if seen is None and wakes:
+        raise GuardError(
+            f"The GPU of `{guarded.name}` is asleep, so there is nothing to extend. Each wake gets "
+            "the limits in the stack's settings: change those, and run `pulumi up`."
+        )
     if seen is None or seen.status == "Deleting":
         raise GuardError(
             f"The stack `{guarded.name}` has no server to extend. "

@@ -17,7 +17,7 @@ from infra.dynamic import InPlaceProvider, Props, Provider, changed, plain_error
 from provisioning import credentials, hostkey
 from provisioning.credentials import KeyPair
 from tritonup.errors import TritonupError
-from tritonup.targets.digitalocean import droplet_tags, droplets, renting
+from tritonup.targets.digitalocean import doors, droplet_tags, droplets, renting
 from tritonup.targets.digitalocean.api import DigitalOceanApi, DigitalOceanError
 from tritonup.targets.digitalocean.creating import Choice, DropletOrder
 from tritonup.targets.digitalocean.droplets import Droplet
@@ -162,6 +162,7 @@ def _order(props: Props, keys: Props) -> DropletOrder:
 
 def _delete_all(api: DigitalOceanApi, deployment_id: str, recorded: list[int]) -> None:
     """The state vouches for the `recorded` droplets, even if their tags were taken off."""
-    tagged = [droplet.id for droplet in droplets.find(api, deployment_id)]
+    # One that a front door rented is the door's to delete.
+    tagged = [one.id for one in droplets.find(api, deployment_id) if not doors.is_woken(one)]
     for droplet_id in dict.fromkeys([*recorded, *tagged]):
         droplets.delete(api, droplet_id, deployment_id, vouched=droplet_id in recorded)

@@ -25,6 +25,7 @@ from tests.infra.digitalocean.support import (
 from tests.rig import hub
 from tests.support.triton import write_scale_model
 from tritonup.client import connect
+from tritonup.guard import inferences
 from tritonup.guard.plan import expires_at
 
 pytestmark = pytest.mark.integration
@@ -90,6 +91,13 @@ def test_one_up_serves_the_shipped_stack_and_destroy_leaves_nothing(rig, api, tm
         timeout=60,
     )
     assert "Paris" in chat.json()["choices"][0]["message"]["content"]
+
+    before = inferences.work(outputs)
+    with connect(outputs) as client:
+        client.infer("sentiment", {"text": np.array([[b"Good."]] * 5, dtype=object)})
+    after = inferences.work(outputs)
+    assert (after.requests - before.requests, after.rows - before.rows) == (1, 5)
+    assert after.tokens >= chat.json()["usage"]["total_tokens"]
 
     # The firewall holds even for a program on the host that listens everywhere.
     host.run(

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 
 from tests.tritonup.guard.support import HOUR, IDENTITY, T0
@@ -197,3 +199,14 @@ def test_a_notify_url_that_cannot_work_is_refused_without_being_shown(url):
     with pytest.raises(SettingsError, match="`notifyUrl`: must be a URL") as refusal:
         parse_settings({"target": "sagemaker", "notifyUrl": url})
     assert "s3cret" not in str(refusal.value)
+
+
+def test_a_job_does_not_inherit_the_limits_that_an_earlier_job_left_paused():
+    settings = DropletGuardSettings(target="digitalocean", guardToken="t", ttl="8h")
+    served = up(ttl="8h").ledger
+    served = replace(served, meter=served.meter.at_rate(0, T0 + HOUR))
+    later = {"identity": IDENTITY, "hourly_usd": 0.76, "now": T0 + 99 * HOUR, "job": "a" * 16}
+    fresh = plan_droplet(settings, None, paused=replace(served, leased=True), **later).ledger
+    assert (fresh.started, fresh.meter.accrued_usd, fresh.leased) == (later["now"], 0, True)
+    with pytest.raises(GuardError, match="used up its ttl"):
+        plan_droplet(settings, None, paused=served, **later)

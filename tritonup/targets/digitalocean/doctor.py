@@ -10,7 +10,7 @@ from tritonup.guard.month_spend import MonthSpend
 from tritonup.ops.checkup import Checkup, Doubt, limits_line
 from tritonup.stack import Stack
 from tritonup.stack.guarded import GuardedStack
-from tritonup.targets.digitalocean import droplets
+from tritonup.targets.digitalocean import door_plan, door_tokens, droplets
 from tritonup.targets.digitalocean.api import DigitalOceanApi, DigitalOceanError, ScopeError
 from tritonup.targets.digitalocean.offer import Offer, find_offers
 from tritonup.targets.digitalocean.plan import plan_droplet
@@ -30,6 +30,8 @@ def check_droplet(checkup: Checkup, stack: Stack, settings: DigitalOceanSettings
     if checkup.check("Credentials", account.credentials):
         if settings.guard_token:
             checkup.check("Guard token", account.guard_token)
+        if settings.wake_on_request:
+            checkup.check("Wake token", account.wake_token)
         checkup.check("Quota", lambda: account.quota(checkup.outputs.get("dropletId")))
         if checkup.check("Size", account.size):
             checkup.check("Limits", account.limits)
@@ -74,6 +76,16 @@ class _Account:
             monthly=self._settings.monthly_budget_usd is not None,
         )
         return "it may read and delete droplets, and read their tags"
+
+    def wake_token(self) -> str:
+        settings, token = self._settings, self._stack.config("wakeToken") or ""
+        door_plan.require_settings(settings)
+        door_tokens.check_wake_token(
+            DigitalOceanApi(token, self._api.url, patience=_PATIENCE_SECONDS),
+            cache=bool(settings.wake_cache_gb),
+            bill=settings.monthly_limit_usd is not None,
+        )
+        return "it has the scopes with which the front door rents and deletes droplets"
 
     def quota(self, own: str | None) -> str:
         try:

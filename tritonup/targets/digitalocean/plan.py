@@ -49,6 +49,8 @@ def plan_droplet(
             "instead, run `pulumi config set allowUnguardedDroplet true`."
         )
     before = live.ledger if live else None
+    if job and paused and paused.leased:  # An earlier job's ttl and budget ended with that job.
+        paused = None
     # A droplet whose record was taken off it has still been billing since it was made.
     start = min(now, live.created) if live else now
     ledger = plan.new_ledger(
