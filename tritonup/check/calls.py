@@ -7,25 +7,37 @@ from tritonup.check.report import ModelFindings
 from tritonup.check.shipment import Code, Say
 from tritonup.code.scopes import argument, last_name
 from tritonup.errors import suggest
+from tritonup.repository.config import composed
 from tritonup.repository.findings import Severity, quoted
 from tritonup.repository.selection import Selection
 
 _CLIENTS = ("ModelClient", "FuturesModelClient", "AsyncioModelClient", "DecoupledModelClient")
+_ONLY_SURE = (
+    "This target loads only a model that every request calls. Make the call without a condition, "
+    "or use another target."
+)
 _HERE = ("localhost", "127.0.0.1", "0.0.0.0")
 
 
-def check_calls(report: ModelFindings, selection: Selection, profile: ServerProfile | None) -> None:
-    source = report.source
+def check_calls(
+    report: ModelFindings, code: list[Code], selection: Selection, profile: ServerProfile | None
+) -> None:
+    source, folder = report.source, report.source.folder.parent
     for name, call in source.callees.items():
-        severity: Severity = "error" if call.sure else "warning"
+        fails = call.sure and not any(each.program.survives_failed_calls for each in code)
+        severity: Severity = "error" if fails else "warning"
+        limited = profile and profile.one_caller
         if name not in selection.sources:
-            folder = source.folder.parent
-            if call.exact:
-                there = [path.name for path in folder.iterdir() if path.is_dir()]
+            there = [composed(path.name) for path in folder.iterdir() if path.is_dir()]
+            if name in there:
+                cause = f"It may call `{name}`, which `models` leaves out."
+                fix = _ONLY_SURE if limited else "Add it to `models`, if this stack needs it."
+                report.in_file("warning", call.path, cause, fix, call.line)
+            elif call.exact:
                 fix = suggest(name, there).strip() or "Add that model, or correct the name."
                 cause = f"It calls the model `{name}`, which is not in {folder}."
                 report.in_file(severity, call.path, cause, fix, call.line)
-        elif profile and profile.one_caller and len(asked := _entry_points(selection)) > 1:
+        elif limited and len(asked := _entry_points(selection)) > 1:
             first = [each for each in asked if source.name in _parts(selection, each)]
             cause = (
                 f"It calls `{name}`, and the stack serves {quoted(asked)}. On this target, code "
@@ -36,8 +48,8 @@ def check_calls(report: ModelFindings, selection: Selection, profile: ServerProf
                 f"Run `pulumi config set models {alone}`, which deploys what that calls too. "
                 "Serve any other model from another stack."
             )
-            report.in_file(severity, call.path, cause, fix, call.line)
-        elif name not in selection.selected:
+            report.in_file(severity, call.path, cause, fix if call.sure else _ONLY_SURE, call.line)
+        elif call.sure and name not in selection.selected:
             cause = f"It calls `{name}`, which is therefore deployed too."
             report.in_file("note", call.path, cause, "`models` need not name it.", call.line)
 

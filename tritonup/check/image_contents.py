@@ -1,7 +1,7 @@
 """What is inside each release of NVIDIA's Triton images, as far as NVIDIA says.
 
-The versions are from `docs/introduction/compatibility.md` in triton-inference-server/server, and
-the packages from `build.py` there. Nothing is claimed of a release outside these tables.
+The versions are from the Release Compatibility Matrix of triton-inference-server/server, and the
+packages from its `build.py`. Nothing is claimed of a release outside these tables.
 """
 
 from tritonup.check.package_names import Supply, supply_of

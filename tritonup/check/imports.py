@@ -6,7 +6,7 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-from tritonup.check.package_names import Supply, requirement_for
+from tritonup.check.package_names import Supply, is_small, requirement_for
 from tritonup.check.profile import ServerProfile
 from tritonup.check.shipment import Code, Shipment, supply_from
 from tritonup.code.program import Use
@@ -55,11 +55,14 @@ def _judge(
         fix = "Set `appFolder` to that folder."
         return "warning", cause, fix if shipment.is_app else f"Copy it into {shipment.folder}."
     image = profile.packages if profile else Supply()
-    if own.open_ended or image is None or top in image.modules:
+    if (own.open_ended and (not line or is_small(top))) or image is None or top in image.modules:
         return None
     if _finds_it_itself(code, top, line, profile):
         return None
     fix = _advice(shipment, code, top, line)
+    if own.open_ended:
+        cause = f"It imports `{top}`, which no requirement names."
+        return "note", cause, f"Unless one of them installs it: {fix}"
     if shared.may_have(top) and (not profile or profile.shares_packages or lines):
         cause = f"It imports `{top}`, and relies on another model's packages for it."
         return "note", cause, f"To serve it without that model, or elsewhere: {fix}"

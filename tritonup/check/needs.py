@@ -50,7 +50,7 @@ def check_needs(
         shipment = shipment_of(report, contents.code)
         if report.source.backend == "python":
             check_environment(report, sources, profile)
-            check_calls(report, selection, profile)
+            check_calls(report, contents.code, selection, profile)
             check_opened(shipment, sources, profile)
         if not environment_of(report):  # Its own brings packages and libraries that are not known.
             check_imports(shipment, shared, profile)

@@ -50,9 +50,12 @@ _WITH_OTHERS = {
     "onnxruntime-gpu": "onnxruntime",
     "scikit-learn": "sklearn scipy",
     "sentence-transformers": f"sentence_transformers sklearn scipy PIL {_TORCH} {_TRANSFORMERS}",
+    "soundfile": "soundfile cffi pycparser",
     "skops": "skops sklearn scipy prettytable",
     "tokenizers": "tokenizers huggingface_hub",
     "torch": _TORCH,
+    "torchaudio": f"torchaudio {_TORCH}",
+    "timm": f"timm torchvision PIL safetensors huggingface_hub {_TORCH}",
     "torchvision": f"torchvision PIL {_TORCH}",
     "transformers": _TRANSFORMERS,
     "tritonclient": "tritonclient rapidjson",
@@ -107,6 +110,11 @@ def supply_of(packages: Iterable[str]) -> Supply:
     return Supply(frozenset(modules), open_ended)
 
 
+def is_small(module: str) -> bool:
+    """Whether so many packages install it that its absence from a list means nothing."""
+    return module in _SMALL.split()
+
+
 def requirement_for(module: str) -> str:
     """The line that installs a module, or nothing: a guess could name a stranger's package."""
     parts = module.split(".")
@@ -114,4 +122,4 @@ def requirement_for(module: str) -> str:
         return renamed
     name = parts[0].replace("_", "-")
     known = name in _ALONE or name in _WITH_OTHERS or parts[0] in _OTHERS.split()
-    return name if known or (parts[0] in _SMALL.split() and name != "google") else ""
+    return name if known or (is_small(parts[0]) and name != "google") else ""

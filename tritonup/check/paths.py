@@ -22,6 +22,10 @@ _PATH_PARAMETER = re.compile(
     r"(/(home|Users|root|mnt|media|data|workspace|models?|model_repository|app|srv|opt/ml)/"
     r"|[A-Za-z]:[\\/])[^\n\0]*"
 )
+# Places to write to, and the one that has a check of its own.
+_NOT_READ = re.compile(
+    r"(?i:cache|(\b|_)(logs?|out|output|te?mp)(\b|_|dir|path))|^EXECUTION_ENV_PATH$"
+)
 
 
 def check_opened(
@@ -38,7 +42,7 @@ def check_config_paths(report: ModelFindings, profile: ServerProfile | None) -> 
     config, source = report.config, report.source
     for key in sorted(config.parameters):
         value = config.parameters[key].string_value
-        is_path = key != "EXECUTION_ENV_PATH" and _PATH_PARAMETER.fullmatch(value)
+        is_path = not _NOT_READ.search(key) and _PATH_PARAMETER.fullmatch(value)
         if is_path and not is_on_server(value, profile) and not _is_here(value, profile):
             cause = f"`{key}` names {value}, and only the model's folder is deployed."
             fix = f"Put the file in {source.folder}, and have the model find it from there."
@@ -58,7 +62,7 @@ def is_on_server(path: str, profile: ServerProfile | None) -> bool:
     if profile and profile.packages is None:
         return True
     folders = [profile.models_folder] if profile else _SERVERS_FOLDERS
-    if any(folder and path.startswith(f"{folder}/") for folder in folders):
+    if any(folder and f"{path}/".startswith(f"{folder}/") for folder in folders):
         return True
     return bool(_SYSTEM.match(path)) and not path.startswith("/opt/ml/")
 
@@ -71,21 +75,26 @@ def _judge(
     shipment: Shipment, code: Code, use: Use, others: Collection[str], profile: ServerProfile | None
 ) -> _Fault | None:
     path, listing = use.value, shipment.listing
-    inside = code.below_folder(path)
+    inside, mount = code.below_folder(path), profile.models_folder if profile else ""
+    if mount and not shipment.is_app and path.startswith(f"{mount}/"):
+        inside = posixpath.relpath(path, f"{mount}/{shipment.folder.name}")
     if inside in (".", *listing.broken) or inside in listing.files or inside in listing.folders:
+        return None
+    if not (inside or path).strip("./"):  # The working folder, or one above, which is always there.
         return None
     if inside and inside.startswith("../") and inside.split("/")[1] in others:
         return None
     absolute = inside is None and path.startswith("/")
-    if absolute and is_on_server(path, profile):
+    if (absolute and is_on_server(path, profile)) or code.may_write(path):
         return None
     if not path.startswith("/") and code.program.mentions(r"\bchdir\b"):
         return None
     shipped = _namesake(shipment, use, inside or path)
-    # Such code may make the file first. One of that name shows that it was meant to be shipped.
-    if code.makes_files and not (shipped or os.path.exists(shipment.folder / (inside or path))):  # noqa: PTH110
+    # No list of the ways to make a file is complete. One of that name shows what was meant.
+    meant = shipped or (inside and os.path.lexists(shipment.folder / inside))
+    if code.program.fetches and not (meant or absolute):
         return None
-    sure: Severity = "warning" if code.makes_files else "error"
+    sure: Severity = "error" if meant and not code.program.fetches else "warning"
     fix = f"Write `{_from_here(use, shipped)}`, with `Path` from `pathlib`." if shipped else ""
     if inside is None:
         name = posixpath.basename(path.replace("\\", "/").rstrip("/"))
@@ -107,6 +116,11 @@ def _judge(
         return "warning", cause, fix or f"Copy it into {shipment.folder}, and open it there."
     if os.path.lexists(shipment.folder / inside) and not shipped:
         cause = f"It opens `{inside}`, which is among the files that are not deployed."
+        if inside.endswith(".env"):
+            fix = (
+                "Read `os.environ`, and set each with `pulumi config set --secret --path env.NAME`."
+            )
+            return sure, cause, fix
         return sure, cause, "Rename it" + ", or take it out of `appExclude`" * shipment.is_app + "."
     fix = fix or suggest(inside, list(listing.files)[:1000]).strip()
     cause = f"It opens `{inside}`, which is not in {shipment.folder}."

@@ -67,7 +67,10 @@ def left_out_by_stacks(project: ProjectFiles, root: Path, place: Path) -> list[F
         served = set(map(composed, names))
         for name in reversed(sources):  # Each model before those that it calls.
             if name in served:
-                served |= {*sources[name].members, *sources[name].callees}
+                served |= {
+                    *sources[name].members,
+                    *(n for n, call in sources[name].callees.items() if call.sure),
+                }
         others = set(sources) - served
         # An ensemble stands for its members.
         others -= {member for name in others for member in sources[name].members}

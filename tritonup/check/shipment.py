@@ -18,11 +18,6 @@ from tritonup.repository.source import REQUIREMENTS
 
 Say = Callable[[Severity, str, str, str, int | None], None]
 """Takes a finding's severity, its path below the folder, its cause, its fix and its line."""
-_MAKES_FILES = (
-    r"(?i:download|urlretrieve|\bfetch|\bextract(all)?\(|unpack_archive)|\b(shutil|subprocess|os\.system)\b"
-    r"|\b(save\w*|dump|export|write_\w+|to_(csv|pickle|parquet)|makedirs|mkdir|symlink\w*)\("
-    r"""|\b(open|ZipFile)\(.*["'][wax][bt]?\+?["']"""
-)
 
 
 class Code:
@@ -43,10 +38,15 @@ class Code:
         """Read again, when a fault is in sight."""
         return Program(self._folder, self._files, self.start, self._version)
 
-    @cached_property
-    def makes_files(self) -> bool:
-        """Whether it may download or write what it then opens."""
-        return self.program.mentions(_MAKES_FILES)
+    def may_write(self, path: str) -> bool:
+        """Whether a call that does not just read it gets that path, or a folder above it."""
+        place = self.below_folder(path) or posixpath.normpath(path)
+        for text in self.program.handed_on:
+            other = self.below_folder(text) or posixpath.normpath(text)
+            above = f"{place}/".startswith(f"{other}/") or (other == "." and "\0" in text)
+            if above or path in text.split():  # The last is a command line.
+                return True
+        return False
 
     def below_folder(self, path: str) -> str | None:
         """The path from its folder, if it starts from there. An app's relative paths do."""
@@ -70,12 +70,17 @@ class Shipment:
     def opens(self, path: str) -> bool:
         """Whether its code surely reads that file, as it was shipped."""
         parent, name = posixpath.split(path)
-        # Given a folder, transformers prefers these to any other form of the weights.
-        names = [path, *[parent or "."] * (name.startswith("model") and "safetensors" in name)]
+        # Given a folder, transformers takes safetensors, and else PyTorch's own files.
+        beside = (other for other in self.listing.files if posixpath.dirname(other) == parent)
+        preferred = (name.startswith("model") and "safetensors" in name) or (
+            name.startswith("pytorch_model") and not any(".safetensors" in one for one in beside)
+        )
+        names = [path, *[parent or "."] * preferred]
         return any(
-            any(code.below_folder(use.value) in names for use in code.opened)
-            and not code.makes_files
+            code.below_folder(use.value) in names
+            and not (code.program.fetches or code.may_write(use.value))
             for code in self.code
+            for use in code.opened
         )
 
 

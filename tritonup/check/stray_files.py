@@ -78,6 +78,7 @@ def _damaged(
 ) -> Iterator[_Suspect]:
     # Packages come with broken files for their own tests.
     others = (p for p in listing.files if p.endswith(JUDGED) and "/site-packages/" not in p)
+    others = (p for p in others if listing.files[p].st_size or not p.endswith(".bin"))
     for path in dict.fromkeys([*sorted(needed), *islice(others, _MOST_OPENED)]):
         if path in listing.files and path not in judged:
             with suppress(FaultyFile):  # Cutting the release will say.

@@ -58,7 +58,9 @@ def _is_cut(stream: BinaryIO, found: ModelFormat, name: str, size: int) -> bool:
     if found is ModelFormat.ONNX and name.endswith(".onnx"):
         return _is_cut_onnx(stream)
     if found is ModelFormat.PICKLE and head.startswith(b"\x80") and _LEGACY_TORCH not in head:
-        return name.endswith((".pkl", ".pickle", ".joblib")) and not tail.endswith(b".")
+        return name.endswith((".pkl", ".pickle", ".joblib")) and not tail.rstrip(
+            b" \r\n\0"
+        ).endswith(b".")
     if head.startswith(b"\x93NUMPY\x01") and (array := _NPY.search(head)):
         start, shape = 10 + int.from_bytes(head[8:10], "little"), re.findall(rb"\d+", array[2])
         return size < start + int(array[1]) * math.prod(map(int, shape))

@@ -43,6 +43,14 @@ class Module:
         return Scope(self, self.tree)
 
     @cached_property
+    def code(self) -> str:
+        """Its text without comments."""
+        try:
+            return ast.unparse(self.tree)
+        except RecursionError:
+            return self.text
+
+    @cached_property
     def attributes(self) -> dict[str, list[tuple[Meaning, "Scope"]]]:
         """What its classes and their methods assign to each attribute."""
         found = defaultdict(list)

@@ -56,7 +56,8 @@ class Strings:
             case ast.Subscript(ast.Name(name), ast.Constant(str(key))) if self._is_given(
                 name, scope
             ):
-                return [{"model_repository": self.folder, "model_version": self._version}.get(key)]
+                given = {"model_repository": self.folder, "model_version": self._version}
+                return [{**given, "model_name": posixpath.basename(self.folder)}.get(key)]
             case ast.Subscript(table) | ItemOf(table):
                 # What is added to it later, or cut out of it, is not known.
                 return [*self._items(table, scope), None]
@@ -70,8 +71,8 @@ class Strings:
                 return self._apply(_concatenated, parts, scope)
             case ast.FormattedValue(value, -1, None):
                 return self._of(value, scope)
-            case ast.Call(function, given, []):
-                return self._called(function, given, scope)
+            case ast.Call(function, arguments, []):
+                return self._called(function, arguments, scope)
         return [None]
 
     def _is_given(self, name: str, scope: Scope) -> bool:

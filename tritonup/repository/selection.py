@@ -83,7 +83,7 @@ class _Reader:
         return suggest(name, self._folders).strip() or f"It has {quoted(sorted(self._folders))}."
 
     def with_callees(self, names: Sequence[str]) -> list[str]:
-        """`names`, each after the models that its code or its members' code calls."""
+        """`names`, each after the models that its code or its members' code surely calls."""
         ordered: list[str] = []
         seen: set[str] = set()
         # Each with whether it is wanted for itself, and whether what it calls has been listed.
@@ -98,7 +98,9 @@ class _Reader:
             pending.append((name, wanted, True))
             if isinstance(source := self._source(name), ModelFolder):
                 pending += [(member, False, False) for member in source.members]
-                there = (callee for callee in source.callees if callee in self._folders)
+                there = (
+                    n for n, call in source.callees.items() if call.sure and n in self._folders
+                )
                 pending += [(each, True, False) for each in there if not self.is_leftover(each)]
         return ordered
 

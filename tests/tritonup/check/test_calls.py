@@ -43,17 +43,20 @@ def test_a_callee_is_deployed_and_checked_with_its_caller(tmp_path, stack):
         (asking("'a'"), "a"),
         (asking("NEXT", "NEXT = 'a'"), "a"),
         (asking("self.next", initialize="self.next = 'a'"), "a"),
-        (asking("'a' if answer.any() else 'b'"), "ab"),
-        (asking("ROUTES[answer[0]]", "ROUTES = {0: 'a', 1: 'b'}"), "ab"),
-        (model(each="for n in ('a', 'b'):\n    pb.InferenceRequest(model_name=n)"), "ab"),
-        (model(each="[pb.InferenceRequest(model_name=n) for n in ['a', 'b']]"), "ab"),
+        (asking("'a' if answer.any() else 'b'"), "?ab"),
+        (asking("ROUTES[answer[0]]", "ROUTES = {0: 'a', 1: 'b'}"), "?ab"),
+        (model(each="for n in ('a', 'b'):\n    pb.InferenceRequest(model_name=n)"), "?ab"),
+        (model(each="[pb.InferenceRequest(model_name=n) for n in ['a', 'b']]"), "?ab"),
         (model(each="pb.InferenceRequest('', 0, [], ['y'], 'a')"), "a"),
         (
             model("from ask import ask", each="ask('a')\nask(name='b')")
             | {"m/1/ask.py": "def ask(name):\n    pb.InferenceRequest(model_name=name)"},
             "ab",
         ),
-        (model("def work():\n    pb.InferenceRequest(model_name='a')", "Thread(target=work)"), "a"),
+        (
+            model("def work():\n    pb.InferenceRequest(model_name='a')", "Thread(target=work)"),
+            "?a",
+        ),
         (asking("os.environ['NEXT']"), ""),
         (asking("'m'"), ""),
         (model("def unused():\n    pb.InferenceRequest(model_name='a')"), ""),
@@ -62,10 +65,17 @@ def test_a_callee_is_deployed_and_checked_with_its_caller(tmp_path, stack):
         (model() | {"m/1/old.py": "pb.InferenceRequest(model_name='a')"}, ""),
     ],
 )
-def test_every_name_that_live_code_spells_out_is_brought_and_no_other(tmp_path, files, callees):
-    *before, last = deployed(tmp_path, files | OTHERS)
-    assert (sorted(before), last) == (list(callees), "m")
-    assert faults(tmp_path) == []
+def test_a_sure_callee_is_brought_and_a_possible_one_is_a_warning(tmp_path, files, callees):
+    *brought, last = deployed(tmp_path, files | OTHERS)
+    assert (sorted(brought), last) == (list(callees.partition("?")[0]), "m")
+    warned = [said.split("`")[1] for said in faults(tmp_path, **LOCAL, models="m")]
+    assert sorted(warned) == list(callees.partition("?")[2])
+    assert faults(tmp_path, **LOCAL, models="m,a,b") == []
+
+
+def test_a_missing_callee_is_only_a_warning_if_the_code_can_do_without(tmp_path):
+    code = "reply = pb.InferenceRequest(model_name='x').exec()\nif not reply.has_error():\n    pass"
+    assert only(faults(tmp_path, model(each=code))).startswith("warning m/1/model.py:15")
 
 
 def test_calls_are_followed_through_ensembles_and_in_circles(tmp_path):

@@ -1,5 +1,6 @@
 """Do what the first message says, and have the real Triton serve the result."""
 
+import os
 import re
 import secrets
 import shutil
@@ -10,6 +11,7 @@ import onnx
 import pytest
 
 from tests.support.triton import free_ports, serve, write_scale_model
+from tests.support.wheels import write_wheel
 from tests.tritonup.app.support import ask
 from tests.tritonup.check.support.build import X_TO_Y, write
 from tests.tritonup.check.support.code import (
@@ -144,6 +146,14 @@ for kind in (Keyed, Wrapped, Detects):
     torch.jit.script(kind()).save(f"{sys.argv[1]}/{kind.__name__}.pt")
 torch.save(Keyed().state_dict(), f"{sys.argv[1]}/Pickled.pt")
 """
+# Like the real package, which needs gigabytes of CUDA, it registers its operator on import.
+NMS = """
+import torch
+
+library = torch.library.Library("torchvision", "DEF")
+library.define("nms(Tensor dets, Tensor scores, float iou_threshold) -> Tensor")
+library.impl("nms", lambda boxes, scores, threshold: scores.argsort()[:1], "CPU")
+"""
 
 
 @pytest.fixture(scope="module")
@@ -169,13 +179,17 @@ def test_a_dict_of_results_wrapped_as_told(tmp_path, place_script):
 
 
 @pytest.mark.exhaustive
-def test_torchvisions_operators_once_it_is_required(tmp_path, place_script):
+def test_torchvisions_operators_once_it_is_required(tmp_path, place_script, monkeypatch):
     place_script(tmp_path, "Detects")
     with pytest.raises(DeployError, match="Add the line `torchvision`") as refusal:
         answers(tmp_path, "m")
     assert "torch.save" not in str(refusal.value)
-    # A build of torch for the CPU alone, which pip may find first, cannot load PyPI's torchvision.
-    add_line(tmp_path, faults(tmp_path, {"m/requirements.txt": "torch==2.14.1\n"}, **LOCAL)[0])
+    add_line(tmp_path, faults(tmp_path, **LOCAL)[0])
+    assert faults(tmp_path, **LOCAL) == []
+
+    wheel = write_wheel(tmp_path, "torchvision", "0.0.1", files={"torchvision/__init__.py": NMS})
+    monkeypatch.setenv("PIP_FIND_LINKS", f"{os.environ.get('PIP_FIND_LINKS', '')} {wheel}")
+    write(tmp_path, {"m/requirements.txt": "torchvision==0.0.1"})
     assert answers(tmp_path, "m") == [[4]]
 
 
@@ -187,7 +201,7 @@ def test_only_a_pickle_gets_the_advice_about_torch_save(tmp_path, place_script):
 
 
 APP = """
-import numpy as np, six
+import numpy as np, einops
 from pathlib import Path
 from pytriton.decorators import batch
 from pytriton.model_config import Tensor

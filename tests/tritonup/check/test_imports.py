@@ -110,6 +110,12 @@ def test_an_import_that_may_work_or_never_runs_is_no_fault(tmp_path, files):
     assert faults(tmp_path, files, **DROPLET) == []
 
 
+def test_beside_a_package_that_is_not_known_a_popular_one_gets_a_note(tmp_path):
+    files = model("import torch, yaml, other") | {"m/requirements.txt": "not-known-here"}
+    assert "Add the line `torch`" in only(findings(tmp_path, files, "note"))
+    assert len(faults(tmp_path, {"m/requirements.txt": "soundfile"})) == 2
+
+
 def test_only_the_served_version_counts(tmp_path):
     files = model("import pandas") | {"m/2/model.py": model()["m/1/model.py"]}
     assert faults(tmp_path, files) == []

@@ -34,7 +34,9 @@ FROM_ITS_PLACE = [
 def test_a_file_that_code_surely_opens_must_be_there(tmp_path, code):
     assert faults(tmp_path, model(initialize=code.replace("NAME", "w.txt")) | WEIGHTS) == []
     said = only(faults(tmp_path, model(initialize=code.replace("NAME", "gone.csv"))))
-    assert said.startswith("error m/1/model.py:") and "It opens `1/gone.csv`, which is not" in said
+    assert (
+        said.startswith("warning m/1/model.py:") and "It opens `1/gone.csv`, which is not" in said
+    )
 
 
 @pytest.mark.parametrize("stack", EVERY_TARGET)
@@ -44,6 +46,29 @@ def test_a_file_that_code_surely_opens_must_be_there(tmp_path, code):
 def test_a_path_that_works_only_on_the_authors_computer_is_an_error(tmp_path, stack, path):
     said = only(faults(tmp_path, model(initialize=f"open({path!r})") | WEIGHTS, **stack))
     assert said.startswith("error m/1/model.py:9: It opens") and RIGHT in said
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "# Download it from the wiki first.\nimport subprocess\nopen('/home/sam/w.json')",
+        "open(os.path.join(args['model_repository'], args['model_name'], '1/w.json'))",
+        "open('/models/m/w.json')",
+        "open('/models/renamed/1/w.json')",
+        "self.Auto.from_pretrained('model_repository/m/1/w.json')",
+        "self.booster.load_model('w.json')",
+        "YOLO('/home/sam/w.json')",
+    ],
+)
+def test_other_ways_to_miss_a_file_that_is_deployed(tmp_path, code):
+    said = only(faults(tmp_path, model(initialize=code) | {"m/1/w.json": "{}"}, **DROPLET))
+    assert 'Write `Path(__file__).parent / "w.json"`' in said
+    assert said.startswith("warning" if "renamed" in code else "error")
+
+
+def test_a_parameter_that_names_a_place_to_write_to_is_no_fault(tmp_path):
+    config = 'parameters { key: "cache_dir" value { string_value: "/data/hf" } }'
+    assert faults(tmp_path, model(config=config), **DROPLET) == []
 
 
 def test_the_advice_leads_to_a_file_in_another_folder_or_another_case(tmp_path):
@@ -84,7 +109,15 @@ def test_a_path_that_this_computer_has_works_only_here(tmp_path):
         "try:\n    open('gone')\nexcept OSError:\n    pass",
         "open('log.txt', 'a')\nPath('out').open(mode='w')",
         "os.chdir(Path(__file__).parent)\nopen('w.txt')",
-        "self.download('made.bin')\nopen('made.bin')",
+        "self.download()\nopen('made.bin')",
+        "self.tts.tts_to_file(text='hi', file_path='out.wav')\nopen('out.wav')",
+        "p = Path(__file__).parent / 'w'\nself.s3.fget_object('models', 'w', p)\nopen(p)",
+        "self.store.get('s3://bucket/model', 'repo')\nopen('repo/config.json')",
+        "with open(\n'w',\n'w+b',\n) as f:\n    pass\nopen('w')",
+        "self.shell('curl -o w https://example.com')\nopen('w')",
+        "for each in os.listdir('.'), os.listdir(os.getcwd()), os.listdir('/'): ...",
+        "os.listdir('/models')\nopen('/models/other/config.pbtxt')",
+        "self.whisper.load_model('tiny.en')\nYOLO('yolo11n.pt')",
         "Path('made').write_text('')\nopen('made')",
         "open('/proc/cpuinfo')\nopen('/tmp/cache.json')\nopen('~/file')",
         "self.AutoModel.from_pretrained('owner/name')",
@@ -124,7 +157,7 @@ def test_an_app_runs_in_its_folder_and_has_only_what_is_deployed(tmp_path):
     assert app_faults(tmp_path, "open('data/w.txt')", files, **DROPLET) == []
     for path, words in {
         "w.txt": 'Path(__file__).parent / "data/w.txt"',
-        ".env": "not deployed",
+        ".env": "--secret --path env.NAME",
         "big.csv": "take it out of `appExclude`",
         "../up.txt": "Set `appFolder`",
         "/home/sam/w.txt": "which is not deployed",

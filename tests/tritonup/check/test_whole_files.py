@@ -97,6 +97,12 @@ def test_of_a_folder_only_the_weights_that_transformers_prefers_must_be_whole(tm
     ]
 
 
+def test_pytorchs_own_weights_must_be_whole_where_there_are_no_safetensors(tmp_path):
+    files = model(initialize="self.Auto.from_pretrained(Path(__file__).parent)")
+    assert only(faults(tmp_path, files | {"m/1/pytorch_model.bin": POINTER})).startswith("error")
+    assert only(faults(tmp_path, {"m/1/model.safetensors": safetensors()})).startswith("warning")
+
+
 def test_every_shard_that_an_index_lists_must_be_there(tmp_path):
     index = json.dumps({"weight_map": {"a": "model-1.safetensors", "b": "model-2.safetensors"}})
     files = model(initialize="self.Auto.from_pretrained(Path(__file__).parent)")
@@ -114,6 +120,8 @@ def test_unusual_files_that_are_whole_are_no_fault(tmp_path):
         "legacy.pkl": b"\x80\x02\x8a\x0al\xfc\x9cF\xf9 j\xa8P\x19." + NOISE,
         "objects.npy": saved(np.save, np.array([None, 1])),
         "raw.bin": NOISE,
+        "empty.bin": b"",
+        "newline.pkl": WHOLE["w.pkl"] + b"\n",
         "vocab.json": '{"a": 1}\r\n'.encode("utf-16-le"),
     }
     assert faults(tmp_path, model() | {f"m/1/{name}": data for name, data in files.items()}) == []
