@@ -17,7 +17,7 @@ from tritonup.repository.sample import SAMPLE, read_sample
 from tritonup.repository.text import MOST_BYTES
 
 _OF_BIND = ("model_name", "infer_func", "inputs")
-_OF_TENSOR = ("dtype", "shape", "name", "optional")
+_OF_TENSOR = ("shape", "dtype", "name", "optional")
 _TEXT_TYPES = ("bytes", "bytes_", "object", "object_", "str", "str_", "string_")
 
 

@@ -27,8 +27,8 @@ from pytriton.triton import Triton
 INPUTS = [Tensor(name="text", dtype=bytes, shape=(1,))]
 with Triton() as triton:
     triton.bind("words", f, INPUTS, outputs=[])
-    triton.bind(model_name="sums", inputs=[Tensor(dtype=np.int64, shape=(-1,))])
-    triton.bind(model_name="fixed", inputs=[Tensor(np.float32, (2,)), Tensor(bytes, optional=True)])
+    triton.bind(model_name="sums", inputs=[Tensor((-1,), np.int64)])
+    triton.bind(model_name="fixed", inputs=[Tensor((2,), np.int8), Tensor((1,), bytes, "o", True)])
     triton.bind(model_name="unknown", inputs=inputs_of(model))
 """
 
