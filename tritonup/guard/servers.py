@@ -171,6 +171,10 @@ class CloudAccount(ABC):
         """Stop the front door of the deployment from waking. False if it had none at that time."""
         return False
 
+    def lease_taken(self, job: str, deployment_id: str) -> float | None:
+        """When the job last took a lease, if that shows even before its server is listed."""
+        return None
+
     def past_server(self, deployment_id: str) -> PastServer | None:
         return None
 

@@ -61,5 +61,7 @@ def assert_another_team_is_refused(project, api, *commands):
         for command in commands:
             done = project.pulumi(*command.split(), "--yes", check=False, env=other.env)
             assert (done.code != 0, "of another team" in done.output) == (True, True), done.output
-        assert {request.method for request in other.requests} == {"GET"}
+        # The probe of tag:create asks for a tag without a name, which makes none.
+        assert {one.method for one in other.requests if one.body != {"name": ""}} == {"GET"}
+        assert not other.tags
     assert (api.droplets, api.keys, api.firewalls, api.tags) == cloud

@@ -4,7 +4,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from contextlib import suppress
 from os import environ
 
-from tritonup.guard import policy
+from tritonup.guard import leases, policy
 from tritonup.guard.errors import ElsewhereError, GuardError, LedgerError
 from tritonup.guard.health import NOT_WORKING, GuardHealth
 from tritonup.guard.ledger import Identity, Ledger
@@ -61,6 +61,10 @@ class Team(DigitalOceanApi, CloudAccount):
 
     def halt_wakes(self, deployment_id: str, raised: float) -> bool:
         return doors.halt(self, deployment_id, raised)
+
+    def lease_taken(self, job: str, deployment_id: str) -> float | None:
+        ends = droplet_tags.leases_in(deployment_id, self.tags()).get(job)
+        return None if ends is None else ends - leases.SECONDS
 
     def past_server(self, deployment_id: str) -> PastServer | None:
         if paused := droplets.paused(self, deployment_id):
