@@ -27,6 +27,8 @@ class FileCheck:
     notes: tuple[str, ...] = ()
     needs_front: bool = False
     """Whether the rows go to the OpenAI front, as those of a Batch file do."""
+    warnings: tuple[str, ...] = ()
+    """What the rows to send will lack, though they will not fail."""
 
     @property
     def to_send(self) -> int:
@@ -67,6 +69,7 @@ def check_file(
             unfit=unfit,
             first_unfit=first,
             notes=tuple(source.notes),
+            warnings=source.warnings(),
             needs_front=source.task.needs_front,
         )
 

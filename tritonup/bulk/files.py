@@ -37,6 +37,8 @@ class RowCounts:
     """How many of a language model's answers in this run ended at the token limit."""
     tokens: int = 0
     """Of this run's prompts and answers, where the server counts them."""
+    warnings: tuple[str, ...] = ()
+    """What this run's rows lack, though they did not fail. It is known only at the end."""
 
     @property
     def rows_per_second(self) -> float:
@@ -71,7 +73,8 @@ def infer_file(
             notes=tuple(source.notes),
         )
         batches = run_through(pipeline, to.rows, typed=source.typed, size_of=_text_size)
-        return _write(batches, to.stream, to.form, pipeline, start, on_progress)
+        done = _write(batches, to.stream, to.form, pipeline, start, on_progress)
+        return replace(done, warnings=source.warnings())
 
 
 async def ainfer_file(

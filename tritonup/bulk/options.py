@@ -50,6 +50,8 @@ class Options:
     delimiter: str | None = None
     quoting: Literal["csv", "none"] | None = None
     header: bool = True
+    one_header: bool = False
+    """Whether a later row that looks like another header is data."""
     skip_lines: int = 0
     sheet: str | None = None
     keep: Sequence[str] | None = None

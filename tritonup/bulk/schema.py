@@ -1,7 +1,7 @@
 """`--schema`: hold a language model's answers to a JSON schema, and read their fields."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,24 @@ from tritonup.text import decode
 
 _SHOWN = 300
 _EXAMPLE = '{"type": "object", "properties": {"topic": {"type": "string"}}, "required": ["topic"]}'
+# llguidance refuses these. The portable backend uses it, and vLLM falls back on it.
+UNENFORCED = frozenset(
+    {"uniqueItems", "contains", "minContains", "maxContains", "unevaluatedItems"}
+    | {"not", "if", "then", "else", "propertyNames", "unevaluatedProperties"}
+    | {"dependencies", "dependentRequired", "dependentSchemas"}
+)
+FORMATS = (
+    "date",
+    "time",
+    "date-time",
+    "duration",
+    "email",
+    "hostname",
+    "ipv4",
+    "ipv6",
+    "uri",
+    "uuid",
+)
 
 
 def read_schema(path: Path) -> dict[str, Any]:
@@ -36,6 +54,25 @@ def read_schema(path: Path) -> dict[str, Any]:
     return found
 
 
+def _unenforced(schema: Any, place: str) -> Iterator[str]:
+    """What an engine would refuse in a checked schema, once a server is running."""
+    if not isinstance(schema, dict):
+        return
+    for key in sorted(schema.keys() & UNENFORCED):
+        yield f"Remove `{key}` at {place}, and ask for that in a `description` instead."
+    if "string" in schema.get("type", "string") and schema.get("format", "uri") not in FORMATS:
+        yield f"Remove `format` at {place}, or use one of {', '.join(FORMATS)}."
+    for key, value in schema.items():
+        if key in ("items", "additionalProperties"):
+            yield from _unenforced(value, f"{place}/{key}")
+        elif key in ("anyOf", "oneOf", "allOf", "prefixItems"):
+            for number, part in enumerate(value):
+                yield from _unenforced(part, f"{place}/{key}/{number}")
+        elif key in ("properties", "patternProperties", "$defs", "definitions"):
+            for name, part in value.items():
+                yield from _unenforced(part, f"{place}/{key}/{name}")
+
+
 class AnswerSchema:
     def __init__(self, given: Mapping[str, Any]) -> None:
         schema = dict(given)
@@ -52,6 +89,8 @@ class AnswerSchema:
                 "The schema must describe an object, whose `properties` become the columns. It "
                 f"looks like {_EXAMPLE}."
             )
+        if problem := next(_unenforced(schema, "#"), None):
+            raise BulkError(f"A model cannot be held to the schema. {problem}")
         self._validator = kind(schema | {"type": "object"})
         self.rule = json.dumps({"json": schemas.closed(schema | {"type": "object"})})
         """As vLLM takes it."""

@@ -20,6 +20,7 @@ from tritonup.bulk.table_header import (
     mismatch,
     trimmed,
 )
+from tritonup.bulk.table_quotes import breaks, without_stray_quotes
 from tritonup.bulk.task import Result
 from tritonup.bulk.text import MOST_ROW_CHARACTERS, TOO_LONG, Line, TextFile
 
@@ -46,6 +47,7 @@ class Table:
     padded_width: int = 0
     """How many cells its rows have, where they end in empty ones."""
     quoting: str | None = None
+    one_header: bool = False
 
     @classmethod
     def find(cls, file: TextFile, fields: Fields, options: Options) -> "Table | None":
@@ -84,16 +86,24 @@ class Table:
             header.sent,
             max(top, min(multimode(rows), default=0)),
             options.quoting,
+            options.one_header,
         )
 
     def rows(self, file: TextFile) -> Iterator[Result]:
         """Raises `BulkError`, at the latest after the last row, if they can be read in two ways."""
         width = len(self.columns)
         bare = width == 1 and not self.header
-        header = Header(file.name, self.columns, self.header, self.header_line, sent=self.sent)
+        header = Header(
+            file.name,
+            self.columns,
+            self.header,
+            self.header_line,
+            sent=self.sent,
+            is_only=self.one_header,
+        )
         records = _records(_below(file, self.header_line), self.delimiter, self.quoting)
         if self.quoting is None:
-            records = self._without_stray_quotes(file.name, records)
+            records = without_stray_quotes(file.name, records, self.delimiter, width)
         for line, cells, problem, _ in header.rows_among(records):
             if problem is None and not self._fits(cells):
                 problem = (
@@ -111,32 +121,6 @@ class Table:
         # A delimiter in a text pushes the cells after it along, and the last of them may be empty.
         pushed = len(cells) > self.padded_width and min(self.sent, default=0) < width - 1
         return not trimmed(cells[width:]) and not (pushed and cells[width - 1].strip())
-
-    def _without_stray_quotes(self, source: str, records: Iterable[Record]) -> Iterator[Record]:
-        """A text that opens with a quote and a later one that ends in a quote make valid CSV."""
-        suspect, escapes = None, False
-        for record in records:
-            if not escapes and '"' in record.text:
-                # What doubles the quotes in its texts leaves none astray.
-                escapes = any(
-                    '"' in c and c.replace('"', '""') in record.text for c in record.cells
-                )
-                suspect = suspect or (record if self._could_be_rows(record) else None)
-            yield record
-        if suspect and not escapes:
-            raise BulkError(
-                f"{source}:{suspect.line} has a quote that is closed only on a later line, and "
-                "the lines up to there look like rows of their own. If the file's quotes are "
-                "only text, add --quoting none. If that is one cell, add --quoting csv."
-            )
-
-    def _could_be_rows(self, record: Record) -> bool:
-        lines = [line for line in re.split(r"[\r\n]+", record.text) if line.strip()]
-        if len(lines) < 2:
-            return False
-        if len(self.columns) == 1:  # Any line could be a row, so only a mark for inches tells.
-            return re.search(r'[0-9]"\s*$', lines[-1]) is not None
-        return all(_breaks(line, self.delimiter) >= len(self.columns) - 1 for line in lines)
 
 
 def looks_like_table(head: Sequence[Line], fields: Fields) -> bool:
@@ -157,7 +141,7 @@ def _are_cells(records: list[Record], delimiter: str) -> bool:
         return False
     top = next(record for record in records if len(record.cells) == width).text.strip()
     one_value = top.startswith(("[", "{")) or has_comma(top)
-    return not one_value and _breaks(top, delimiter) >= max(1, width - 2)
+    return not one_value and breaks(top, delimiter) >= max(1, width - 2)
 
 
 def _delimiter_by_header(source: str, heads: dict[str, list[Record]], fields: Fields) -> str:
@@ -241,14 +225,6 @@ def _records(lines: Iterable[Line], delimiter: str, quoting: str | None = None) 
         problem = TOO_LONG if not first.whole else None if literal else _BAD_QUOTES
         cells = first.text.rstrip("\r\n").split(delimiter)
         yield Record(first.number, cells if literal else [delimiter.join(cells)], problem)
-
-
-def _breaks(line: str, delimiter: str) -> int:
-    """How many of its delimiters part cells, unlike those of `Yes, please` and `Dear Sam,`."""
-    if delimiter == "\t":
-        return line.count(delimiter)
-    inner = len(re.findall(rf"{re.escape(delimiter)}(?=\S)", line))
-    return inner and inner + line.endswith(delimiter)
 
 
 def _regularity(records: list[Record]) -> tuple[int, int]:

@@ -18,6 +18,8 @@ from tritonup.errors import InferenceError
 HEAD_RECORDS = 30
 _LONGEST_NAME = 200
 _PUNCTUATION = re.compile("[,;|] ")
+_CELL_BREAK = re.compile(r"[,;|](?=\S)|\t")
+_MOST_WORDS_IN_A_NAME = 5
 
 
 class Record(NamedTuple):
@@ -42,25 +44,45 @@ class Header:
     skipped_title: bool = False
     sent: tuple[int, ...] = ()
     """The places of the columns that the model gets."""
+    is_only: bool = False
+    """Whether the user says that no other header follows."""
 
     def rows_among(self, records: Iterable[Record]) -> Iterator[Record]:
-        """The rows of data. Files that were joined have a header at each joint."""
+        """The rows of data. Files that were joined have a header at each joint.
+
+        Raises `BulkError`, at the latest after the last row, if one could be another header.
+        """
         own = [fold(cell) for cell in self.cells]
         names = set(own) - {""} if len(own) > 1 else set()
+        sent = {own[place] for place in self.sent}
+        moved: dict[tuple[int, str], BulkError | None] = {}
         end = before = Record(0, [])
         below = (record for record in records if record.line > self.line)
         for record, after in pairwise(chain(below, [end])):
+            cells = record.cells
+            if len(own) == len(cells) == 1 and record.text and '"' not in record.text:
+                cells = _CELL_BREAK.split(cells[0])  # Its reader has kept the line whole.
             named = {
                 place: name
-                for place, cell in enumerate(record.cells)
-                if len(cell) < _LONGEST_NAME and (name := fold(cell)) in names
+                for place, cell in enumerate(cells)
+                if len(cell) < _LONGEST_NAME and ((name := fold(cell)) in names or name in sent)
             }
-            if named and [fold(cell) for cell in trimmed(record.cells)] == own:
+            if named and names and [fold(cell) for cell in trimmed(cells)] == own:
                 continue
-            if named and self._is_another(record, named, (before, after)):
-                raise self._changed(record, first=before is end)
+            if named and not self.is_only:
+                first = before is end
+                if names and self._is_another(record, named, (before, after)):
+                    raise self._changed(record, first=first)
+                for place, name in named.items():
+                    if name in sent and own[place : place + 1] != [name]:
+                        if not _could_be_names(cells, first=first):
+                            moved[place, name] = None  # So it is one of that column's values.
+                        elif (place, name) not in moved:
+                            moved[place, name] = self._changed(record, first=first)
             yield record
             before = record
+        if refusal := next(filter(None, moved.values()), None):
+            raise refusal
 
     def _is_another(self, record: Record, named: dict[int, str], around: Iterable[Record]) -> bool:
         """One cell that spells a column's name is common in data, such as `text` under `type`."""
@@ -82,8 +104,7 @@ class Header:
         return BulkError(
             f"{self.source}:{record.line} looks like another header: it has "
             f"{listing(trimmed(record.cells))}, and line {self.line} has {listing(self.cells)}. "
-            f"{remedy} If it is data, add --skip-lines {self.line} --no-header, and give "
-            "--column a number."
+            f"{remedy} If it is data, add --one-header."
         )
 
 
@@ -113,7 +134,9 @@ def find_header(source: str, head: Sequence[Record], fields: Fields, options: Op
     cells = trimmed(header.cells)
     keys = [cell.strip() for cell in cells]
     sent = tuple(keys.index(key) for own in fields.match(keys).values() for key in own)
-    return Header(source, _names(cells), tuple(cells), header.line, bool(above), sent)
+    return Header(
+        source, _names(cells), tuple(cells), header.line, bool(above), sent, options.one_header
+    )
 
 
 def header_in_doubt(source: str, above: Sequence[Record], naming: Record) -> BulkError:
@@ -138,6 +161,18 @@ def mismatch(fields: Fields, cells: list[str]) -> str | None:
 def trimmed(cells: list[str]) -> list[str]:
     end = max((place for place, cell in enumerate(cells, 1) if cell.strip()), default=0)
     return cells[:end]
+
+
+def _could_be_names(cells: list[str], *, first: bool) -> bool:
+    """Files are seldom joined right below a header, so the `first` row must be plainer."""
+    most = 2 if first else _MOST_WORDS_IN_A_NAME
+    return not any(
+        len(cell) >= _LONGEST_NAME
+        or len(cell.split()) > most
+        or looks_numeric(cell)
+        or (" " in cell and cell.endswith((".", "!")))
+        for cell in map(str.strip, cells)
+    )
 
 
 def _is_title(above: Sequence[Record], header: Record) -> bool:

@@ -18,6 +18,7 @@ from tritonup.errors import InferenceError
 from tritonup.stack import Stack
 from tritonup.targets import TARGETS, Feature
 from tritonup_cli.inference.columns import chosen_columns
+from tritonup_cli.inference.terminal import harmless
 from tritonup_cli.options import JsonOption, StackOption
 
 if TYPE_CHECKING:
@@ -144,6 +145,9 @@ class FileOptions:
         Literal["csv", "none"] | None,
         option(_READING, "Whether quotes enclose a table's cells (csv), or are only text (none)."),
     ] = None
+    one_header: Annotated[
+        bool, option(_READING, "A row that looks like another header is data.", "--one-header")
+    ] = False
 
     def __post_init__(self) -> None:
         self.output = None if str(self.output) == "-" else self.output
@@ -201,6 +205,7 @@ class FileOptions:
             keep=self.keep or None,
             sheet=self.sheet,
             quoting=self.quoting,
+            one_header=self.one_header,
             adapter=functools.partial(_adapter, home) if isinstance(home, Stack) else None,
         )
 
@@ -213,7 +218,7 @@ class FileOptions:
         *,
         release: str | None = None,
     ) -> FileCheck:
-        """Raise whatever would stop the run, as far as that can be known without a server."""
+        """Raise whatever would stop the run, and print any warning, before there is a server."""
         if self.input is None:
             raise typer.BadParameter("name the rows to process with --input FILE")
         found = check_file(signature, model, self.input, self.output, options, release=release)
@@ -224,6 +229,8 @@ class FileOptions:
             has_adapter = Feature.OPENAI in TARGETS[settings.target].lacks
             if not (has_adapter or settings.front()):
                 raise no_front()
+        for warning in found.warnings:
+            typer.echo(harmless(warning), err=True)
         return found
 
     def _template(

@@ -48,6 +48,8 @@ def run_file(
             "rowsPerSecond": round(done.rows_per_second, 1),
         }
         typer.echo(json.dumps(figures), err=output is None)
+        for warning in done.warnings:
+            typer.echo(harmless(warning), err=True)
     else:
         typer.echo(summary(done, output), err=True)
     if done.failed:
@@ -66,7 +68,7 @@ def summary(done: RowCounts, output: Path | None) -> str:
         text += f" {done.failed:,} failed: see `error` in those rows."
     if done.cut_short:
         text += f" {done.cut_short:,} ended at the token limit, which --max-tokens raises."
-    return text
+    return "\n".join([text, *map(harmless, done.warnings)])
 
 
 def kept(last: RowCounts | None, output: Path | None) -> str:

@@ -1,11 +1,14 @@
 """What can be known of a run before it starts."""
 
+import json
 import time
 
 import pytest
+from llguidance import LLMatcher
 
 from tests.tritonup.bulk.support import Mirror, Talker
 from tritonup.bulk import BulkError, Options, check_file, infer_file, try_file
+from tritonup.bulk.schema import FORMATS, UNENFORCED
 
 SIGNATURE = Mirror().signature("m")
 
@@ -38,6 +41,24 @@ def test_a_check_counts_what_is_done_and_what_will_fail(source, tmp_path):
 def test_a_check_refuses_an_output_that_a_run_would(source, tmp_path, name, message):
     with pytest.raises(BulkError, match=message):
         check_file(SIGNATURE, "m", source, tmp_path / name)
+
+
+def test_a_check_refuses_the_schemas_that_the_engine_would(source):
+    values = {"uniqueItems": True, "minContains": 1, "maxContains": 1}
+    fields = [{key: values.get(key, {})} for key in UNENFORCED]
+    fields += [{"type": "string", "format": name} for name in (*FORMATS, "path")]
+    fields += [{"type": "integer", "format": "int32"}, {"properties": {"not": {}}}]
+    refused = 0
+    for field in fields:
+        schema = {"properties": {"a": {"type": "array", "items": {"anyOf": [field]}}}}
+        arguments = Talker().signature("m"), "m", source, None, Options(schema=schema)
+        if LLMatcher.validate_grammar(LLMatcher.grammar_from_json_schema(json.dumps(schema))):
+            refused += 1
+            with pytest.raises(BulkError, match=r"Remove `\w+` at #/properties/a/items/anyOf/0,"):
+                check_file(*arguments)
+        else:
+            assert check_file(*arguments).to_send == 3
+    assert refused == len(UNENFORCED) + 1
 
 
 def test_a_trial_draws_the_same_rows_from_all_over_the_file(tmp_path):

@@ -7,6 +7,7 @@ import typer
 
 from tests.support.project import Project
 from tests.tritonup.bulk.support import Talker
+from tests.tritonup.bulk.test_folders import fill, pdf
 from tritonup.bulk import BulkError
 from tritonup.errors import InferenceError
 from tritonup.stack import Stack
@@ -46,3 +47,15 @@ def test_a_schema_makes_room_for_its_answer_and_asks_for_a_template(project, tmp
         checked(project, "local", input=source, schema=schema)
     with pytest.raises(typer.BadParameter, match="contradicts"):
         FileOptions(system="Be brief.", no_chat=True)
+
+
+def test_scanned_pages_are_mentioned_before_anything_is_rented(project, tmp_path, capsys):
+    checked(project, "local", input=fill(tmp_path / "in", {"a.pdf": pdf("One", "", "Two")}))
+    assert "are left out of 1 PDF: `a.pdf`." in capsys.readouterr().err
+
+
+def test_a_row_that_looks_like_a_header_is_data_with_one_header(project, tmp_path):
+    (source := tmp_path / "in.csv").write_text("text,label\nhello,pos\nmood,text\n")
+    with pytest.raises(BulkError, match="--one-header"):
+        checked(project, "local", input=source)
+    assert checked(project, "local", input=source, one_header=True)[1].to_send == 2

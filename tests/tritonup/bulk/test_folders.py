@@ -10,6 +10,7 @@ import pytest
 from tests.tritonup.bulk.support import Mirror, Talker, records, table
 from tritonup.bulk import BulkError, Options, check_file, infer_file
 from tritonup.bulk.inputs import documents
+from tritonup_cli.inference.many import summary
 
 PNG = b"\x89PNG\r\n\x1a\n\0\0\xff"
 LOCK = f"/Encrypt << /Filter /Standard /V 1 /R 2 /P -4 /O <{'11' * 32}> /U <{'22' * 32}> >>"
@@ -176,6 +177,28 @@ def test_files_may_come_and_go_before_a_resume(stopped):
     assert [request["text"].tolist() for request in client.requests] == [[[b"later"]]]
 
 
+def test_an_inbox_may_be_emptied_and_filled_again(tmp_path):
+    inbox, target = fill(tmp_path / "inbox", {"b.txt": "old"}), tmp_path / "out.jsonl"
+    answers(inbox, target)
+    (inbox / "b.txt").unlink()
+    fill(inbox, {"a.txt": "new"})
+    assert list(answers(inbox, target).items()) == [("b.txt", ["old"]), ("a.txt", ["new"])]
+
+
+def test_pdfs_with_some_scanned_pages_are_counted_and_named(tmp_path):
+    mixed, with_a_blank_page = (
+        pdf("One", "", "Two"),
+        pdf("One", "\n", "Two").replace(b"() Tj", b"     "),
+    )
+    folder = fill(tmp_path / "in", {"a.pdf": mixed, "b.pdf": with_a_blank_page, "c.pdf": mixed})
+    target = tmp_path / "out.jsonl"
+    found = check_file(Mirror().signature("m"), "m", folder, target)
+    done = infer_file(Mirror(), "m", folder, target)
+    assert (found.warnings, done.failed) == (done.warnings, 0)
+    assert "are left out of 2 PDFs: `a.pdf`, `c.pdf`." in summary(done, target)
+    assert infer_file(Mirror(), "m", folder, target).warnings == ()
+
+
 def test_the_note_of_a_deleted_output_is_no_document(stopped):
     folder, target = stopped
     target.unlink()
@@ -190,7 +213,7 @@ def test_a_copy_of_the_folder_resumes(stopped, tmp_path):
 
 def test_a_row_is_not_left_to_stand_for_a_file_that_has_changed(stopped, tmp_path):
     folder, target = stopped
-    with pytest.raises(BulkError, match="started with other files"):
+    with pytest.raises(BulkError, match=r"b\.txt has changed"):
         infer_file(Mirror(), "m", fill(tmp_path / "other", {"b.txt": "another"}), target)
     fill(folder, {"d.txt": "D"})
     os.utime(folder / "d.txt", (1, 1))

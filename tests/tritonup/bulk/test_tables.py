@@ -110,8 +110,9 @@ def test_rows_of_cells_below_one_name_are_not_sent_whole(tmp_path):
 
 def test_data_that_looks_like_a_header_is_read_as_the_message_says(tmp_path):
     content = "type,text\nimage,Fine\ntext,type\n"
-    with pytest.raises(BulkError, match="If it is data, add --skip-lines 1 --no-header"):
+    with pytest.raises(BulkError, match="If it is data, add --one-header"):
         sent(tmp_path, "a.csv", content)
+    assert sent(tmp_path, "a.csv", content, one_header=True) == ["Fine", "type"]
     options = {"skip_lines": 1, "header": False, "columns": {"text": "2"}}
     assert sent(tmp_path, "a.csv", content, **options) == ["Fine", "type"]
 
@@ -128,6 +129,77 @@ def test_two_stray_quotes_do_not_swallow_the_rows_between_them(tmp_path, content
     assert sent(tmp_path, "a.csv", content, quoting="none") == INCHES
     merged, last = sent(tmp_path, "a.csv", content, quoting="csv")
     assert (merged.count("\n"), last) == (2, "Fine")
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        'id,text/1,"Best ever/2,fine/3,/4,screen is 5"/5,ok',
+        'id, text/1, "Best ever/2, fine/3, screen is 5"/4, ok',
+        'id,text/1,"Best ever/2/3,screen is 5"/4,ok',
+        'id,text/1,"Best ever/2,""/3,screen is 5"/4,ok',
+        'id,text/1,"Best ever/2,fine/screen is 5"/4,ok',
+        'id,text/1,"Best ever/2,he said so"/3,"A ""b"""',
+        'who,text/Al,"Best ever/Bo/Cy,/Di,he said so"',
+        'text,stars/"Best ever,/screen is 5",3',
+        'text, who/"Best ever, Al/he said so", Bo',
+        'text/"Best ever/screen is 5"/"A ""b"""',
+    ],
+)
+def test_stray_quotes_are_noticed_among_untidy_rows(tmp_path, lines):
+    content = lines.replace("/", "\n")
+    with pytest.raises(BulkError, match=r"a\.csv:2 has a quote.*--quoting none"):
+        sent(tmp_path, "a.csv", content)
+    assert len(seen(tmp_path, "a.csv", content, quoting="none")) == lines.count("/")
+
+
+LONG_TEXTS = [
+    "Dear Bob,\n\nWell, it works.\nThanks, Al",
+    "Paid\nIt cost $2,000, or 1,800 net",
+    '{"a":1,\n"b":2,"c":3}',
+    "1. Fast, cheap\n2. Small, light",
+    "Call me,\nor write to Al\non 555 0100",
+    "Run this:\nf(a,b)\nand wait",
+]
+
+
+@pytest.mark.parametrize("quoting", [csv.QUOTE_MINIMAL, csv.QUOTE_ALL])
+@pytest.mark.parametrize("names", ["text", "id text", "text id", "who text", "id text who"])
+def test_texts_of_several_lines_are_read_as_a_csv_writer_saves_them(tmp_path, names, quoting):
+    for delimiter in ",;\t":
+        writer = csv.DictWriter(
+            saved := io.StringIO(),
+            names.split(),
+            extrasaction="ignore",
+            delimiter=delimiter,
+            quoting=quoting,
+        )
+        writer.writeheader()
+        writer.writerows({"id": n, "who": "Al", "text": t} for n, t in enumerate(LONG_TEXTS))
+        assert sent(tmp_path, "a.csv", saved.getvalue()) == LONG_TEXTS
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        "text,label/hello,pos/there,neg/sentiment,text/pos,world",
+        "text,label/hello,pos/there,neg/Mood of the review,Text/pos,world",
+        "text,label/hello,pos/there,neg/,who,text/0,Al,world",
+        "label,text/pos,hello/neg,there/text/world",
+        "text/" + "hello/" * 40 + "label,text/pos,world",
+    ],
+    ids=range(5),
+)
+def test_a_header_that_moves_the_sent_column_is_refused(tmp_path, lines):
+    content = lines.replace("/", "\n")
+    with pytest.raises(BulkError, match=r"a\.csv:42? looks like another header.*--one-header"):
+        sent(tmp_path, "a.csv", content)
+    assert len(seen(tmp_path, "a.csv", content, one_header=True)) == lines.count("/")
+
+
+def test_the_sent_columns_name_is_a_value_where_a_row_of_plain_data_has_it_too(tmp_path):
+    content = "type,text\nimage,A\ntext,Fine\ntext,It works well.\n"
+    assert sent(tmp_path, "a.csv", content) == ["A", "Fine", "It works well."]
 
 
 def test_a_delimiter_in_a_text_is_noticed_though_the_last_column_is_empty(tmp_path):
@@ -217,10 +289,32 @@ def saved_somehow(chance):
     return saved.getvalue().replace("\r\n", end), texts
 
 
-def test_no_table_gives_other_texts_than_it_holds_without_saying_so(tmp_path):
+def joined_somehow(chance):
+    """Untidy files, one after another, whose other column may move and change its name."""
+    delimiter, lines, texts = chance.choice([",", ", ", ";", "\t"]), [], []
+    names = chance.choice([("id", "id"), ("id", "key"), ("label", "mood"), ("label", "label")])
+    for part in range(chance.randint(1, 2)):
+        step = chance.choice([1, 1, -1])
+        other = names[step < 0]
+        own = chance.choices(["Fine", "It works", ""], k=chance.randint(1, 3))
+        if chance.random() < 0.4:
+            own = ['"Best ever', *own, 'only 5"']
+        lines.append(delimiter.join([other, "text"][::step]))
+        for text in ["Good", *own]:
+            texts.append(text)
+            beside = str(len(texts)) if names[0] == "id" else chance.choice(["pos", "neg"])
+            lines.append(delimiter.join([beside, text][::step]))
+        if not part and chance.random() < 0.5:
+            texts.append('A "b"')
+            lines.append(delimiter.join(["7", '"A ""b"""'][::step]))
+    return "\n".join(lines), texts
+
+
+@pytest.mark.parametrize("saved", [saved_somehow, joined_somehow])
+def test_no_table_gives_other_texts_than_it_holds_without_saying_so(tmp_path, saved):
     chance, read = random.Random(17), 0
     for _ in range(150):
-        content, texts = saved_somehow(chance)
+        content, texts = saved(chance)
         try:
             got = seen(tmp_path, "a.csv", content)
         except BulkError as error:
@@ -230,5 +324,5 @@ def test_no_table_gives_other_texts_than_it_holds_without_saying_so(tmp_path):
         assert all(one == text or one[0] == "!" for one, text in zip(got, texts, strict=True)), (
             content
         )
-        read += got == texts
+        read += all(one == text for one, text in zip(got, texts, strict=True) if text)
     assert read > 50

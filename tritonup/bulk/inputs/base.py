@@ -39,6 +39,10 @@ class Input(ABC):
     def require_unchanged(self) -> None:  # noqa: B027
         """At the end of a run, for an input that was read all through it."""
 
+    def warnings(self) -> tuple[str, ...]:
+        """What the rows that were read so far lack, though they did not fail."""
+        return ()
+
     def memo(self) -> Iterator[bytes]:
         """Lines that the next run gets in `recall`."""
         return iter(())

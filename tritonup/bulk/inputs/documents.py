@@ -36,16 +36,17 @@ def read_bytes(path: Path) -> bytes:
     return content
 
 
-def read_text(path: Path, encoding: str | None) -> str:
-    content, suffix = read_bytes(path), path.suffix.lower()
+def read_text(path: Path, encoding: str | None) -> tuple[str, int]:
+    """The text, and how many pages show something but have no text."""
+    content, suffix, unread = read_bytes(path), path.suffix.lower(), 0
     if suffix == ".pdf" or content.startswith(b"%PDF-"):
-        text = _pdf(content)
+        text, unread = _pdf(content)
     else:
         text = _word(content) if suffix == ".docx" else _plain(content, encoding)
     # No one sees these differences, yet they change a language model's answer.
     if not (text := text.replace("\r\n", "\n").replace("\r", "\n").strip()):
         raise InferenceError("The file has no text.")
-    return text
+    return text, unread
 
 
 def _plain(content: bytes, encoding: str | None) -> str:
@@ -66,15 +67,16 @@ def _plain(content: bytes, encoding: str | None) -> str:
     return text
 
 
-def _pdf(content: bytes) -> str:
+def _pdf(content: bytes) -> tuple[str, int]:
     import pypdfium2
 
-    pages = []
+    pages, unread = [], 0
     try:
         with closing(pypdfium2.PdfDocument(content)) as document:
             for page in document:
                 with closing(page), closing(page.get_textpage()) as words:
                     pages.append(words.get_text_range().strip())
+                    unread += not pages[-1] and next(page.get_objects(), None) is not None
     except pypdfium2.PdfiumError as error:
         if "password" in str(error).lower():
             raise InferenceError("The PDF needs a password. Save a copy without one.") from None
@@ -86,7 +88,7 @@ def _pdf(content: bytes) -> str:
             "Add its text first, with an OCR program such as OCRmyPDF."
         )
     # PDFium joins a word that was split at a line's end, and leaves this mark at the hyphen.
-    return "\n\n".join(filter(None, pages)).replace("\ufffe", "-")
+    return "\n\n".join(filter(None, pages)).replace("\ufffe", "-"), unread
 
 
 def _word(content: bytes) -> str:

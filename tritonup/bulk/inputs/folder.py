@@ -15,6 +15,7 @@ from itertools import takewhile
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
+from tritonup.bulk.fields import listing
 from tritonup.bulk.inputs import documents
 from tritonup.bulk.inputs.base import Input
 from tritonup.bulk.options import BulkError, Options
@@ -53,6 +54,7 @@ class Folder(Input):
         self._root, names = self._list(path)
         self._present = self._files = [self._now(name) for name in sorted(names)]
         self._done = 0
+        self._partly_read: set[str] = set()
         if not names:
             raise BulkError(f"{path} has no files, or only hidden ones.")
         data = sorted(set(names) - {"_SUCCESS"})  # Spark's mark beside the parts of a table.
@@ -72,11 +74,22 @@ class Folder(Input):
         return str(row.input["path"])
 
     def digest(self) -> str:
-        return "files"  # `recall` and `rest` compare them one by one.
+        return "files"  # `rest` compares them one by one.
 
     def kept_columns(self) -> list[str | None]:
         super().kept_columns()
         return ["path"]
+
+    def warnings(self) -> tuple[str, ...]:
+        # A resumed run also reads a file or two that already have their rows.
+        names = [file.name for file in self._files[self._done :] if file.name in self._partly_read]
+        if not names:
+            return ()
+        return (
+            f"Pages without text, such as scans, are left out of "
+            f"{counted(len(names), 'PDF')}: {listing(names)}. To "
+            "include them, add their text with an OCR program such as OCRmyPDF.",
+        )
 
     def memo(self) -> Iterator[bytes]:
         for file in self._files:
@@ -88,11 +101,6 @@ class Folder(Input):
             noted = [_File(*json.loads(line)) for line in memo]
         except (ValueError, TypeError):
             raise BulkError(f"The output's .resume file is damaged. {START_ANEW}") from None
-        present = {file.name: file for file in self._present}
-        if noted and not any(self._is_same(file, present.get(file.name)) for file in noted):
-            raise BulkError(
-                f"The output was started with other files than those of {self.name}. {START_ANEW}"
-            )
         self._files = noted or self._present
 
     def rest(self, earlier: Earlier, rows: Iterator[Result]) -> Iterator[Result]:
@@ -126,7 +134,9 @@ class Folder(Input):
             raise InferenceError("The file is gone, or is a link that leads nowhere.")
         if kind != "document":
             return documents.read_bytes(path)
-        text = documents.read_text(path, options.encoding)
+        text, unread_pages = documents.read_text(path, options.encoding)
+        if unread_pages:
+            self._partly_read.add(name)
         return text if options.prompt is None else {"path": name, "text": text}
 
     def _list(self, path: Path) -> tuple[Path, list[str]]:
