@@ -12,7 +12,7 @@ from tritonup.job.estimate import ApiPrice
 from tritonup.job.job import Ending, Job
 from tritonup.job.process import OnRows, process
 from tritonup.job.roster import sole_writer
-from tritonup.job.server import Fate
+from tritonup.job.server import Departure, Fate
 from tritonup.job.signals import Stopped, StopSignals
 from tritonup.redaction import redact
 from tritonup.stack import Stack
@@ -76,6 +76,7 @@ def run(
     signals = StopSignals()
     with harmless_streams(), sole_writer(output):
         signals.listen(_say)
+        job = None
         try:
             with signals.interrupting():
                 stack = Stack.find(given.stack)
@@ -83,9 +84,11 @@ def run(
                 signature, release = job.model.signature, job.model.release
                 chosen = given.for_model(stack, model, signature)
                 check = given.check(stack, model, signature, chosen, release=release)
-        except Stopped:
-            _say("Stopped before anything was started.")
-            raise typer.Exit(128 + (signals.first or 0)) from None
+        except (Exception, Stopped) as refusal:
+            _leave_unstarted(job, refusal)
+            if isinstance(refusal, Stopped):
+                raise typer.Exit(128 + (signals.first or 0)) from None
+            raise
         if check.unfit and check.to_send:
             _say(f"{counted(check.unfit, 'row')} will fail without being sent. {check.first_unfit}")
         if output is None:
@@ -103,6 +106,17 @@ def run(
             lines, fields = report.job_lines(done, output), report.job_json(done)
         _close(ending, [json.dumps(fields, indent=2)] if given.as_json else lines)
     raise typer.Exit(status)
+
+
+def _leave_unstarted(job: Job | None, refusal: BaseException) -> None:
+    """A dead job's server must not bill on because this job could not start."""
+    departure = job.without_server().departure if job else Departure(Fate.NONE)
+    if departure.fate == Fate.NOT_DELETED:
+        for line in filter(None, (str(refusal), departure.sentence)):
+            _say(f"error: {redact(line)}")
+        raise typer.Exit(report.NOT_DELETED)
+    if departure.fate != Fate.NONE:
+        _say(f"A job that died had left a server. {departure.sentence}")
 
 
 @contextmanager

@@ -94,7 +94,7 @@ def _holder_is_dead(server: JobServer, complaint: str) -> bool:
     if operations.locks_are_stale(complaint, time.time(), abandoned_before):
         return True
     # Pulumi Cloud names no holder, but its history has the update that is under way.
-    last = operations.last_operation(server.stack)
+    last = next(iter(operations.history(server.stack, 1)), {})
     job_id = job_of(last) if last.get("result") == "in-progress" else None
     if job_id is None or _pulumi_runs_for(job_id):
         return False

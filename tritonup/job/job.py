@@ -6,6 +6,7 @@ import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 
 from tritonup import wake
 from tritonup.client import Client, connect, require_served
@@ -46,7 +47,7 @@ class Ending:
 
 
 class Job:
-    """Making one checks the stack and the model, and rents nothing. It can `run` once."""
+    """Making one looks at the stack, and rents nothing. End it by `run` or `without_server`."""
 
     def __init__(
         self,
@@ -73,7 +74,12 @@ class Job:
         kind = RentedJobServer if target.cloud else UnrentedServer
         self._server: JobServer = kind(stack, self._roster, report)
         self._standing = self._server.look()
-        self.model = self._find_model(model, version)
+        self._wanted = model, version
+
+    @cached_property
+    def model(self) -> JobModel:
+        """Raises unless the stack serves it, or would."""
+        return self._find_model(*self._wanted)
 
     @property
     def found_serving(self) -> bool:
@@ -107,18 +113,14 @@ class Job:
             departure = self._leave()
         # A Ctrl-C also ends the programs that this one runs, and their errors are not the cause.
         stopped_by, now = self._signals.first if stopped else None, time.time()
-        error, month = "" if stopped_by else error, None
-        try:
-            month = self._server.close_month(self.rows, self.tokens)
-        except TritonupError as failure:
-            self.report(f"The month's record was not read. {redact(str(failure))}")
+        error, month = "" if stopped_by else error, self._close_month()
         return Ending(departure, now - self.began, now - leaving, error, stopped_by, month)
 
     def without_server(self) -> Ending:
-        """For a job that turns out to need none. It still deletes one that a dead job has left."""
+        """For a job that is refused or needs none. It still deletes the server of a dead job."""
         if self._standing != Standing.ABANDONED:
             return Ending(Departure(Fate.NONE, "No server was needed."), time.time() - self.began)
-        return Ending(self._leave(), time.time() - self.began)
+        return Ending(self._leave(), time.time() - self.began, month=self._close_month())
 
     def require_server(self) -> None:
         """For work to call often, so that it need not wait out its patience with a lost server."""
@@ -147,10 +149,18 @@ class Job:
                 "`pulumi destroy` ends it."
             ) from None
 
+    def _close_month(self) -> tuple[float, float] | None:
+        try:
+            return self._server.close_month(self.rows, self.tokens)
+        except TritonupError as failure:
+            self.report(f"The month's record was not brought up to date. {redact(str(failure))}")
+            return None
+
     def _serve(self, work: Callable[[Client], None]) -> None:
+        name = self.model.name  # A wrong one is refused before anything is rented.
         self._bring_up()
         with self._signals.interrupting(), connect(self.outputs) as client:
-            require_served(self.outputs, self.model.name)
+            require_served(self.outputs, name)
             work(client)
 
     def _bring_up(self) -> None:
@@ -192,10 +202,21 @@ class Job:
             if self._standing == Standing.SERVING:
                 self.report("The stack is already serving, so the job will not deploy or delete it")
             elif self._answers():
+                self._require_own_release()
                 self.report("Sharing the server of another job")
             else:
                 return False
             return True
+
+    def _require_own_release(self) -> None:
+        if self.outputs.get("release") != self.model.release:
+            with self._roster.deploying:  # An `up` that is under way has yet to write them.
+                self.outputs = self.stack.outputs()
+        if self.outputs.get("release") != self.model.release:
+            raise DeployError(
+                "Another job is using the stack's server, and the models have changed since that "
+                "job deployed them. Run this job when that one has ended, or on another stack."
+            )
 
     def _answers(self) -> bool:
         if self._server.leads_to_it(self.outputs):

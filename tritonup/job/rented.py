@@ -10,6 +10,9 @@ from tritonup.errors import DeployError, TritonupError
 from tritonup.guard import leases, month_id, policy, words
 from tritonup.guard.errors import GuardError, LedgerError
 from tritonup.guard.ledger import HOUR, Ledger
+from tritonup.guard.month_entries import rental_of
+from tritonup.guard.month_record import MonthRecord
+from tritonup.guard.month_spend import Rental
 from tritonup.guard.servers import CloudAccount, PastServer, RentedServer
 from tritonup.job.roster import Roster
 from tritonup.job.server import Departure, Fate, JobServer, Standing
@@ -25,6 +28,9 @@ _RENEW_SECONDS = 60
 # An endpoint that is being created cannot be deleted until that ends.
 _DELETE_SECONDS = 1800
 _JUST_JOINED_SECONDS = 180
+# A cloud may not list a server that it has just accepted.
+_APPEARS_SECONDS = 180
+_APPEARS_PAUSE_SECONDS = 3
 _ADVICE = {
     policy.BUDGET: "To give a job more, raise `budgetUsd`.",
     policy.TTL: "To give a job longer, raise `ttl`.",
@@ -53,6 +59,7 @@ class RentedJobServer(JobServer):
         self._joined = self._renewed = self._former_usd = 0.0
         self._others_until = 0
         """When the last lease of another job ends. A renewal clears those that have ended."""
+        self._may_have_rented = False
         self._door: Outputs = {}
         self._lock = threading.RLock()
         self._leaving = threading.Event()
@@ -93,6 +100,7 @@ class RentedJobServer(JobServer):
         return standing
 
     def deploy_variables(self) -> dict[str, str]:
+        self._may_have_rented = True
         return {leases.JOB_VARIABLE: self.roster.job_id}
 
     def deployed(self, outputs: Outputs) -> None:
@@ -150,18 +158,21 @@ class RentedJobServer(JobServer):
         )
 
     def close_month(self, rows: int, tokens: int) -> tuple[float, float] | None:
-        budget = getattr(self.stack.settings(), "monthly_budget_usd", None)
-        for account in self._accounts if budget else ():
-            store = account.month_store()
-            if store and (record := month_id.record_of(GuardedStack(self.stack), store)):
-                if rows:
-                    record.note_work(self.roster.job_id, account.now(), rows=rows, tokens=tokens)
-                running = [self._ledger] if self._ledger and self._servers else []
-                return record.read(account.now(), running).spent_usd, float(budget or 0)
-        return None
+        if not (record := self._month_record()):
+            return None
+        if rows:
+            record.note_work(self.roster.job_id, self._now(), rows=rows, tokens=tokens)
+        self._list()
+        if not self._servers:  # A hold that stayed open would count in full at the next `up`.
+            record.settle_missing(self._now(), self._has_ended)
+        running = [self._ledger] if self._ledger and self._servers else []
+        budget = getattr(self.stack.settings(), "monthly_budget_usd", 0)
+        return record.read(self._now(), running).spent_usd, float(budget)
 
     def _leave(self) -> Departure:
         self._list()
+        if self._may_have_rented and not (self._last or self._past):
+            self._await_ordered_server()
         standing = self._standing()
         if standing == Standing.SHARED:
             # Of two jobs that end at once, at least one then finds the other's lease gone.
@@ -187,6 +198,31 @@ class RentedJobServer(JobServer):
         if self._due:
             return self._gone()
         return Departure(Fate.DELETED, f"The cloud confirms that the {name} is deleted.")
+
+    def _await_ordered_server(self) -> None:
+        """An `up` that was cut short may have ordered one. Its lease or its hold shows that."""
+        job, record = self.roster.job_id, self._month_record()
+        taken = (one.lease_taken(job, each) for one in self._accounts for each in self._deployments)
+        rentals = record.read(self._now()).rentals.values() if record else ()
+        holds = (h for one in rentals if one.key[0] in self._deployments for h in one.open_holds)
+        ordered = max([*filter(None, taken), *(hold.when for hold in holds)], default=0)
+        if (until := ordered + _APPEARS_SECONDS) > self._now():
+            self.report("Making sure that no server which was just ordered still appears")
+        while not self._servers and self._now() < until:
+            time.sleep(_APPEARS_PAUSE_SECONDS)
+            self._list()
+
+    def _month_record(self) -> MonthRecord | None:
+        budget = getattr(self.stack.settings(), "monthly_budget_usd", None)
+        stores = filter(None, (account.month_store() for account in self._accounts if budget))
+        records = (month_id.record_of(GuardedStack(self.stack), store) for store in stores)
+        return next(filter(None, records), None)
+
+    def _has_ended(self, rental: Rental) -> bool:
+        """For a deployment with no server. A fresh hold may be that of a job that is starting."""
+        own = self._ledger is not None and rental.key == rental_of(self._ledger)
+        old = all(self._now() - hold.when >= _APPEARS_SECONDS for hold in rental.open_holds)
+        return rental.key[0] in self._deployments and (own or old)
 
     def _gone(self) -> Departure:
         if not (self._last or self._past):

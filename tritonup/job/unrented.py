@@ -1,8 +1,10 @@
 """A job on a target that rents nothing. A file on this computer says that jobs own the server."""
 
+import math
 from contextlib import closing
 from datetime import datetime
 from pathlib import Path
+from typing import Any
 
 from tritonup.errors import DeployError
 from tritonup.job.deploy import job_of
@@ -14,6 +16,7 @@ from tritonup.stack import operations
 from tritonup.stack.guarded import GuardedStack
 
 _DESTROY_SECONDS = 900
+_HISTORY_PAGE = 10
 
 
 class UnrentedServer(JobServer):
@@ -26,8 +29,9 @@ class UnrentedServer(JobServer):
                 self.stack.name, running.target, Health.READY, address=running.address
             )
             running.observe(status, 0)
-        # A host that is merely silent may come back, and is then still its owner's.
-        absent = status.health in (Health.NOT_DEPLOYED, Health.DOWN)
+        # A host or a cluster that is down may come back, and is then still its owner's.
+        dead = status.health == Health.DOWN and self.stack.settings().on_this_computer
+        absent = dead or status.health == Health.NOT_DEPLOYED
         return Standing.NO_SERVER if absent else Standing.SERVING
 
     def join(self) -> Standing:
@@ -66,10 +70,22 @@ class UnrentedServer(JobServer):
         """A plain `pulumi up` takes the server over."""
         if not self._mark.exists():
             return False
+        marked, most = self._mark.stat().st_mtime, _HISTORY_PAGE
+        while True:
+            entries = self._history(most)
+            since = [one for one in entries if _ended(one) >= marked]
+            if len(since) < most:
+                return all(job_of(one) for one in since if one.get("kind") == "update")
+            most *= 4
+
+    def _history(self, most: int) -> list[dict[str, Any]]:
         # A second Ctrl-C reaches this child too.
         for attempt in attempts(DeployError, seconds=None, most=3, pause=0.1):
             with attempt:
-                last = operations.last_operation(self.stack)
-        if last.get("kind") != "update" or job_of(last) or not last.get("endTime"):
-            return True
-        return datetime.fromisoformat(last["endTime"]).timestamp() < self._mark.stat().st_mtime
+                entries = operations.history(self.stack, most)
+        return entries
+
+
+def _ended(operation: dict[str, Any]) -> float:
+    end = operation.get("endTime")
+    return datetime.fromisoformat(end).timestamp() if end else math.inf

@@ -64,11 +64,10 @@ def locks_are_stale(message: str, now: float, abandoned_before: float = 0) -> bo
     return bool(locks) and all(is_stale(*lock) for lock in locks)
 
 
-def last_operation(stack: Stack) -> dict[str, Any]:
-    """The newest entry of the stack's history, with its `kind`, `message`, `result` and times."""
-    arguments = ("stack", "history", "--json", "--page-size", "1")
-    entries = json.loads(stack.pulumi(*arguments, doing="read the stack's history"))
-    return dict(entries[0]) if entries else {}
+def history(stack: Stack, most: int) -> list[dict[str, Any]]:
+    """The stack's operations, newest first, each with its `kind`, `message`, `result` and times."""
+    arguments = ("stack", "history", "--json", "--page-size", str(most))
+    return list(json.loads(stack.pulumi(*arguments, doing="read the stack's history")) or ())
 
 
 def failure_of(

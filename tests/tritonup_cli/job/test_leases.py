@@ -11,6 +11,7 @@ from tests.tritonup.guard.support import HOUR, api, deletions, deploy, until
 from tests.tritonup_cli.guard.support import import_state
 from tests.tritonup_cli.job.support import Started, add_model, answers, write_rows
 from tritonup.guard.ledger import new_id
+from tritonup.repository import build_release
 from tritonup.targets.digitalocean import droplet_leases, droplet_tags, droplets
 from tritonup.targets.digitalocean.api import DigitalOceanApi
 
@@ -35,7 +36,7 @@ class Shared:
         import_state(
             project,
             "do-gpu",
-            outputs | {"models": ["shout"]},
+            {"release": build_release(project.models, ["shout"]).id, "models": ["shout"]} | outputs,
             (f"{DYNAMIC}:DeploymentTag", self.id, {}),
             (f"{DYNAMIC}:GpuDroplet", self.id, {"dropletIds": [str(self.number)]}),
         )
@@ -156,3 +157,23 @@ def test_a_droplet_of_a_namesake_stops_the_job_and_is_left_alone(api, project):
     deploy(api, project=project.name, ttl=8 * HOUR)
     said = project.tritonup(*write_rows(project, "rows", "a"), check=False)
     assert (said.code, "may be somebody else's" in said.stderr, deletions(api)) == (1, True, [])
+
+
+@exhaustive
+def test_a_job_with_changed_models_does_not_use_another_jobs_old_ones(api, project, triton):
+    shared = Shared(api, project, triton, release="former")
+    said = project.tritonup(*write_rows(project, "rows", "a"), check=False)
+    assert (said.code, "the models have changed" in said.stderr) == (1, True), said.output
+    assert (answers(project, "rows"), list(shared.leases())) == ([], [shared.other])
+
+
+@exhaustive
+def test_a_refused_job_still_deletes_a_dead_jobs_droplet(api, project):
+    Shared(api, project, "http://127.0.0.1:9")
+    api.clock_offset = HOUR
+    absent = ("run", "shout", "--input", "absent.csv", "--output", "out.csv")
+    api.fail(403, method="DELETE", path="/v2/droplets")
+    said = project.tritonup(*absent, check=False)
+    assert (said.code, "absent.csv" in said.stderr, "MAY STILL" in said.stderr) == (4, True, True)
+    said = project.tritonup(*absent, check=False)
+    assert (said.code, "absent.csv" in said.stderr, api.droplets) == (1, True, {})
