@@ -93,9 +93,14 @@ def test_branches_take_turns_where_sshd_allows_few_sessions(site):
 def test_the_hubs_refusal_ends_a_pull_that_would_take_hours(rig, site):
     write_engine_model(site.models, "meta-llama/gated")
     rig.services.throttle(REGISTRY, 20_000)
+
+    def pulling():
+        return any("/blobs/" in path for _, path in rig.services.requests)
+
+    rig.services.observer = lambda name, _: name != HUB or wait_for(pulling)
     with pytest.raises(DeployError, match=r"(?s)refuses meta-llama/gated.*serves nothing"):
         site.deploy()
-    assert any("/blobs/" in path for _, path in rig.services.requests)
+    assert pulling()
     assert site.sh(DOWNLOADS) == "" and site.sh(f"ls {layout.RUN} | grep early || true") == ""
 
 
