@@ -48,11 +48,11 @@ def add_month(
 
 def month_lines(spend: MonthSpend, budget_usd: float, running: Sequence[Ledger]) -> list[str]:
     reserved = f", {words.usd(spend.reserved_usd)} reserved" if spend.reserved_usd >= 0.005 else ""
-    lines = [
-        f"{months.name(spend.month)} (UTC): {words.usd(spend.spent_usd)} of "
-        f"{words.usd(budget_usd)} spent{reserved}, and "
-        f"{words.usd(spend.left_usd(budget_usd))} left."
-    ]
+    rest = f"{reserved}, and {words.usd(left := spend.left_usd(budget_usd))} left."
+    if running and reserved and left < 0.015:  # "$0.00 left" would read as the end of the month.
+        rest = f". The running server may spend the other {words.usd(spend.reserved_usd)}."
+    spent = f"{words.usd(spend.spent_usd)} of {words.usd(budget_usd)} spent"
+    lines = [f"{months.name(spend.month)} (UTC): {spent}{rest}"]
     lines += [
         f"  {name:<10} {words.usd(usd):>9}  for the whole month"
         for name, usd in spend.charges.items()

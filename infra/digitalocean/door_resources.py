@@ -40,8 +40,7 @@ class DoorTagProvider(Provider):
 
     @plain_errors
     def delete(self, _id: str, _props: Props) -> None:
-        api = api_for(_props.get("account"))
-        require_team(api, _props["deploymentId"])
+        api = _in_its_team(_props)
         doors.close(api, _props["deploymentId"])
         doors.remove_leftovers(api, _props["deploymentId"])
 
@@ -107,8 +106,7 @@ class DoorDropletProvider(Provider):
 
     @plain_errors
     def delete(self, _id: str, _props: Props) -> None:
-        api = api_for(_props.get("account"))
-        require_team(api, _props["deploymentId"])
+        api = _in_its_team(_props)
         doors.close(api, _props["deploymentId"], int(_id))
 
 
@@ -140,9 +138,14 @@ class CacheVolumeProvider(Provider):
 
     @plain_errors
     def delete(self, _id: str, _props: Props) -> None:
-        api = api_for(_props.get("account"))
-        require_team(api, _props["deploymentId"])
+        api = _in_its_team(_props)
         doors.delete_volumes(api, _props["deploymentId"], only=_id)
+
+
+def _in_its_team(props: Props) -> DigitalOceanApi:
+    """To another team's token, all would seem to be deleted already."""
+    require_team(api := api_for(props.get("account")), props["deploymentId"])
+    return api
 
 
 def _once_active(api: DigitalOceanApi, door_id: int) -> Door:
