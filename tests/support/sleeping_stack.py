@@ -1,5 +1,7 @@
 """A `do-gpu` stack of the rig that has a front door, and one small model named `embed`."""
 
+from contextlib import suppress
+
 from tests.support.front import Caller, write_embedder
 
 _SETTINGS = {"models": ["embed"], "openai": True, "modelAliases": None, "wakeOnRequest": True}
@@ -40,6 +42,10 @@ class SleepingStack:
 
     def ask(self):
         return self.caller.post("embeddings", model="embed", input="Hi")
+
+    def answers(self):
+        with suppress(OSError):
+            return self.ask().ok
 
     @property
     def caller(self):

@@ -168,7 +168,7 @@ def test_the_door_deletes_a_gpu_that_is_off_and_serves_again_after_a_power_cut(s
     assert "powered off" in webhook.texts[-1]
     stack.door.reboot()
     wait_for(lambda: stack.door.accepts(8000))
-    assert wait_for(stack.caller.answers, 600)
+    assert wait_for(stack.answers, 600)
 
 
 def test_an_update_of_the_doors_packages_restarts_it_only_once_it_is_asleep(stack):
@@ -182,7 +182,7 @@ def test_an_update_of_the_doors_packages_restarts_it_only_once_it_is_asleep(stac
     assert gateway() == before
     stack.project.tritonup("sleep")
     wait_for(lambda: gateway() != before)
-    assert wait_for(stack.caller.answers, 600)
+    assert wait_for(stack.answers, 600)
 
 
 def test_reap_and_alerts_delete_only_the_gpu_and_an_alert_stops_wakes(stack):
