@@ -356,7 +356,7 @@ def test_a_file_that_arrives_wrong_twice_is_not_stored(remote, tmp_path):
         factor.write_text("78")
         lines.append(line)
 
-    with pytest.raises(DeployError, match=r"copy of scale/1/factor\.txt is wrong"):
+    with pytest.raises(DeployError, match=r"copy of `scale/1/factor\.txt` is wrong"):
         sync_folder(remote, tmp_path, report)
     assert "sent again" in lines[1] and status(remote).intact == intact
 

@@ -68,7 +68,8 @@ def host(rig):
 def test_the_router_has_routes_only_to_the_rig(rig, host):
     routes = [line.split()[0] for line in sh("ip", "-n", rig.slot.name, "route").splitlines()]
     assert {rig.address, host.address} <= set(routes)
-    assert all(route.rsplit(".", 1)[0] == rig.address.rsplit(".", 1)[0] for route in routes)
+    networks = {one.rsplit(".", 1)[0] for one in (rig.address, host.private_address)}
+    assert {route.rsplit(".", 1)[0] for route in routes} == networks
 
 
 @pytest.mark.parametrize("for_the_rig", [True, False])

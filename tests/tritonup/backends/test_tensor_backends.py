@@ -1,6 +1,7 @@
 """The portable pytorch and onnxruntime backends, in the real Triton."""
 
 import re
+import pickle
 import shutil
 
 import numpy as np
@@ -157,7 +158,7 @@ def test_a_model_that_cannot_load_says_what_to_change(repository, tmp_path):
         shutil.copytree(repository / name, tmp_path / name)
     config = tmp_path / "echo/config.pbtxt"
     config.write_text(config.read_text().replace('"twice"', '"thrice"'))
-    (tmp_path / "named/1/model.pt").write_bytes(b"not a model")
+    (tmp_path / "named/1/model.pt").write_bytes(pickle.dumps({"weight": 1}))
 
     with pytest.raises(DeployError) as raised, serve(tmp_path):
         pass
