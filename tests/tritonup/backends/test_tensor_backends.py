@@ -1,7 +1,7 @@
 """The portable pytorch and onnxruntime backends, in the real Triton."""
 
-import re
 import pickle
+import re
 import shutil
 
 import numpy as np
