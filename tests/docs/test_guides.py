@@ -59,7 +59,7 @@ def test_the_digitalocean_guide_and_the_pages_on_running_a_deployment(rig):
 
 def test_the_guide_to_waking(rig):
     api = rig.digitalocean
-    api.flavour = "preinstalled"
+    api.flavour = "bare"
     project = rig.project("do-gpu", config={"models": ["sentiment"]})
     with terminal_in(project) as terminal:
         reader = Reader("wake", terminal, answers={"wakeToken": api.wake_token})

@@ -11,12 +11,14 @@ import pytest
 
 from provisioning import layout
 from provisioning.front_door import paths
+from tests.rig.pebble import Pebble
 from tests.support.front import write_embedder
 from tests.support.sleeping_stack import SleepingStack
 from tests.support.triton import wait_for
 from tests.tritonup.guard.support import Webhook
 from tests.tritonup.openai import clients
 from tests.tritonup_cli.ops.support import as_json, refusal
+from tritonup.http_session import Session
 
 pytestmark = [pytest.mark.integration, pytest.mark.exhaustive, pytest.mark.timeout(1800)]
 
@@ -196,6 +198,23 @@ def test_reap_and_alerts_delete_only_the_gpu_and_an_alert_stops_wakes(stack):
     assert "cost alert" in as_json(project, "status", code=1)["door"]["problems"][0]
     project.tritonup("wake")
     assert stack.caller.mark("embed") == 1
+
+
+def test_a_job_and_a_client_that_trusts_only_the_public_ca_each_wake_it(rig):
+    with Pebble(rig) as pebble, SleepingStack(rig, openai=None, **pebble.settings) as stack:
+        stack.up()
+        stack.sleep()
+        text = {"name": "text", "shape": [1, 1], "datatype": "BYTES", "data": ["Hi"]}
+        stock = Session(url := stack.outputs["httpUrl"], stack.outputs["apiKey"], None)
+        options = {"json": {"inputs": [text]}, "verify": pebble.root_file, "timeout": 600}
+        assert stock.post(f"{url}/v2/models/embed/infer", **options).ok
+        stack.sleep()
+        (stack.project.path / "rows.txt").write_text("one\ntwo\n")
+        job = as_json(stack.project, "run", "embed", "--input", "rows.txt", "--output", "out.csv")
+        assert (job["done"], job["server"], len(stack.gpus)) == (2, "left serving", 1)
+        checks = as_json(stack.project, "doctor")["checks"]
+        assert {one["name"]: one["state"] for one in checks}["Wake token"] == "ok"
+        assert "idleTimeout" in refusal(stack.project, "extend", "--idle-timeout", "2h")
 
 
 def test_turning_it_on_and_off_keeps_the_key_and_destroy_ends_a_wake(rig):
