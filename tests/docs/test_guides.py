@@ -65,7 +65,7 @@ def test_the_guide_to_waking(rig):
         reader = Reader("wake", terminal, answers={"wakeToken": api.wake_token})
         reader.read()
     project.destroy("do-gpu")
-    assert tensor(reader.printed("tritonup infer"))[0][1] > 0.5
+    assert tensor(reader.printed("tritonup infer")) == [[1, 0]]
     assert "The GPU has been awake" in reader.printed("tritonup status")
     assert api.leftovers(tags=True) == []
 
