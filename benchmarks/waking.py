@@ -13,10 +13,11 @@ import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from itertools import pairwise
 
+from provisioning import layout
 from provisioning.front_door import paths
 from tests.rig.certificates import APT, HUB, PIP, REGISTRY
+from tests.rig.host import Host
 from tests.rig.rig import Rig
 from tests.support.sleeping_stack import SleepingStack
 from tests.support.triton import wait_for
@@ -25,7 +26,6 @@ from tritonup.wake.terms import MOST_HELD
 
 _ROUNDS, _SOURCE_RATE = 3, 20e6
 _OWN_SECONDS, _MOST_MEGABYTES, _BODY_BYTES = 10, 512, 4 << 20
-_LOADING = "Starting Triton and loading the models"
 _MEMORY = "cat /proc/[0-9]*/smaps_rollup 2> /dev/null | grep ^Pss:; ss --tcp --memory --no-header"
 
 
@@ -41,14 +41,18 @@ def one_wake(stack: SleepingStack) -> dict[str, float]:
         stack.api.host(gpu).wait_until_booted()
         boot = time.time() - created
         total = answer.result() - asked
-    log = stack.door.run(f"journalctl -u {paths.KEEPER_UNIT} -o json --since @{int(asked)}").stdout
-    entries = map(json.loads, log.splitlines())
-    steps = [(int(one["__REALTIME_TIMESTAMP"]) / 1e6 - asked, one["MESSAGE"]) for one in entries]
-    print("".join(f"  # {when:5.1f} s  {what[:70]}\n" for when, what in steps if when > 0))
-    load = sum(
-        end - start for (start, what), (end, _) in pairwise(steps) if what.startswith(_LOADING)
+    steps = _journal(stack.door, paths.KEEPER_UNIT)
+    print(
+        "".join(f"  # {when - asked:5.1f} s  {what[:70]}\n" for when, what in steps if when > asked)
     )
-    return {"boot": boot, "model load": load, "ours": total - boot - load}
+    triton = _journal(stack.api.host(gpu), layout.TRITON_UNIT)
+    load = max(when for when, what in triton if "successfully loaded" in what) - triton[0][0]
+    return {"boot": boot, "Triton's start and load": load, "ours": total - boot - load}
+
+
+def _journal(host: Host, unit: str) -> list[tuple[float, str]]:
+    entries = map(json.loads, host.run(f"journalctl -u {unit} -o json").stdout.splitlines())
+    return [(int(one["__REALTIME_TIMESTAMP"]) / 1e6, str(one["MESSAGE"])) for one in entries]
 
 
 @contextmanager
@@ -79,7 +83,11 @@ async def crowd(stack: SleepingStack) -> list[int]:
 
         async def ask() -> int:
             async with session.post(url, data=body, headers=headers) as response:
-                return response.status
+                if response.status != 429:
+                    return response.status
+            # The OpenAI front takes only so many bytes at once, and its clients try again.
+            await asyncio.sleep(int(response.headers["Retry-After"]))
+            return await ask()
 
         return await asyncio.gather(*(ask() for _ in range(MOST_HELD)))
 
@@ -97,6 +105,7 @@ def main() -> int:
         downloads = len(rig.services.requests)
     if set(statuses) != {200}:
         raise RuntimeError(f"Held requests were answered with {sorted(set(statuses))}.")
+    print(f"  # ours: {', '.join(format(wake['ours'], '.1f') for wake in wakes)} s")
     middle = {part: statistics.median(wake[part] for wake in wakes) for part in wakes[0]}
     parts = ", ".join(f"{part} {seconds:.1f} s" for part, seconds in middle.items())
     held = f"{MOST_HELD} requests of {_BODY_BYTES >> 20} MiB"
