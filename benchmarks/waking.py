@@ -77,17 +77,15 @@ def peak_megabytes(stack: SleepingStack) -> Iterator[list[float]]:
 
 
 async def crowd(stack: SleepingStack) -> list[int]:
-    body = json.dumps({"model": "embed", "input": "Hi"}).encode().ljust(_BODY_BYTES)
-    url, headers = f"{stack.caller.base_url}/embeddings", {"Content-Type": "application/json"}
+    """On Triton's own route, since the OpenAI front would not take so many bytes at once."""
+    text = {"name": "text", "shape": [1, 1], "datatype": "BYTES", "data": ["Hi"]}
+    body = json.dumps({"inputs": [text]}).encode().ljust(_BODY_BYTES)
+    url = f"{stack.outputs['httpUrl']}/v2/models/embed/infer"
     async with open_session(stack.outputs) as session:
 
         async def ask() -> int:
-            async with session.post(url, data=body, headers=headers) as response:
-                if response.status != 429:
-                    return response.status
-            # The OpenAI front takes only so many bytes at once, and its clients try again.
-            await asyncio.sleep(int(response.headers["Retry-After"]))
-            return await ask()
+            async with session.post(url, data=body) as response:
+                return response.status
 
         return await asyncio.gather(*(ask() for _ in range(MOST_HELD)))
 
