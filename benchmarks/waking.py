@@ -65,7 +65,9 @@ def peak_megabytes(stack: SleepingStack) -> Iterator[list[float]]:
             text = stack.door.run(_MEMORY, check=False).stdout
             processes = sum(map(int, re.findall(r"^Pss: +(\d+)", text, re.M))) * 1024
             buffers = re.findall(r"skmem:\(r(\d+),.*?,f(\d+),w(\d+)", text)
-            readings.append((processes + sum(int(n) for one in buffers for n in one)) / 1e6)
+            sockets = sum(int(n) for one in buffers for n in one)
+            print(f"  # processes {processes / 1e6:.0f} MB, sockets {sockets / 1e6:.0f} MB")
+            readings.append((processes + sockets) / 1e6)
 
     with ThreadPoolExecutor(1) as pool:
         reading = pool.submit(read)

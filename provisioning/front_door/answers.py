@@ -3,30 +3,17 @@
 import base64
 import json
 from collections.abc import Iterable
-from dataclasses import dataclass, field
 from urllib.parse import quote
 
 import grpc
 from tritonclient.grpc import service_pb2
 
+from provisioning.front_door.notice import GRPC_SERVICE, TEMPLATE_QUERY, Answers
 from provisioning.gateway import Gateway
 from tritonup.client import HttpClient
 from tritonup.errors import DeployError
 
-GRPC_SERVICE = "/inference.GRPCInferenceService"
 _SECONDS = 60
-TEMPLATE_QUERY = "?include=chat_template"
-
-
-@dataclass(frozen=True)
-class Answers:
-    http: dict[str, str] = field(default_factory=dict)
-    """JSON, by the decoded path. A model's has no version in it."""
-    grpc: dict[str, str] = field(default_factory=dict)
-    """Base64, by the method and the model, with a space between."""
-
-    def has_model(self, name: str) -> bool:
-        return f"/v2/models/{name}" in self.http
 
 
 def record(gateway: Gateway) -> Answers:

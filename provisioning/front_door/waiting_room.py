@@ -19,11 +19,10 @@ from urllib.parse import unquote
 
 import grpc
 from aiohttp import web
-from tritonclient.grpc import service_pb2
+from google.protobuf.wrappers_pb2 import StringValue
 
 from provisioning.front_door import paths, stored
-from provisioning.front_door.answers import GRPC_SERVICE, TEMPLATE_QUERY, Answers
-from provisioning.front_door.notice import Notice
+from provisioning.front_door.notice import GRPC_SERVICE, TEMPLATE_QUERY, Answers, Notice
 from tritonup.wake import state, terms
 from tritonup.wake.state import Pause, Phase
 
@@ -94,7 +93,7 @@ class WaitingRoom:
     async def describe_over_grpc(self, method: str, request: bytes, context: Any) -> bytes:
         if method in ("ServerLive", "ServerReady", "Check"):
             return _TRUE
-        name = service_pb2.ModelMetadataRequest.FromString(request).name
+        name = StringValue.FromString(request).value  # Each request has it as its first field.
         if method == "ModelReady":
             return _TRUE if self._answers.has_model(name) else b""
         if (found := self._answers.grpc.get(f"{method} {name}")) is None:
