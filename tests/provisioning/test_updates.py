@@ -172,7 +172,7 @@ def test_the_host_undoes_an_update_whose_computer_has_gone(site):
 @pytest.mark.exhaustive
 def test_of_two_updates_at_once_the_later_wins(site):
     def overtake(line):
-        if line.startswith("Listing"):
+        if line.startswith("Examining"):
             wait_for(lambda: not site.sh(f"ls {layout.MODELS} | grep incoming || true"))
             write_scale_model(site.models, factor=5)
             site.deploy()

@@ -105,7 +105,7 @@ def test_another_team_cannot_make_a_version_1_stack_lose_its_droplet(old_project
     api.observer = lambda *_: covered.append(bool(api.firewalls))
     project.up("do-gpu")
     assert set(covered) == {True}
-    assert project.outputs("do-gpu") == before
+    assert project.outputs("do-gpu") == before | {"size": SMALL}
     assert sorted(left.split()[0] for left in api.leftovers()) == ["droplet", "firewall", "key"]
     assert answer(project) == "y: [10.0]"
     project.destroy("do-gpu")
