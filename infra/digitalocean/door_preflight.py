@@ -16,11 +16,10 @@ from tritonup.guard.errors import GuardError, MonthUsedError
 from tritonup.repository import Release
 from tritonup.targets.digitalocean import door_plan, door_tokens, doors, droplets, month
 from tritonup.targets.digitalocean.api import TOKEN_VARIABLES, DigitalOceanApi
+from tritonup.targets.digitalocean.door_rentals import RENTING_SECONDS
 from tritonup.targets.digitalocean.month_tags import TagStore
 from tritonup.targets.digitalocean.offer import Offer
 from tritonup.targets.digitalocean.settings import DigitalOceanSettings
-
-_RENTING_SECONDS = 600  # The door may be renting at this moment.
 
 
 @dataclass(frozen=True)
@@ -83,7 +82,7 @@ def _survey(
     fixed = door_plan.fixed_usd(settings, size)
     door_plan.require_room(settings, offer, fixed, api.now())
     record = month_record(TagStore(api))
-    spend = month.settle_missing(api, record, store=False, grace=_RENTING_SECONDS)
+    spend = month.settle_missing(api, record, store=False, grace=RENTING_SECONDS)
     pulumi.log.info("\n".join(door_plan.preview_lines(settings, size, offer, spend)))
     if door_plan.left_usd(settings, spend, fixed) < month.minimum_usd(offer.hourly_usd):
         budget = words.usd(settings.monthly_budget_usd or 0)

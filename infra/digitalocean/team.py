@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from tritonup.guard.errors import GuardError
 from tritonup.targets.digitalocean import droplets
-from tritonup.targets.digitalocean.api import DigitalOceanApi, DigitalOceanError, ScopeError
+from tritonup.targets.digitalocean.api import DigitalOceanApi, ScopeError
 from tritonup.targets.digitalocean.droplet_tags import deployment_tag
 from tritonup.targets.digitalocean.untagged import UNTAGGED
 
@@ -20,13 +20,7 @@ class WrongTeamError(GuardError):
 
 
 def sees_tag(api: DigitalOceanApi, deployment_id: str) -> bool:
-    try:
-        api.call("GET", f"/v2/tags/{deployment_tag(deployment_id)}")
-    except DigitalOceanError as error:
-        if error.status != 404:
-            raise
-        return False
-    return True
+    return api.has_tag(deployment_tag(deployment_id))
 
 
 def require_team(api: DigitalOceanApi, deployment_id: str) -> None:

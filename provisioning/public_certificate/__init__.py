@@ -25,8 +25,6 @@ from tritonup.ops.certificate import CertificateStatus
 from tritonup.progress import OnProgress
 from tritonup.settings.certificate import LETS_ENCRYPT
 
-CHALLENGE_PORT = 80
-"""Must be open to everyone. Certbot listens on it only for the seconds of a challenge."""
 FOLDER = f"{layout.ROOT}/certificate"
 REPORT_FILE = f"{FOLDER}/report.json"
 SERVICE, TIMER = "tritonup-certificate.service", "tritonup-certificate.timer"

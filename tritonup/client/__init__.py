@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from pkgutil import resolve_name
 from typing import Any
 
+from tritonup import wake
 from tritonup.client.base import Client, Tensors
 from tritonup.client.http import HttpClient
 from tritonup.client.signature import Signature, TensorSpec
@@ -33,7 +34,7 @@ def connect_directly(outputs: Mapping[str, Any]) -> Client:
         raise UnreachableError("The stack serves nothing. Run `pulumi up` first.")
     key, ca_cert = outputs.get("apiKey"), outputs.get("caCert")
     front = outputs.get("openaiBaseUrl")
-    patience = {"timeout": _WAKING_SECONDS} if outputs.get("wakeOnRequest") else {}
+    patience = {"timeout": _WAKING_SECONDS} if outputs.get(wake.OUTPUT) else {}
     return HttpClient(
         outputs["httpUrl"], api_key=key, ca_cert=ca_cert, openai_url=front, **patience
     )

@@ -1,12 +1,10 @@
 """When a front door rents its GPU, and when it deletes it. All effects go through `World`."""
 
-import calendar
 import hashlib
 import math
-import time
 
 from tritonup.errors import TritonupError
-from tritonup.guard import policy, words
+from tritonup.guard import months, policy, words
 from tritonup.wake import state as pauses
 from tritonup.wake.hours import AwakeHours
 from tritonup.wake.rentals import Sighting
@@ -236,9 +234,10 @@ class Keeper:
             state.last_error = news.text
             if news.kind == "month-used":
                 reason = "This endpoint has used up its budget for the month (monthlyBudgetUsd)."
-                again = min(now + _MONTH_AGAIN_SECONDS, next_month(now))
+                next_month = months.start(months.of(now) + 1)
+                again = min(now + _MONTH_AGAIN_SECONDS, next_month)
                 state.pause = Pause(pauses.MONTH_USED, reason, again)
-                self._tell("month", f"Wakes have stopped. {news.text}", str(next_month(now)))
+                self._tell("month", f"Wakes have stopped. {news.text}", str(next_month))
             else:
                 reason = "The front door could not rent a GPU."
                 state.pause = Pause(pauses.NO_GPU, reason, now + _NO_GPU_SECONDS)
@@ -391,8 +390,3 @@ class Keeper:
         occasion = text if occasion is None else occasion
         if self.state.told.get(topic) != occasion and self._world.tell(text):
             self.state.told[topic] = occasion
-
-
-def next_month(now: float) -> int:
-    year, month = time.gmtime(now)[:2]
-    return calendar.timegm((year + month // 12, month % 12 + 1, 1, 0, 0, 0))

@@ -128,6 +128,15 @@ class DigitalOceanApi:
         """The account's tags, which outlive the droplets that had them."""
         return [tag["name"] for tag in self.listing("/v2/tags", "tags")]
 
+    def has_tag(self, name: str) -> bool:
+        try:
+            self.call("GET", f"/v2/tags/{name}")
+        except DigitalOceanError as error:
+            if error.status != 404:
+                raise
+            return False
+        return True
+
     def create_tag(self, name: str) -> None:
         self.call("POST", "/v2/tags", {"name": name})
 

@@ -27,7 +27,8 @@ CHARGE = "door"
 """The name of the month's fixed charge."""
 _LOOK_PATIENCE_SECONDS = 5
 _DETACH_SECONDS = 120
-_RENTING_SECONDS = 600
+RENTING_SECONDS = 600
+"""For this long a hold without a droplet may be one that the door is just renting."""
 
 
 @dataclass(frozen=True)
@@ -98,7 +99,7 @@ class WokenDroplets:
 
     def keep_books(self) -> None:
         api, record = self._quick, self._record(self._quick)
-        spend = month.settle_missing(api, record, grace=_RENTING_SECONDS)
+        spend = month.settle_missing(api, record, grace=RENTING_SECONDS)
         if spend.charges.get(CHARGE, -1) < self._cloud.fixed_usd:
             record.charge(CHARGE, self._cloud.fixed_usd, api.now())
         if spend.outdated():

@@ -82,12 +82,8 @@ def halt(api: DigitalOceanApi, deployment_id: str, raised: float) -> bool:
 def halted_since(api: DigitalOceanApi, deployment_id: str, allowed_at: float) -> bool:
     """The tag without a time spares the door a listing of all tags at each look."""
     mark = _halt_mark(deployment_id)
-    try:
-        api.call("GET", f"/v2/tags/{mark}")
-    except DigitalOceanError as error:
-        if error.status == 404:
-            return False
-        raise
+    if not api.has_tag(mark):
+        return False
 
     def any_newer() -> bool:
         found = (re.fullmatch(f"{mark}:([0-9]{{1,12}})", one) for one in api.tags())
