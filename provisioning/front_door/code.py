@@ -63,6 +63,7 @@ def files() -> dict[str, bytes]:
     }
 
 
+@cache
 def version() -> str:
     total = hashlib.sha256(environment().encode())
     for name, content in sorted(files().items()):

@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 
 from tritonup.bulk.destination import open_destination
 from tritonup.bulk.inputs.opening import open_input
-from tritonup.bulk.options import BulkError, Options
+from tritonup.bulk.options import GIVEN_UP, BulkError, Options
 from tritonup.client import Client, Signature
 
 
@@ -59,7 +59,7 @@ def check_file(
     ):
         unfit, first = 0, ""
         for row in to.rows:
-            given_up = "Not sent, because of --give-up-on." * (row.line in options.give_up_on)
+            given_up = GIVEN_UP * (row.line in options.give_up_on)
             if failure := given_up or row.error or source.misfit(row):
                 unfit, first = unfit + 1, first or f"{source.place(row)}: {failure}"
         return FileCheck(

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from tritonup.openai.adapter import Adapter
 
 MOST_CONCURRENCY = 1024
+GIVEN_UP = "Not sent, because of --give-up-on."
 InputFormat = Literal["lines", "jsonl", "csv", "json", "batch"]
 
 

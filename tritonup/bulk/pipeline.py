@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from tritonup.bulk.options import BulkError, ServerLostError
+from tritonup.bulk.options import GIVEN_UP, BulkError, ServerLostError
 from tritonup.bulk.sender import Failure, Sender
 from tritonup.bulk.task import Payload, Result, Task
 from tritonup.bulk.workers import Gate, Workers
@@ -64,7 +64,7 @@ class Pipeline:
         """Take in a row. `size` is what it holds in memory besides the model's inputs."""
         payload = None
         if result.line in self._task.options.give_up_on:
-            result.error = "Not sent, because of --give-up-on."
+            result.error = GIVEN_UP
         if result.error is None:
             try:
                 payload = self._task.payload(result, typed=typed)

@@ -12,6 +12,7 @@ from tritonup.app.samples import misplaced_samples, sample_folder_of
 from tritonup.app.source import AppSource, sample_folders
 from tritonup.check.profile import ServerProfile
 from tritonup.check.proof import Input, lacks_sample, remark_on_waivers
+from tritonup.code.scopes import last_name
 from tritonup.repository.findings import FaultyFile, Finding, quoted, warning
 from tritonup.repository.sample import SAMPLE, read_sample
 from tritonup.repository.text import MOST_BYTES
@@ -86,7 +87,7 @@ def _binds_in(file: Path) -> list[_Bind]:
         return []
     constants, found = _assigned_once(nodes), []
     for node in nodes:
-        if isinstance(node, ast.Call) and _last_name(node.func) == "bind":
+        if isinstance(node, ast.Call) and last_name(node.func) == "bind":
             given = _arguments(node, _OF_BIND, constants)
             if "inputs" in given:
                 name, inputs = (
@@ -104,7 +105,7 @@ def _inputs(listed: ast.expr, constants: Mapping[str, ast.expr]) -> list[Input] 
         return None
     inputs: list[Input] = []
     for number, item in enumerate(listed.elts, 1):
-        if not (isinstance(item, ast.Call) and _last_name(item.func) == "Tensor"):
+        if not (isinstance(item, ast.Call) and last_name(item.func) == "Tensor"):
             return None
         given = _arguments(item, _OF_TENSOR, constants)
         name = _literal(given["name"]) if "name" in given else f"INPUT_{number}"  # PyTriton's.
@@ -112,7 +113,7 @@ def _inputs(listed: ast.expr, constants: Mapping[str, ast.expr]) -> list[Input] 
             return None
         sizes = map(_literal, getattr(given.get("shape"), "elts", ()))
         dims = [size if isinstance(size, int) else 1 for size in sizes]
-        kind = _last_name(given["dtype"])
+        kind = last_name(given["dtype"])
         if "optional" not in given or _literal(given["optional"]) is False:
             inputs.append((name, "BYTES" if kind in _TEXT_TYPES else kind.upper().strip("_"), dims))
     return inputs
@@ -139,10 +140,6 @@ def _arguments(
         key: constants.get(value.id, value) if isinstance(value, ast.Name) else value
         for key, value in given.items()
     }
-
-
-def _last_name(node: ast.expr) -> str:
-    return str(getattr(node, "attr", None) or getattr(node, "id", ""))
 
 
 def _literal(node: ast.expr | None) -> object:

@@ -48,7 +48,7 @@ class Departure:
 
 
 class JobServer(ABC):
-    """`join` until the stack serves, `check` during the work, and `leave` whatever happened."""
+    """`join` until the stack serves, ask `is_lost` in the work, and `leave` whatever happened."""
 
     def __init__(self, stack: Stack, roster: Roster, report: OnProgress) -> None:
         self.stack, self.roster, self.report = stack, roster, report

@@ -55,8 +55,9 @@ class Input(ABC):
         return chain([earlier.next_row] if earlier.next_row else [], rows)
 
     def output_format(self, path: Path | None) -> Format:
-        form = choose_format(path, self.kept_columns(), self.task.outputs)
-        return form if self.task.options.keep is None else Keeping(form, self.kept_columns())
+        kept = self.kept_columns()
+        form = choose_format(path, kept, self.task.outputs)
+        return form if self.task.options.keep is None else Keeping(form, kept)
 
     def kept_columns(self) -> list[str | None]:
         if self.task.options.keep is None:
