@@ -4,12 +4,13 @@ from typing import Any
 
 from tritonup.add.config import write_config
 from tritonup.add.draft import AddError, Draft, json_file
+from tritonup.add.files.gguf import require_generator
 from tritonup.add.hub import HubModel
 from tritonup.add.hub_name import HubName
 from tritonup.add.samples import sample_request
 from tritonup.add.task import SUMMARIES, choose, generator
 from tritonup.backends.served.vllm import gguf_files
-from tritonup.backends.served.vllm.gguf_header import BadFile, Header
+from tritonup.backends.served.vllm.gguf_header import BadFile
 from tritonup.repository.config import CONFIG
 from tritonup.repository.sample import SAMPLE
 from tritonup.sizing.record import Sized, size_gguf_files
@@ -44,19 +45,9 @@ def draft_hub_gguf(model: HubModel, wanted: HubName, name: str, asked: str | Non
     except BadFile as fault:
         raise AddError(f"{model.label}: {fault.cause} Choose another of its files.") from None
     reference = model.label + (f"/{files[0]}" if wanted.file else f":{wanted.quantization}")
-    _require_generator(reference, headers[0])
+    require_generator(reference, headers)
     reading = generator(has_template=bool(headers[0].text("tokenizer.chat_template")))
     task = choose(reference, reading, asked)
     sized = size_gguf_files(reference, headers, weight_bytes=sum(model.sizes[f] for f in files))
     settings = {"model": reference, "revision": model.commit}
     return Draft(name, SUMMARIES[task], language_files(settings, sized), tuple(model.notes()), task)
-
-
-def _require_generator(label: str, header: Header) -> None:
-    embeds = header.get("{}.pooling_type") or header.get("{}.attention.causal") is False
-    other = header.architecture in ("clip", "t5", "t5encoder", "whisper")
-    if embeds or other or header.text("general.type") not in ("", "model"):
-        raise AddError(
-            f"{label} is not a model that continues a text, and tritonup reads GGUF only for "
-            "those. Add the original model instead."
-        )

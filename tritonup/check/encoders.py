@@ -8,8 +8,8 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from tritonup.backends.served.vllm.gguf_header import Header
 from tritonup.check.architecture import cached_snapshot
+from tritonup.check.gguf_kind import other_kind
 from tritonup.check.profile import ServerProfile
 from tritonup.check.vllm import Engine
 from tritonup.repository.findings import FaultyFile
@@ -28,7 +28,6 @@ _ENCODERS = re.compile(
     r"|mpnet|longformer|vit|deit|beit|swin(v2)?|resnet|convnext(v2)?|dinov2|clip|siglip2?"
     r"|wav2vec2|hubert|wavlm|whisper|timm_wrapper"
 )
-_GGUF_ENCODERS = re.compile(r".*bert.*|t5encoder|.*-embed(ding)?|wavtokenizer-dec")
 _POOLING_TASKS = ("embed", "embedding", "classify", "score", "reward")
 _EMBEDDING_INPUT, _EMBEDS_SINCE = "embedding_request", "25.11"
 
@@ -36,7 +35,7 @@ _EMBEDDING_INPUT, _EMBEDS_SINCE = "embedding_request", "25.11"
 def check_generates(engine: Engine, target: ServerProfile | None) -> None:
     """Judge the model by its files, or by the copy in this computer's cache."""
     if engine.is_gguf:
-        kind = _gguf_kind(engine.headers[0]) if engine.headers else ""
+        kind = other_kind(engine.headers[0]) if engine.headers else ""
     elif folder := engine.report.path(engine.folder) if engine.folder else cached_snapshot(engine):
         stages = None
         with suppress(FaultyFile):
@@ -86,7 +85,8 @@ def refuse_kind(engine: Engine, kind: str, target: ServerProfile | None) -> None
         fix += " with the original model's name on Hugging Face"
     elif engine.folder:
         fix = f"Move `{engine.model}` out of the repository. {fix} on it"
-    cause = f"`{engine.model}` is {kind}, which generates no text from a prompt. {why}"
+    lack = "does not continue a text" if engine.is_gguf else "generates no text from a prompt"
+    cause = f"`{engine.model}` is {kind}, which {lack}. {why}"
     engine.add("error", "model", cause, f"{fix}.")
 
 
@@ -101,10 +101,3 @@ def _asks_for_vectors(engine: Engine) -> bool:
         values.get(key) in (*_POOLING_TASKS, "pooling") for key in ("runner", "convert", "task")
     )
     return _EMBEDDING_INPUT in inputs | engine.report.fed or any(chosen)
-
-
-def _gguf_kind(header: Header) -> str:
-    encoder = _GGUF_ENCODERS.fullmatch(header.architecture[:80])
-    if encoder or header.get("{}.attention.causal") is False:
-        return f"a `{header.architecture[:40]}` encoder"
-    return "an embedding or reranking model" if header.count("{}.pooling_type") else ""

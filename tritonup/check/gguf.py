@@ -11,6 +11,7 @@ from tritonup.backends.served.vllm import gguf_files
 from tritonup.backends.served.vllm.gguf_header import BadFile, Header, read_file, why_not_portable
 from tritonup.check.architecture import architecture_of
 from tritonup.check.formats import PLACEHOLDERS, ModelFormat, sniff
+from tritonup.check.gguf_kind import why_no_model
 from tritonup.check.profile import ServerProfile
 from tritonup.check.vllm import Engine
 from tritonup.images import STANDARD
@@ -106,17 +107,9 @@ def _read(engine: Engine, path: str) -> Header | None:
 
 
 def _is_model(engine: Engine, headers: list[Header]) -> bool:
-    first = headers[0]
-    if first.parts != len(headers):
-        cause = f"The GGUF file is one of {first.parts} parts, and its name does not say so."
-        fix = "Keep the parts' own names, or join them with `llama-gguf-split --merge`."
-    elif first.architecture == "clip" or first.text("general.type") not in ("", "model"):
-        kind = first.text("general.type")[:40] or "mmproj"
-        cause = f"The GGUF file is not a language model: its type is `{kind}`."
-        fix = "Name the model's own file."
-    elif not first.architecture or not any(header.tensors for header in headers):
-        cause, fix = "The GGUF file holds no weights.", "Name the model's own file."
-    elif not first.tokens and "tokenizer" not in engine.values:
+    if fault := why_no_model(headers):
+        cause, fix = f"The GGUF file {fault[0]}.", fault[1]
+    elif not headers[0].tokens and "tokenizer" not in engine.values:
         cause, fix = "The GGUF file has no vocabulary.", "Set `tokenizer` to the original model."
     else:
         return True

@@ -113,7 +113,7 @@ def test_a_token_opens_a_model_and_is_written_nowhere(draft, source, why):
         ("acme/tiny-GGUF", "", "`tritonup add acme/tiny-GGUF:"),
         ("acme/tiny-GGUF:Q2_K", "", "no GGUF file for Q2_K.*tiny-Q8_0.gguf"),
         ("acme/tiny-GGUF/other.gguf", "", "has no other.gguf.*tiny-Q8_0.gguf"),
-        ("acme/tiny-GGUF:F16", "", "not a model that continues a text"),
+        ("acme/tiny-GGUF:F16", "", "an embedding or reranking model"),
         ("acme/Vectors:main", "", "write acme/Vectors@REVISION"),
         ("models/net.onnx", "", "There is no file or folder models/net.onnx"),
     ],

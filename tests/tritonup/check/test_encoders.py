@@ -72,12 +72,12 @@ def test_a_generator_passes_whatever_it_is_called(tmp_path, hub, name):  # noqa:
 
 @pytest.mark.parametrize(
     ("architecture", "values"),
-    [("bert", {}), ("nomic-bert", {}), ("qwen3", {"{}.pooling_type": 3})],
+    [("bert", {}), ("nomic-bert", {}), ("whisper", {}), ("qwen3", {"{}.pooling_type": 3})],
 )
 def test_a_gguf_encoder_is_refused(tmp_path, architecture, values):
     gguf(tmp_path / "m/1/m.gguf", architecture, values)
     error = only(findings(tmp_path, llm("m.gguf")))
-    assert "generates no text" in error and "`tritonup add OWNER/NAME` with the original" in error
+    assert "not continue a text" in error and "`tritonup add OWNER/NAME` with the original" in error
 
 
 def test_nvidias_backend_may_still_embed_for_a_model_that_asks_it_to(tmp_path, hub):  # noqa: F811

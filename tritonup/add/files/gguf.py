@@ -8,6 +8,7 @@ from tritonup.add.files.options import Options
 from tritonup.backends.served.vllm import gguf_files
 from tritonup.backends.served.vllm.gguf_header import BadFile, Header, read_file, why_not_portable
 from tritonup.check.formats import PLACEHOLDERS, sniff
+from tritonup.check.gguf_kind import other_kind, why_no_model
 from tritonup.repository.config import CONFIG
 from tritonup.repository.sample import SAMPLE
 from tritonup.sizing.record import size_gguf_files
@@ -22,7 +23,10 @@ def draft_gguf(path: Path, name: str, options: Options) -> Draft:
         raise AddError("A language model makes its own batches. Leave out `--max-batch-size`.")
     parts = [path.with_name(part) for part in gguf_files.parts(path.name)]
     headers = [_read(part) for part in parts]
-    _require_language_model(path, headers)
+    require_generator(path, headers)
+    if not headers[0].tokens:
+        cause = f"has no vocabulary; its architecture is `{headers[0].architecture[:40]}`"
+        raise AddError(f"{path} {cause}. {_ORIGINAL}")
     # Under plain names, since a file's own may lack the suffix or look like `FOLDER:QUANTIZATION`.
     split = len(parts) > 1
     names = gguf_files.parts(f"model-00001-of-{len(parts):05}.gguf" if split else "model.gguf")
@@ -63,27 +67,11 @@ def _read(part: Path) -> Header:
         raise AddError(f"{part} cannot be served. {fault}") from None
 
 
-def _require_language_model(path: Path, headers: list[Header]) -> None:
-    first = headers[0]
-    kind, architecture = first.text("general.type")[:40], first.architecture[:40]
-    if first.parts != len(headers):
-        cause = f"is one of {first.parts} parts, and its name does not say so"
-        fix = f"Keep the parts' own names, or join them with {_MERGE}."
-    elif architecture == "clip" or kind not in ("", "model"):
-        cause = f"is not a language model: its type is `{kind or 'mmproj'}`"
-        fix = "Add the model's own file."
-    elif not architecture or not any(header.tensors for header in headers):
-        cause, fix = "holds no weights", "Add the model's own file."
-    elif (
-        first.count("{}.pooling_type")
-        or first.get("{}.attention.causal") is False
-        or "bert" in architecture
-        or architecture == "t5encoder"
-    ):
-        cause = "is an embedding or reranking model, and GGUF is served only to generate text"
-        fix = _ORIGINAL
-    elif not first.tokens:
-        cause, fix = f"has no vocabulary; its architecture is `{architecture}`", _ORIGINAL
-    else:
-        return
-    raise AddError(f"{path} {cause}. {fix}")
+def require_generator(label: object, headers: list[Header]) -> None:
+    """`headers` are those of the model's parts."""
+    if fault := why_no_model(headers):
+        raise AddError(f"{label} {fault[0]}. {fault[1]}")
+    if kind := other_kind(headers[0]):
+        raise AddError(
+            f"{label} is {kind}, and GGUF is served only to continue a text. {_ORIGINAL}"
+        )
