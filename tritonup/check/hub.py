@@ -1,13 +1,20 @@
 """Ask Hugging Face whether a token may read a file. Only a JSON file is downloaded."""
 
+from __future__ import annotations
+
 import json
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import quote, urljoin
 
-import requests
-from urllib3.exceptions import HTTPError
+from tritonup.lazy import LazyModule
+
+if TYPE_CHECKING:
+    import requests
+    import urllib3
+else:
+    requests, urllib3 = LazyModule("requests"), LazyModule("urllib3")
 
 PUBLIC_HUB = "https://huggingface.co"
 SECONDS = 5
@@ -55,7 +62,7 @@ def ask(
 
 
 def _content(reply: requests.Response) -> Content | None:
-    with suppress(OSError, ValueError, RecursionError, HTTPError):
+    with suppress(OSError, ValueError, RecursionError, urllib3.exceptions.HTTPError):
         if reply.status_code == 200:
             return Content(json.loads(reply.raw.read(_MOST_BYTES, decode_content=True)))
     return None

@@ -6,9 +6,8 @@ from collections import Counter
 from pathlib import Path
 from typing import get_args
 
-from tritonclient.grpc import model_config_pb2
-
 from tritonup.errors import suggest
+from tritonup.model_config import model_config_pb2
 from tritonup.repository.config import CONFIG
 from tritonup.repository.findings import Finding, Severity
 from tritonup.repository.pbtxt import Where
