@@ -3,8 +3,8 @@
 from functools import partial
 
 from benchmarks.endpoint import CLIENTS
-from benchmarks.ours import Ours, probabilities, require_close
-from benchmarks.verdict import in_turns, judge
+from benchmarks.ours import Ours, probabilities
+from benchmarks.verdict import in_turns, judge, require_close
 from benchmarks.workloads import reviews
 
 

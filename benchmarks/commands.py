@@ -5,8 +5,8 @@ import time
 from functools import partial
 from pathlib import Path
 
-from benchmarks.ours import Ours, probabilities, require_close
-from benchmarks.verdict import Figure, in_turns, judge, note
+from benchmarks.ours import Ours, probabilities
+from benchmarks.verdict import Figure, in_turns, judge, note, require_close
 from benchmarks.workloads import reviews
 from tritonup.bench.inputs import choose_workload
 from tritonup.bench.load import measure

@@ -17,8 +17,8 @@ import numpy as np
 import requests
 
 from benchmarks.endpoint import CLIENTS, Endpoint
-from benchmarks.ours import Ours, require_close
-from benchmarks.verdict import Figure, in_turns, judge
+from benchmarks.ours import Ours
+from benchmarks.verdict import Figure, in_turns, judge, require_close
 from benchmarks.workloads import reviews, stories
 from tests.support.triton import free_ports, wait_for
 from tritonup.bench.load import Reply, Send, measure

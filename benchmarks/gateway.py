@@ -5,8 +5,8 @@ from functools import partial
 from urllib.parse import urlsplit
 
 from benchmarks.endpoint import Endpoint
-from benchmarks.ours import Ours, probabilities, require_close
-from benchmarks.verdict import in_turns, judge
+from benchmarks.ours import Ours, probabilities
+from benchmarks.verdict import in_turns, judge, require_close
 from tests.support.door import LoopbackDoor
 from tests.support.gateway import LoopbackGateway
 

@@ -71,13 +71,6 @@ def probabilities(endpoint: Endpoint, count: int = 64) -> Any:
     return np.array([one.get("probs") or one["outputs"][0]["data"] for one in answers])
 
 
-def require_close(name: str, got: Any, expected: Any, tolerance: float) -> float:
-    """The largest difference. Beyond the tolerance, there is no point in a race."""
-    if not (apart := float(np.abs(np.asarray(got) - expected).max())) <= tolerance:
-        raise SystemExit(f"The answers of {name} differ from ours by {apart:.3g}.")
-    return apart
-
-
 @contextmanager
 def deployed(models: Collection[str]) -> Iterator[Ours]:
     with tempfile.TemporaryDirectory() as folder:

@@ -5,9 +5,9 @@ from contextlib import ExitStack
 from functools import partial
 
 from benchmarks.loops import best_loop
-from benchmarks.ours import Ours, probabilities, require_close
+from benchmarks.ours import Ours, probabilities
 from benchmarks.rivals import Setting, rivals
-from benchmarks.verdict import Figure, fastest, in_turns, judge, median, note
+from benchmarks.verdict import Figure, fastest, in_turns, judge, median, note, require_close
 from benchmarks.workloads import reviews
 
 _SETTINGS = [

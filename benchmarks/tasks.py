@@ -9,9 +9,9 @@ import numpy as np
 
 from benchmarks.endpoint import Endpoint
 from benchmarks.loops import best_loop
-from benchmarks.ours import MINILM, RERANKER, Ours, probabilities, require_close
+from benchmarks.ours import MINILM, RERANKER, Ours, probabilities
 from benchmarks.rivals import Rival, Setting, precision, rivals
-from benchmarks.verdict import fastest, in_turns, judge, median, note
+from benchmarks.verdict import fastest, in_turns, judge, median, note, require_close
 from benchmarks.workloads import LONG, reviews, searches
 from tritonup.targets.local.runtime import has_gpu
 
