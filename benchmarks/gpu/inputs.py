@@ -1,34 +1,40 @@
 """Seeded requests for each task."""
 
-import io
+import re
 import struct
-import wave
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from benchmarks.gpu.repository import WIDTH
-from benchmarks.workloads import LONG, reviews
+from benchmarks.workloads import LONG, reviews, stories
+
+WIDTH = 64
+# The last two are read in several steps, and outgrow their first place in the cache.
+PROMPTS = [*(prompt for prompt, _ in stories(14)), "one two " * 60, "tick tock " * 330]
+STEERED_TOKENS = [260] * 12
+_SPEECH = Path(__file__).parents[2] / "tests/tritonup/backends/engine/weather.ogg"
 
 
 def texts(count: int) -> list[str]:
+    """A full batch has more tokens than one pass takes."""
     odd = ["", "Très BIEN! 素晴らしい 🙂", "Neither good nor bad, and long. " * 90]
-    return [*odd, *reviews(count // 4, LONG), *reviews(count)][:count]
+    return [*odd, *reviews(count // 2, LONG), *reviews(count)][:count]
 
 
 def inputs_for(model: str, count: int) -> dict[str, Any]:
     rng = np.random.default_rng(0)
     if model in ("pytorch", "onnxruntime", "torch-export"):
-        return {"input": rng.normal(size=(count, WIDTH)).astype(np.float32)}
+        return {"x": rng.normal(size=(count, 3, WIDTH)).astype(np.float32)}
     columns: dict[str, list[Any]]
     if model == "image-classification":
         columns = {"image": [_bitmap(rng) for _ in range(min(count, 64))]}
     elif model == "speech-to-text":
-        columns = {"audio": [_tone(200 * (1 + n), 1 + n / 2) for n in range(min(count, 16))]}
+        columns = {"audio": (_recordings() * 4)[: count // 4]}
     elif model == "reranking":
         columns = {"query": reviews(count, (1, 1)), "document": texts(count)}
     else:
-        columns = {"text": texts(count)}
+        columns = {"text": PROMPTS if model == "vllm" else texts(count)}
     return {name: np.array(column, dtype=object)[:, None] for name, column in columns.items()}
 
 
@@ -39,9 +45,8 @@ def _bitmap(rng: Any) -> bytes:
     return header + pixels
 
 
-def _tone(hertz: float, seconds: float, rate: int = 16_000) -> bytes:
-    samples = 9000 * np.sin(2 * np.pi * hertz * np.arange(int(seconds * rate)) / rate)
-    with wave.open(content := io.BytesIO(), "wb") as file:
-        file.setparams((1, 2, rate, 0, "NONE", ""))
-        file.writeframes(samples.astype("<i2").tobytes())
-    return content.getvalue()
+def _recordings() -> list[bytes]:
+    """One sentence, and three beginnings of it. An Ogg file may end before any of its pages."""
+    whole = _SPEECH.read_bytes()
+    pages = [found.start() for found in re.finditer(b"OggS", whole)]
+    return [whole, *(whole[:start] for start in pages[3:6])]

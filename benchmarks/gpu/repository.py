@@ -3,64 +3,114 @@
 import json
 import os
 import shutil
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
+from benchmarks.gpu.checks import wide_models
+from benchmarks.gpu.inputs import STEERED_TOKENS, WIDTH
+from benchmarks.gpu.kit import SHAPES
 from tritonup.add.config import Tensor, write_config
 from tritonup.backends.served.engine.settings import TASKS
 
 ON_CPU = "-cpu"
-WIDTH = 64
 REQUIREMENTS = ("av", "onnx", "pillow", "torch", "transformers>=5")
-_CPU = "instance_group { kind: KIND_CPU }"
+NETWORKS = Path(__file__).parent / "checks/networks.py"
+LANGUAGE, WIDE_ENCODER, WIDE_DECODER = "vllm", "wide-encoder", "wide-decoder"
+TENSOR_FILES = {"pytorch": "model.pt", "onnxruntime": "model.onnx", "torch-export": "model.pt2"}
+PARAMETERS = {
+    "embedding": 22_713_728,
+    "embedding-mpnet": 109_486_978,
+    "reranking": 22_714_113,
+    "text-classification": 66_955_010,
+    "image-classification": 25_610_205,
+    "speech-to-text": 37_760_640,
+}
+"""Of the models in `SHAPES` as Hugging Face has them."""
+COMPARED = (*TENSOR_FILES, *PARAMETERS, LANGUAGE)
+NO_GPU_PATH = {"scikit-learn": "the library has no GPU code, so the engine keeps it on the CPU"}
 _BATCH = {"image-classification": 64, "speech-to-text": 16}
-_TENSORS = ("input", "output")
-_FILES = {"pytorch": "model.pt", "onnxruntime": "model.onnx", "torch-export": "model.pt2"}
+_CPU = "instance_group { kind: KIND_CPU }"
+# One instance, so that the request after a failure reaches the process that failed.
+_ONE, _ITS_OWN = "instance_group { count: 1 }", "instance_group { kind: KIND_MODEL }"
 
 
 def write_repository(
-    root: Path, sources: Path, parameters: Mapping[str, int], *, rehearse: bool
+    root: Path,
+    sources: Path,
+    parameters: Mapping[str, int] | None = None,
+    *,
+    rehearse: bool = False,
+    without: Collection[str] = (),
 ) -> None:
-    """`sources` has what `weights.py` made. A rehearsal computes in half precision on the CPU."""
-    for suffix in ("", ON_CPU):
-        placed = [_CPU] if suffix or rehearse else []
-        precision = "float32" if suffix else "float16" if rehearse else "auto"
-        for name, count in parameters.items():
+    """`sources` has what `NETWORKS` wrote. With `parameters`, it has the weights of `SHAPES` too,
+    and else the server downloads the real ones. A rehearsal uses half precision on the CPU."""
+    on_gpu = (_CPU, "float16") if rehearse else (_ONE, "auto")
+    for name in (name for name in COMPARED if name not in without):
+        for suffix, (place, precision) in (("", on_gpu), (ON_CPU, (_CPU, "float32"))):
             version = _version(root / f"{name}{suffix}")
-            shutil.copytree(sources / name, version / "weights", copy_function=os.link)
-            if name == "vllm":
-                own = ["instance_group { kind: KIND_MODEL }"]
-                settings = {"dtype": "float32" if suffix else "bfloat16", "max_model_len": 2048}
-                _write(
-                    version, write_config("vllm", more=placed or own), model="weights", **settings
-                )
+            if name in TENSOR_FILES:
+                _tensor_model(version, name, sources, place)
                 continue
-            task = name.removesuffix("-mpnet")
-            inputs = [Tensor(n, kind, [1]) for n, kind in TASKS[task].inputs.items()]
-            outputs = [Tensor(n, kind, [-1]) for n, kind in TASKS[task].outputs.items()]
-            size = _BATCH.get(task, 256)
-            config = write_config("tritonup", inputs, outputs, max_batch_size=size, more=placed)
-            settings = {"task": task, "parameters": count, "precision": precision}
-            _write(version, config, model="weights", **settings)
-        for name, file in _FILES.items():
-            shutil.copy(sources / file, version := _version(root / f"{name}{suffix}"))
-            tensors = ([Tensor(tensor, "TYPE_FP32", [WIDTH])] for tensor in _TENSORS)
-            backend = "tritonup" if name == "torch-export" else name
-            config = write_config(backend, *tensors, max_batch_size=256, more=placed)
-            _write(version, config, **({"task": name, "model": file} if backend != name else {}))
-    shutil.copy(sources / "greedy.pt", (version := _version(root / "greedy")) / "model.pt")
-    _write(
-        version, write_config("pytorch", *([Tensor(name, "TYPE_FP32", [1])] for name in _TENSORS))
-    )
+            if parameters:
+                shutil.copytree(sources / name, version / "weights", copy_function=os.link)
+            model = "weights" if parameters else SHAPES[name]
+            if name != LANGUAGE:
+                own = {"parameters": (parameters or PARAMETERS)[name], "precision": precision}
+                _task(version, name.removesuffix("-mpnet"), place, model=model, **own)
+            elif suffix:
+                _reference(version, model)
+            else:
+                dtype = "bfloat16" if parameters else "auto"
+                _language(version, rehearse, model=model, dtype=dtype, max_model_len=2048)
+    if WIDE_ENCODER not in without:
+        count = wide_models.write_encoder((version := _version(root / WIDE_ENCODER)) / "weights")
+        own = {"parameters": count, "precision": on_gpu[1]}
+        _task(version, "embedding", on_gpu[0], model="weights", **own)
+    if WIDE_DECODER not in without:
+        wide_models.write_decoder((version := _version(root / WIDE_DECODER)) / "weights")
+        limits = dict.fromkeys(("max_model_len", "max_num_batched_tokens"), wide_models.LONGEST)
+        _language(version, rehearse, model="weights", **limits)
+
+
+def _tensor_model(version: Path, name: str, sources: Path, place: str) -> None:
+    shutil.copy(sources / TENSOR_FILES[name], version)
+    tensors = ([Tensor(tensor, "TYPE_FP32", [-1, WIDTH])] for tensor in ("x", "output"))
+    backend = "tritonup" if name in TASKS else name
+    config = write_config(backend, *tensors, max_batch_size=256, more=[place])
+    if name in TASKS:
+        _write(version, config, TASKS[name].requirements, task=name, model=TENSOR_FILES[name])
+    else:
+        _write(version, config)
+
+
+def _task(version: Path, task: str, place: str, **settings: object) -> None:
+    inputs = [Tensor(name, kind, [1]) for name, kind in TASKS[task].inputs.items()]
+    outputs = [Tensor(name, kind, [-1]) for name, kind in TASKS[task].outputs.items()]
+    size = _BATCH.get(task, 256)
+    config = write_config("tritonup", inputs, outputs, max_batch_size=size, more=[place])
+    _write(version, config, TASKS[task].requirements, task=task, **settings)
+
+
+def _language(version: Path, rehearse: bool, **settings: object) -> None:
+    _write(version, write_config(LANGUAGE, more=[_CPU if rehearse else _ITS_OWN]), **settings)
+
+
+def _reference(version: Path, model: str) -> None:
+    shutil.copy(NETWORKS.with_name("reference_model.py"), version / "model.py")
+    (version / "reference.json").write_text(json.dumps({"model": model, "tokens": STEERED_TOKENS}))
+    tensors = [Tensor("text", "TYPE_STRING", [1])], [Tensor("logprobs", "TYPE_FP32", [-1])]
+    config = write_config("python", *tensors, max_batch_size=256, more=[_CPU])
+    _write(version, config, TASKS["embedding"].requirements)
 
 
 def _version(folder: Path) -> Path:
     (folder / "1").mkdir(parents=True)
-    (folder / "requirements.txt").write_text("\n".join(REQUIREMENTS))
     return folder / "1"
 
 
-def _write(version: Path, config: bytes, **settings: object) -> None:
+def _write(version: Path, config: bytes, needs: Collection[str] = (), **settings: object) -> None:
     version.with_name("config.pbtxt").write_bytes(config)
+    if needs:
+        version.with_name("requirements.txt").write_text("\n".join(needs))
     if settings:
         (version / "model.json").write_text(json.dumps(settings))
