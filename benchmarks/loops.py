@@ -7,12 +7,47 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
 
-from benchmarks.ours import require_close
 from benchmarks.rivals import Setting, process
-from benchmarks.verdict import Figure, fastest
+from benchmarks.verdict import Figure, fastest, require_close
 from tritonup.targets.local.runtime import has_gpu
 
 _BATCHES = (64, 256, 1024) if has_gpu() else (4, 8, 16, 32, 64)
+
+
+class Loops:
+    """Processes that have each loaded the model."""
+
+    def __init__(self, children: list[Any]) -> None:
+        self._children = children
+
+    def answers(self, requests: Sequence[Any]) -> list[Any]:
+        return self._ask(len(self._children), requests=requests)[0]
+
+    def run(self, requests: Sequence[Any], setting: Setting, seconds: float) -> Figure:
+        """Requests a second, or tokens where the answers count them."""
+        job = {"requests": requests, "batch": setting.batch, "seconds": seconds}
+        return Figure(sum(self._ask(setting.workers, **job)))
+
+    def _ask(self, count: int, **job: Any) -> list[Any]:
+        line = json.dumps(job)
+        for child in self._children[:count]:
+            print(line, file=child.stdin, flush=True)
+        replies = [child.stdout.readline() for child in self._children[:count]]
+        if not all(replies):
+            raise SystemExit("The loop's process ended. Its error is above.")
+        return list(map(json.loads, replies))
+
+
+@contextmanager
+def looping(model: Any, workers: int, **more: Any) -> Iterator[Loops]:
+    """`model` is what `load` in `peers/models.py` takes, and `more` goes to `process`."""
+    given = {"model": model, "workers": workers} | more
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with ExitStack() as stack:
+        children = [stack.enter_context(process("bare.py", given, **pipes)) for _ in range(workers)]
+        if not all(child.stdout.readline() for child in children):
+            raise SystemExit("The loop did not start. Its error is above.")
+        yield Loops(children)
 
 
 @contextmanager
@@ -20,26 +55,17 @@ def best_loop(
     model: str, texts: Sequence[str], expected: Any, tolerance: float
 ) -> Iterator[tuple[Setting, Callable[[float], Figure]]]:
     """In one process or two, at the best batch size. `expected` answers the first texts."""
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    requests = [{"text": text} for text in texts]
     with ExitStack() as stack:
         choices = {}
         for workers in (1, 2):
-            start = partial(process, "bare.py", {"model": model, "workers": workers}, **pipes)
-            children = [stack.enter_context(start()) for _ in range(workers)]
-            answers = _jobs(children, texts, len(expected), 0.1)[0]["answers"]
-            require_close(model, answers[: len(expected)], expected, tolerance)
+            loops = stack.enter_context(looping(model, workers))
+            answers = loops.answers(requests[: len(expected)])
+            numbers = [one.get("probs") or one["embedding"] for one in answers]
+            require_close(model, numbers, expected, tolerance)
             for batch in _BATCHES:
-                choices[Setting(workers, batch)] = partial(_loop, children, texts, batch)
+                choices[Setting(workers, batch)] = partial(
+                    loops.run, requests, Setting(workers, batch)
+                )
         best = fastest(model, {one: partial(run, 0.7) for one, run in choices.items()}, 1)
         yield best, choices[best]
-
-
-def _loop(children: list[Any], texts: Sequence[str], batch: int, seconds: float) -> Figure:
-    return Figure(sum(job["rate"] for job in _jobs(children, texts, batch, seconds)))
-
-
-def _jobs(children: list[Any], texts: Sequence[str], batch: int, seconds: float) -> list[Any]:
-    job = json.dumps({"texts": texts, "batch": batch, "seconds": seconds})
-    for child in children:
-        print(job, file=child.stdin, flush=True)
-    return [json.loads(child.stdout.readline()) for child in children]

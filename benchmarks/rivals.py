@@ -35,10 +35,13 @@ class Setting(NamedTuple):
     batch: int
     wait_ms: int = 0
     engine: str = ""
+    decoders: int = 0
+    """mosec's workers for a stage before the model, which decodes images."""
 
     def __str__(self) -> str:
         wait = f", wait {self.wait_ms} ms" * (self.wait_ms > 0)
-        return f"{self.engine} {self.workers} x batch {self.batch}{wait}".strip()
+        decoders = f", {self.decoders} decoders" * (self.decoders > 0)
+        return f"{self.engine} {self.workers} x batch {self.batch}{wait}{decoders}".strip()
 
 
 @functools.cache
@@ -56,17 +59,21 @@ def precision() -> str:
 
 @contextmanager
 def process(script: str, given: dict[str, Any], **options: Any) -> Iterator[Any]:
-    """A peer's program, whose workers share the cores as our instances do."""
+    """A peer's program, whose workers share the cores as our instances do.
+
+    `given` may name the `python` to run it with.
+    """
     limit_spinning()
     threads = max(1, len(os.sched_getaffinity(0)) // given["workers"])
-    given = given | {"device": "cuda" if has_gpu() else "cpu", "fronts": LOADERS}
+    given = {"device": "cuda" if has_gpu() else "cpu", "fronts": LOADERS} | given
+    program = given.get("python") or python(_REQUIREMENTS[given.get("engine", "")])
     with tempfile.TemporaryDirectory() as folder:
         env = {"PEER": json.dumps(given), "OMP_NUM_THREADS": str(threads), "TMPDIR": folder}
         env["HF_HUB_DISABLE_PROGRESS_BARS"] = "1"
         env["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"  # Else mosec's forked workers get no GPU.
         child = subprocess.Popen(
-            [python(_REQUIREMENTS[given.get("engine", "")]), _PEERS / script],
-            env=os.environ | env | {"PYTHONDONTWRITEBYTECODE": "1"},
+            [program, _PEERS / script],
+            env=os.environ | env,
             cwd=folder,
             start_new_session=True,
             **options,
@@ -82,8 +89,9 @@ def process(script: str, given: dict[str, Any], **options: Any) -> Iterator[Any]
 class Rival:
     """A peer's server. It is frozen between its turns, since an idle LitServe keeps polling."""
 
-    def __init__(self, child: Any, endpoint: Endpoint) -> None:
-        self._child, self.endpoint = child, endpoint
+    def __init__(self, child: Any, endpoint: Endpoint, choice: dict[str, Any]) -> None:
+        """`choice` is what a request must say to get this setting."""
+        self._child, self.endpoint, self.choice = child, endpoint, choice
 
     @contextmanager
     def awake(self) -> Iterator[Endpoint]:
@@ -94,7 +102,8 @@ class Rival:
             os.killpg(self._child.pid, signal.SIGSTOP)
 
     def asked(self, bodies: Sequence[Any]) -> "Rival":
-        return Rival(self._child, replace(self.endpoint, bodies=bodies))
+        bodies = [body | self.choice for body in bodies]
+        return Rival(self._child, replace(self.endpoint, bodies=bodies), self.choice)
 
     def load(self, seconds: float, clients: int = CLIENTS) -> Figure:
         with self.awake() as endpoint:
@@ -103,11 +112,16 @@ class Rival:
 
 @contextmanager
 def rivals(
-    server: str, model: str, settings: Sequence[Setting], bodies: Sequence[Any], path: str = ""
+    server: str,
+    model: Any,
+    settings: Sequence[Setting],
+    bodies: Sequence[Any] = (),
+    path: str = "",
+    **more: Any,
 ) -> Iterator[dict[Setting, Rival]]:
-    """For `litserve` and `mosec`, `model` is a name in `peers/models.py`.
+    """For `litserve` and `mosec`, `model` is what `load` in `peers/models.py` takes.
 
-    For `infinity` it is a Hugging Face id, and `path` is the route.
+    For `infinity` it is a Hugging Face id, and `path` is the route. `more` goes to `process`.
     """
     found = {}
     with ExitStack() as stack:
@@ -115,7 +129,7 @@ def rivals(
             # Starting is slow, so one server runs all the settings with that many workers.
             own = [one for one in settings if one.workers == workers]
             port = free_ports()
-            given = {"model": model, "workers": workers, "port": port, "settings": own}
+            given = {"model": model, "workers": workers, "port": port, "settings": own} | more
             if server == "infinity":
                 given |= {"engine": own[0].engine, "precision": precision()}
             child = stack.enter_context(_started(server, given))
@@ -126,7 +140,7 @@ def rivals(
                     "infinity": (path, {"model": str(one.batch)}),
                 }[server]
                 outputs = {"httpUrl": f"http://127.0.0.1:{port}"}
-                found[one] = Rival(child, Endpoint(outputs, route, [b | choice for b in bodies]))
+                found[one] = Rival(child, Endpoint(outputs, route, ()), choice).asked(bodies)
                 with found[one].awake() as endpoint:
                     endpoint.answers(2)
         yield found
@@ -141,7 +155,7 @@ def _started(server: str, given: dict[str, Any]) -> Iterator[Any]:
         Path(folder, "log").open("w") as log,
         process(f"on_{server}.py", given, stdout=log, stderr=log) as child,
     ):
-        deadline = time.monotonic() + _START_SECONDS
+        deadline = time.monotonic() + given.get("patience", _START_SECONDS)
         said = Path(folder, "log").read_text
         while said().count("model loaded") < copies or not _listens(given["port"]):
             if child.poll() is not None or "Traceback" in said() or time.monotonic() > deadline:

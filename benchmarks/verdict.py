@@ -6,7 +6,9 @@ import sys
 import time
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any, TypeVar
+
+import numpy as np
 
 Name = TypeVar("Name", bound=Hashable)
 
@@ -61,17 +63,29 @@ def judge(
     *,
     no_worse_p95: bool = False,
 ) -> bool:
-    """Print the median of the rounds' ratios, and say whether it meets the target."""
+    """Print the comparison, and say whether it meets the target."""
+    met, finding = compare(ours, theirs, target, no_worse_p95=no_worse_p95)
+    goal = f"{target:g}{' at no worse p95' * no_worse_p95}" if target else ""
+    verdict = f". The target, {goal}, is {'met' if met else 'MISSED'}." if target else ""
+    print(f"{title}\n  {finding}{verdict}", flush=True)
+    return met
+
+
+def compare(
+    ours: list[Figure], theirs: list[Figure], target: float | None, *, no_worse_p95: bool = False
+) -> tuple[bool, str]:
+    """Whether the median of the rounds' ratios meets the target, and the figures in words."""
     ratios = [one.rate / other.rate for one, other in zip(ours, theirs, strict=True)]
     ratio, one, other = statistics.median(ratios), median(ours), median(theirs)
     met = ratio >= (target or 0) and not (no_worse_p95 and (one.p95_ms or 0) > (other.p95_ms or 0))
-    goal = f"{target:g}{' at no worse p95' * no_worse_p95}" if target else ""
-    print(
-        f"{title}\n  {one} against {other}: {ratio:.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
-        + (f". The target, {goal}, is {'met' if met else 'MISSED'}." if target else ""),
-        flush=True,
-    )
-    return met
+    return met, f"{one} against {other}: {ratio:.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
+
+
+def require_close(name: str, got: Any, expected: Any, tolerance: float) -> float:
+    """The largest difference. Beyond the tolerance, there is no point in a race."""
+    if not (apart := float(np.abs(np.asarray(got) - expected).max())) <= tolerance:
+        raise SystemExit(f"The answers of {name} differ from ours by {apart:.3g}.")
+    return apart
 
 
 def note(line: str) -> None:

@@ -1,8 +1,10 @@
-"""What a GPU host with no network lacks, in one file. This needs only the standard library.
+"""What a GPU host with no network lacks, in one file. Running it needs only the standard library.
 
-Such a host has Python 3.12 with libpython, torch, transformers, Pillow, ONNX and its Runtime.
+Such a host has Python 3.12 with libpython, OpenSSL 3, and the packages of `HOST_PACKAGES`.
 """
 
+import importlib.util
+import lzma
 import os
 import shutil
 import site
@@ -11,7 +13,9 @@ import sys
 import sysconfig
 import tarfile
 import tempfile
+import time
 import venv
+from collections.abc import Iterable
 from pathlib import Path
 
 PYTHON = "3.12"
@@ -24,59 +28,108 @@ SHAPES = {
     "speech-to-text": "openai/whisper-tiny",
     "vllm": "HuggingFaceTB/SmolLM2-135M-Instruct",
 }
-# PyAV would double the kit, so speech is checked only where the host has it.
-_PACKAGES = (
-    *("nvidia-pytriton==0.7.0", "numpy==1.26.4", "ml-dtypes==0.5.4", "tritonclient"),
-    *("grpcio", "protobuf", "python-rapidjson", "platformdirs", "gguf"),
+HOST_PACKAGES = (
+    *("torch", "torchvision", "transformers", "PIL", "onnx", "onnxruntime", "aiohttp", "grpc"),
+    *("prometheus_client", "psutil", "requests", "uvloop"),
 )
-_NEVER_RUN = ("tests", "python_backend_stubs", "*.a", "*.pyi", "libpython3-*")
+# PyAV would double the kit, so speech is checked only where the host has it.
+_ALONE = (
+    *("nvidia-pytriton==0.7.0", "numpy==1.26.4", "ml-dtypes==0.5.4", "tritonclient", "protobuf"),
+    *("python-rapidjson", "platformdirs", "gguf", "litserve", "httptools"),
+)
+# LitServe would also bring what uvicorn needs to reload code and to serve WebSockets.
+_WITH_THEIR_NEEDS = ("mosec", "fastapi", "pyzmq", "uvicorn", "geventhttpclient", "stamina")
+_NEVER_RUN = ("tests", "python_backend_stubs", "*.a", "*.pyi", "*.c", "*.h", "libpython3-*")
 # Triton needs NumPy 1, and a host's builds of these need NumPy 2.
 _FOR_NUMPY_2 = ("numpy", "scipy", "sklearn", "scikit_learn", "pandas", "ml_dtypes", "jax", "cv2")
+_COMPRESSION = ({"id": lzma.FILTER_X86}, {"id": lzma.FILTER_LZMA2, "preset": 6})
 
 
-def fetch_shapes(folder: Path) -> None:
+def fetch_shapes(folder: Path, names: Iterable[str] = SHAPES) -> None:
     """Each model's config and tokenizer, without its weights."""
-    from huggingface_hub import snapshot_download
+    from huggingface_hub import snapshot_download, utils
 
-    for name, model in SHAPES.items():
-        snapshot_download(model, allow_patterns=["*.json", "*.txt"], local_dir=folder / name)
+    utils.disable_progress_bars()
+    for name in names:
+        snapshot_download(SHAPES[name], allow_patterns=["*.json", "*.txt"], local_dir=folder / name)
         shutil.rmtree(folder / name / ".cache", ignore_errors=True)
 
 
 def pack(file: Path) -> int:
     """Returns its size."""
-    with tempfile.TemporaryDirectory() as scratch:
-        packages = Path(scratch, "packages")
-        platforms = [f"--platform=manylinux_2_{minor}_x86_64" for minor in (17, 27, 28, 34, 35)]
-        options = ["--quiet", "--no-deps", "--no-compile", "--only-binary=:all:", *platforms]
+    from benchmarks import wrk
+
+    with tempfile.TemporaryDirectory() as scratch, file.open("wb") as out:
+        packages, programs = Path(scratch, "packages"), Path(scratch, "bin")
+        platforms = [f"--platform=manylinux_2_{minor}_x86_64" for minor in range(5, 36)]
+        platforms.append("--platform=manylinux2014_x86_64")
+        options = ["--quiet", "--no-compile", "--only-binary=:all:", *platforms]
         pip = [sys.executable, "-m", "pip", "install", f"--python-version={PYTHON}", *options]
-        subprocess.run([*pip, "--target", packages, *_PACKAGES], check=True, timeout=1800)
+        pip += ["--target", str(packages)]
+        subprocess.run([*pip, *_WITH_THEIR_NEEDS], check=True, timeout=1800)
+        programs.mkdir()
+        for program in (packages / "bin/mosec", wrk.from_conda()):
+            shutil.copy(program, programs)
+        shutil.rmtree(packages / "bin")
+        subprocess.run([*pip, "--no-deps", *_ALONE], check=True, timeout=1800)
+        shutil.rmtree(packages / "bin")
         triton = packages / "pytriton/tritonserver"
         stub = triton / f"python_backend_stubs/{PYTHON}/triton_python_backend_stub"
         for program in (triton / "bin/tritonserver", shutil.copy(stub, triton / "backends/python")):
             Path(program).chmod(0o755)
         fetch_shapes(Path(scratch, "shapes"))
-        with tarfile.open(file, "w:xz", preset=3) as archive:
+        with (
+            lzma.open(out, "wb", filters=_COMPRESSION) as compressed,
+            tarfile.open(fileobj=compressed, mode="w") as archive,
+        ):
             archive.add(scratch, ".", filter=_needed)
     return file.stat().st_size
 
 
-def run(file: Path, folder: Path, options: list[str]) -> int:
-    """Run the checks in a virtual environment of the kit's packages and the host's others."""
+def refusal(file: Path) -> str:
+    """Why the kit cannot run here, if it cannot."""
+    if not file.is_file() or not tarfile.is_tarfile(file):
+        return f"{file} is no kit. Write one with --pack, on a computer with a network."
     if (found := sysconfig.get_python_version()) != PYTHON:
-        raise SystemExit(f"The kit is for Python {PYTHON}. Run it with that, and not {found}.")
-    with tarfile.open(file) as archive:
+        return f"the kit is for Python {PYTHON}. Run it with that, and not {found}."
+    if absent := [name for name in HOST_PACKAGES if not importlib.util.find_spec(name)]:
+        return f"this Python cannot import {', '.join(absent)}, and the kit has no room for that."
+    return ""
+
+
+def run(file: Path, folder: Path, options: list[str], seconds: int) -> int:
+    """Run the command in a virtual environment of the kit's packages and the host's others."""
+    started, environment = time.monotonic(), folder / "environment"
+    with tarfile.open(file, "r|xz") as archive:
         archive.extractall(folder, filter="data")
-    venv.create(folder / "environment", symlinks=True)
-    packages = folder / f"environment/lib/python{PYTHON}/site-packages"
+    venv.create(environment, symlinks=True)
     hosts = [entry for each in site.getsitepackages() for entry in Path(each).glob("*")]
     usable = [entry for entry in hosts if not entry.name.startswith(_FOR_NUMPY_2)]
-    for entry in [*(folder / "packages").iterdir(), *usable]:
-        if not (packages / entry.name).exists():
-            (packages / entry.name).symlink_to(entry)
-    command = [folder / "environment/bin/python3", "-m", "benchmarks.gpu", "--unpacked", folder]
-    env = os.environ | {"HF_HUB_OFFLINE": "1"}
-    return subprocess.run([*command, *options], env=env, check=False).returncode
+    _link(
+        [*(folder / "packages").iterdir(), *usable],
+        environment / f"lib/python{PYTHON}/site-packages",
+    )
+    _link((folder / "bin").iterdir(), environment / "bin")
+    env = os.environ | {"HF_HUB_OFFLINE": "1", "PATH": f"{environment}/bin:{os.environ['PATH']}"}
+    # Dozens of processes import torch, and only the first should have to compile it.
+    env.pop("PYTHONDONTWRITEBYTECODE", None)
+    if not Path(importlib.util.find_spec("torch").cached).exists():
+        env["PYTHONPYCACHEPREFIX"] = str(folder / "bytecode")
+    left = seconds - round(time.monotonic() - started)
+    command = [environment / "bin/python3", "-m", "benchmarks.gpu", "--unpacked", folder]
+    with subprocess.Popen([*command, *options, f"--seconds={left}"], env=env) as child:
+        try:
+            return child.wait()
+        finally:
+            child.terminate()
+            child.wait()
+
+
+def _link(entries: Iterable[Path], folder: Path) -> None:
+    """Of two with one name, the first wins."""
+    for entry in entries:
+        if not (folder / entry.name).exists():
+            (folder / entry.name).symlink_to(entry)
 
 
 def _needed(entry: tarfile.TarInfo) -> tarfile.TarInfo | None:

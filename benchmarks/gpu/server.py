@@ -1,24 +1,22 @@
 """The real Triton around our backends, from the cache or from an unpacked kit."""
 
 import os
-import random
 import signal
 import subprocess
 import sys
-import sysconfig
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from benchmarks.gpu.repository import REQUIREMENTS
 from benchmarks.verdict import note
+from tests.support.triton import free_ports
 from tritonup import backends
 from tritonup.repository import Release
 from tritonup.rollout.arguments import triton_command
-
-_START_SECONDS = 400
+from tritonup.targets.local import environment, interpreter, wheel
 
 
 @dataclass(frozen=True)
@@ -38,28 +36,33 @@ class Server:
     log: Path
 
 
-def find_programs(kit: Path | None, *, gpu: bool) -> Programs:
+def find_programs(kit: Path | None, *, gpu: bool, more: Sequence[str] = ()) -> Programs:
+    """Without a kit, this installs what the models need, and `more`."""
     if kit:
-        library = Path(sysconfig.get_config_var("LIBDIR"))
-        return Programs(Path(sys.executable), library, kit / "packages/pytriton/tritonserver")
-    from tritonup.targets.local import environment, interpreter, wheel
-
+        if not (own := interpreter.inspect(sys.executable)):
+            raise SystemExit("Triton needs this Python's libpython3.12.so.1.0. Install it.")
+        triton = kit / "packages/pytriton/tritonserver"
+        return Programs(Path(sys.executable), own.library_dir, triton)
     found = interpreter.find_interpreter(note)
     known = backends.PORTABLE.values()
     needed = [line for b in known for line in (b.gpu_requirements if gpu else b.requirements)]
-    python = environment.ensure_environment(found, [*REQUIREMENTS, *needed], note) / "bin/python3"
+    folder = environment.ensure_environment(found, [*REQUIREMENTS, *needed, *more], note)
+    python = folder / "bin/python3"
     return Programs(
         python, found.library_dir, wheel.ensure_triton(found, note).executable.parents[1]
     )
 
 
 @contextmanager
-def serving(release: Release, programs: Programs, folder: Path) -> Iterator[Server]:
+def serving(
+    release: Release, programs: Programs, folder: Path, patience: float = 1800
+) -> Iterator[Server]:
+    """`patience` is the seconds that it may take to start."""
     release.stage(folder / "staged", link=True)
-    for name in release.backends:
+    for name in backends.PORTABLE.keys() & release.backends:
         backends.install(name, folder / "backends")
     (folder / "backends/python").symlink_to(programs.triton / "backends/python")
-    port, log = random.randrange(10_000, 32_000), folder / "triton.log"
+    port, log = free_ports(), folder / "triton.log"
     command = triton_command(
         folder / "staged",
         executable=programs.triton / "bin/tritonserver",
@@ -70,16 +73,23 @@ def serving(release: Release, programs: Programs, folder: Path) -> Iterator[Serv
         # A model that does not load then fails its own check, and no other.
         control=["--exit-on-error=false", "--strict-readiness=false"],
     )
+    command += ["--model-control-mode=explicit", "--load-model=*"]
     command.append(f"--model-load-thread-count={len(os.sched_getaffinity(0))}")
-    first = {"PATH": programs.python.parent, "LD_LIBRARY_PATH": programs.library_dir}
-    env = os.environ | {name: f"{each}:{os.environ.get(name, '')}" for name, each in first.items()}
+    # Only this library: its neighbours would shadow the driver's, and those that torch brings.
+    (folder / "lib").mkdir()
+    for library in programs.library_dir.glob("libpython3*.so.1.0"):
+        (folder / "lib" / library.name).symlink_to(library)
+    first = {"PATH": programs.python.parent, "LD_LIBRARY_PATH": folder / "lib"}
+    env = os.environ | {
+        n: f"{each}:{os.environ.get(n, '')}".rstrip(":") for n, each in first.items()
+    }
     with log.open("w") as out:
         triton = subprocess.Popen(command, env=env, stdout=out, stderr=out, start_new_session=True)
     try:
-        deadline = time.monotonic() + _START_SECONDS
+        deadline = time.monotonic() + patience
         while "Started Metrics Service" not in (said := log.read_text(errors="replace")):
             if triton.poll() is not None or time.monotonic() > deadline:
-                raise SystemExit(f"Triton did not start:\n{said[-6000:]}")
+                raise SystemExit(f"Triton did not start:\n{said[-3000:]}")
             time.sleep(0.2)
         http, metrics = (f"http://127.0.0.1:{number}" for number in (port, port + 2))
         for line in (line for line in said.splitlines() if "UNAVAILABLE" in line):
@@ -88,6 +98,6 @@ def serving(release: Release, programs: Programs, folder: Path) -> Iterator[Serv
     finally:
         triton.terminate()  # So that it frees its shared memory.
         with suppress(subprocess.TimeoutExpired):
-            triton.wait(20)
+            triton.wait(5)
         with suppress(ProcessLookupError):
             os.killpg(triton.pid, signal.SIGKILL)

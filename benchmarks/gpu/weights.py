@@ -1,11 +1,16 @@
-"""Give the models in argv[1] random weights, and write the tensor models there. It needs torch."""
+"""Give models random weights: `weights.py FOLDER small|real [NAME...]`. It needs torch.
+
+FOLDER has their shapes. This prints the number of each model's parameters, as JSON.
+"""
 
 import json
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import torch
 import transformers
+from safetensors.torch import save_file
 
 KINDS = {
     "embedding": transformers.AutoModel,
@@ -17,14 +22,32 @@ KINDS = {
     "vllm": transformers.AutoModelForCausalLM,
 }
 SMALL = {"num_hidden_layers": 1, "encoder_layers": 1, "decoder_layers": 1, "depths": [1, 1, 1, 1]}
-WIDTH = 64
-
-
-class Greedy(torch.nn.Module):
-    """Takes as many MiB as it is told."""
-
-    def forward(self, x):
-        return torch.ones(int(x[0]) * 1024 * 256, device=x.device)[:1]
+SMALL |= {"n_layers": 1}
+LLAMA_3B = {
+    "architectures": ["LlamaForCausalLM"],
+    "dtype": "bfloat16",
+    "hidden_size": 3072,
+    "intermediate_size": 8192,
+    "num_hidden_layers": 28,
+    "num_attention_heads": 24,
+    "num_key_value_heads": 8,
+    "head_dim": 128,
+    "vocab_size": 128_256,
+    "tie_word_embeddings": True,
+    "max_position_embeddings": 131_072,
+    "rms_norm_eps": 1e-5,
+    "rope_parameters": {
+        "rope_type": "llama3",
+        "rope_theta": 500_000.0,
+        "factor": 32.0,
+        "low_freq_factor": 1.0,
+        "high_freq_factor": 4.0,
+        "original_max_position_embeddings": 8192,
+    },
+    "pad_token_id": 2,  # The tokenizer's.
+}
+SMALL_LLAMA = {"hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 1, "head_dim": 16}
+SMALL_LLAMA |= {"num_attention_heads": 4, "num_key_value_heads": 2}
 
 
 def randomise(folder, kind, small):
@@ -47,22 +70,44 @@ def randomise(folder, kind, small):
     return model.num_parameters()
 
 
+def llama(folder, small):
+    """Llama 3.2's files are gated, so it gets SmolLM2's tokenizer, filled up with made-up words."""
+    config = transformers.LlamaConfig(**LLAMA_3B | (SMALL_LLAMA if small else {}))
+    config.save_pretrained(folder)
+    lent = folder.with_name("vllm")
+    (folder / "tokenizer_config.json").write_bytes((lent / "tokenizer_config.json").read_bytes())
+    tokenizer = json.loads((lent / "tokenizer.json").read_bytes())
+    words = tokenizer["model"]["vocab"]
+    words |= {f"Ġword{number}": number for number in range(len(words), config.vocab_size)}
+    (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
+    with torch.device("meta"):
+        shapes = {n: p.shape for n, p in transformers.LlamaForCausalLM(config).named_parameters()}
+
+    def draw(seed, shape):
+        if len(shape) == 1:
+            return torch.ones(shape, dtype=torch.bfloat16)
+        drawn = torch.randn(shape, generator=torch.Generator().manual_seed(seed))
+        return drawn.mul_(shape[1] ** -0.5).bfloat16()
+
+    with ThreadPoolExecutor(torch.get_num_threads()) as pool:  # torch draws on one core.
+        weights = dict(
+            zip(shapes, pool.map(draw, range(len(shapes)), shapes.values()), strict=True)
+        )
+    save_file(weights, folder / "model.safetensors", {"format": "pt"})
+    return sum(shape.numel() for shape in shapes.values())
+
+
 @torch.no_grad()
-def main(folder, small):
+def main(folder, small, names):
     torch.manual_seed(0)
     transformers.logging.disable_progress_bar()
-    counts = {name: randomise(folder / name, kind, small) for name, kind in KINDS.items()}
-    layers = torch.nn.Linear(WIDTH, 512), torch.nn.GELU(), torch.nn.Linear(512, WIDTH)
-    network, example = torch.nn.Sequential(*layers).eval(), (torch.ones(2, WIDTH),)
-    torch.jit.trace(network, example).save(folder / "model.pt")
-    torch.jit.script(Greedy()).save(folder / "greedy.pt")
-    batched = ({0: torch.export.Dim("batch", max=256)},)
-    exported = torch.export.export(network, example, dynamic_shapes=batched)
-    torch.export.save(exported, folder / "model.pt2")
-    names = {"input_names": ["input"], "output_names": ["output"]}
-    names["dynamic_axes"] = {"input": {0: "batch"}, "output": {0: "batch"}}
-    torch.onnx.export(network, example, folder / "model.onnx", dynamo=False, **names)
+    counts = {
+        name: randomise(folder / name, KINDS[name], small)
+        if name in KINDS
+        else llama(folder / name, small)
+        for name in names or KINDS
+    }
     json.dump(counts, sys.stdout)
 
 
-main(Path(sys.argv[1]), sys.argv[2] == "small")
+main(Path(sys.argv[1]), sys.argv[2] == "small", sys.argv[3:])

@@ -4,19 +4,25 @@ import json
 import sys
 import time
 
-from models import SETTINGS, load
+from models import SETTINGS, load, to_json
 
+
+def rate(requests, batch, seconds):
+    if SETTINGS["model"] == "encode":  # It sorts what it is given by length, so give it more.
+        model.batch, batch = batch, min(4 * batch, len(requests))
+    done, work, start = 0, 0, time.perf_counter()
+    while (spent := time.perf_counter() - start) < seconds:
+        at = done % len(requests)
+        answers = model(requests[at : at + batch])
+        done += len(answers)
+        work += sum(one.get("num_output_tokens", 1) for one in answers)
+    return work / spent
+
+
+replies, sys.stdout = sys.stdout, sys.stderr  # Libraries print too.
 model = load()
+print("ready", file=replies, flush=True)
 for line in sys.stdin:
     job = json.loads(line)
-    requests, size = [{"text": text} for text in job["texts"]], job["batch"]
-    if SETTINGS["model"] == "encode":  # It sorts what it is given by length, so give it more.
-        model.batch, size = size, min(4 * size, len(requests))
-    answers = [
-        one["probs"] if isinstance(one, dict) else one.tolist() for one in model(requests[:8])
-    ]
-    done, start = 0, time.perf_counter()
-    while (spent := time.perf_counter() - start) < job["seconds"]:
-        at = done % len(requests)
-        done += len(model(requests[at : at + size]))
-    print(json.dumps({"rate": done / spent, "answers": answers}), flush=True)
+    reply = rate(**job) if "seconds" in job else model(job["requests"])
+    print(to_json(reply).decode(), file=replies, flush=True)

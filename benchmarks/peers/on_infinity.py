@@ -38,6 +38,6 @@ options += ["--engine", "optimum" if engine == "optimum" else "torch", "--no-mod
 options += ["--bettertransformer" if engine == "bettertransformer" else "--no-bettertransformer"]
 options += ["--device", SETTINGS["device"], "--dtype", SETTINGS["precision"]]
 options += ["--pooling-method", "mean"]
-for _, batch, _, _ in SETTINGS["settings"]:
+for _, batch, *_ in SETTINGS["settings"]:
     options += ["--model-id", model, "--served-model-name", str(batch), "--batch-size", str(batch)]
 os.execv(Path(sys.executable).with_name("infinity_emb"), ["infinity_emb", "v2", *options])

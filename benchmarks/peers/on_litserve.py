@@ -1,7 +1,8 @@
 """A model of `models.py`, served by LitServe."""
 
 import litserve
-from models import SETTINGS, load
+from fastapi import Response
+from models import SETTINGS, load, to_json
 
 
 class Api(litserve.LitAPI):
@@ -20,12 +21,15 @@ class Api(litserve.LitAPI):
         self.batch_timeout = wait_ms / 1000
         return self.model(requests)
 
+    def encode_response(self, answer):
+        return Response(to_json(answer), media_type="application/json")
+
 
 if __name__ == "__main__":
     api = Api(max_batch_size=2, batch_timeout=0.002)
     server = litserve.LitServer(
         api,
-        accelerator=SETTINGS["device"],
+        accelerator="cpu",  # `load` places the model itself.
         devices=1,
         workers_per_device=SETTINGS["workers"],
         timeout=False,
@@ -37,4 +41,5 @@ if __name__ == "__main__":
         num_api_servers=SETTINGS["fronts"],
         log_level="warning",
         generate_client_file=False,
+        timeout_keep_alive=600,
     )
