@@ -161,6 +161,15 @@ def test_batched_generation_equals_transformers_one_by_one(served, expected, mod
     assert together(ask, ASKED[model]) == expected[model]
 
 
+def test_every_kind_of_product_and_a_reused_prefix_give_transformers_logits(served):
+    found = run_script(served.python, "llama_passes.py")
+    assert len(found) > 25
+    for case, figures in found.items():
+        allowed = {"float16": 0.03, "bfloat16": 0.25}.get(case.split()[-1], 0.0001)
+        assert figures["apart"] < allowed, case
+        assert figures["read"] < 0.6, case
+
+
 def test_the_default_precision_stays_close_to_float32_over_a_long_continuation(served):
     # Both are steered to the same tokens, and logprobs come from before the steering.
     parameters = json.dumps({"allowed_token_ids": [260], "max_tokens": 12, "logprobs": 0})

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -5,6 +7,7 @@ from hypothesis import strategies as st
 
 from tritonup.backends.served.vllm.generation import Generation, Language
 from tritonup.backends.served.vllm.params import BadRequest, Sampling
+from tritonup.backends.served.vllm.prefixes import PAGE, Prefixes, extend_names
 from tritonup.backends.served.vllm.scheduler import Limits, Scheduler, capacity
 
 END, POISON = 0, 99
@@ -17,6 +20,8 @@ LANGUAGE = Language(
     max_model_len=300,
 )
 ROOMY = Limits(sequences=8, prompt_tokens_per_step=32, cached_tokens=10_000)
+KEEPING = replace(ROOMY, kept_tokens=10 * PAGE)
+INSTRUCTIONS = list(range(5 * PAGE))
 
 
 def follows(tokens):
@@ -33,11 +38,24 @@ class Summing:
         self.batches.append(chunks)
         for chunk in chunks:
             read = self.memory.setdefault(chunk.owner, [])
+            if chunk.reused:
+                first = chunk.start - PAGE * len(chunk.reused)
+                assert first <= len(read)
+                read[first:] = [token for page in chunk.reused for token in page]
             assert len(read) == chunk.start
             read += chunk.tokens
             if POISON in chunk.tokens:
                 raise IndexError("poison")
         return [np.eye(50, dtype=np.float32)[follows(self.memory[c.owner])] for c in chunks]
+
+    def copy_pages(self, owner, numbers):
+        assert numbers.stop * PAGE <= len(self.memory[owner])
+        return [self.memory[owner][n * PAGE : (n + 1) * PAGE] for n in numbers]
+
+    def tokens_read(self):
+        """Since it was last asked."""
+        batches, self.batches = self.batches, []
+        return sum(len(chunk.tokens) for batch in batches for chunk in batch)
 
     def forget(self, owner):
         del self.memory[owner]
@@ -68,21 +86,29 @@ def alone(prompt, count):
     return tokens
 
 
+RUNS = st.tuples(st.integers(1, 2), st.sampled_from([1, 5, 16, 17, 62, 70]))
+PROMPTS = st.lists(RUNS, min_size=1, max_size=3).map(
+    lambda runs: [token for token, length in runs for _ in range(length)]
+)
+ROOMS = st.integers(1, 4), st.integers(16, 200), st.integers(0, 600), st.integers(0, 300)
+
+
 @given(
-    st.lists(st.tuples(st.sampled_from([1, 5, 125, 140]), st.integers(1, 8)), max_size=5),
-    st.builds(Limits, st.integers(1, 4), st.integers(16, 200), st.integers(0, 600)),
+    st.lists(st.tuples(PROMPTS, st.integers(1, 8), st.integers(0, 3)), max_size=6),
+    st.builds(Limits, *ROOMS),
 )
 def test_each_sequence_gets_what_it_would_alone_within_any_limits(cases, limits):
     network = Summing()
     scheduler = Scheduler(network, limits)
     running = []
-    for token, (length, count) in enumerate(cases):
-        running.append(start(scheduler, [token] * length, max_tokens=count))
-        scheduler.step()
+    for prompt, count, pause in cases:
+        running.append(start(scheduler, prompt, max_tokens=count))
+        for _ in range(pause):
+            scheduler.step()
 
     finish(scheduler, *running)
 
-    assert [g.tokens for g in running] == [alone([t] * n, c) for t, (n, c) in enumerate(cases)]
+    assert [g.tokens for g in running] == [alone(prompt, count) for prompt, count, _ in cases]
     assert not network.memory
     for batch in network.batches:
         assert len(batch) <= limits.sequences
@@ -108,6 +134,58 @@ def test_a_long_prompt_is_read_under_a_flood_of_short_ones():
         start(scheduler, [3] * 16, max_tokens=1)
         scheduler.step()
     assert long_one.done
+
+
+def test_instructions_are_read_once_for_documents_that_come_one_by_one():
+    scheduler = Scheduler(network := Summing(), KEEPING)
+    read = []
+    for number in range(6):  # More than there is room for.
+        finish(scheduler, start(scheduler, INSTRUCTIONS + [number] * 40, max_tokens=1))
+        read.append(network.tokens_read())
+    assert read == [len(INSTRUCTIONS) + 40, 40, 40, 40, 40, 40]
+
+
+def test_instructions_are_read_once_for_documents_that_come_together():
+    scheduler = Scheduler(network := Summing(), KEEPING)
+    finish(scheduler, *[start(scheduler, INSTRUCTIONS + [n] * 5, max_tokens=1) for n in range(8)])
+    assert network.tokens_read() == len(INSTRUCTIONS) + 8 * 5
+
+
+def test_a_chat_turn_reuses_the_answer_before_it():
+    scheduler = Scheduler(network := Summing(), KEEPING)
+    finish(scheduler, first := start(scheduler, [1, 2, 3], max_tokens=3 * PAGE))
+    network.tokens_read()
+    finish(scheduler, start(scheduler, [*first.tokens, 4, 5], max_tokens=1))
+    assert network.tokens_read() == 5
+
+
+@pytest.mark.parametrize(("limits", "opening"), [(ROOMY, 0), (KEEPING, 1)])
+def test_nothing_is_reused_without_room_or_after_another_beginning(limits, opening):
+    scheduler = Scheduler(network := Summing(), limits)
+    for first in (0, opening):
+        finish(scheduler, start(scheduler, [first, *INSTRUCTIONS], max_tokens=1))
+        assert network.tokens_read() == 1 + len(INSTRUCTIONS)
+
+
+def test_a_copy_that_finds_no_memory_fails_no_request():
+    class Full(Summing):
+        def copy_pages(self, owner, numbers):
+            raise RuntimeError("out of memory")
+
+    scheduler = Scheduler(Full(), KEEPING)
+    finish(scheduler, generation := start(scheduler, INSTRUCTIONS, max_tokens=2))
+    assert generation.tokens == alone(INSTRUCTIONS, 2)
+
+
+@given(st.lists(PROMPTS, max_size=8), st.integers(0, 300))
+def test_the_kept_pages_stay_within_their_room_and_can_all_be_reached(prompts, tokens):
+    prefixes, chains = Prefixes(tokens), [extend_names([], prompt) for prompt in prompts]
+    for count, names in enumerate(chains, 1):
+        prefixes.keep(names, lambda numbers, names=names: [names[n] for n in numbers])
+        assert prefixes.find(names) == names[: tokens // PAGE]
+        given = {name for chain in chains[:count] for name in chain}
+        reached = {page for chain in chains for page in prefixes.find(chain)}
+        assert len(reached) == min(len(given), tokens // PAGE)
 
 
 def test_a_sequence_that_breaks_the_forward_pass_fails_alone():

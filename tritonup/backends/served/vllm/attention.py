@@ -59,3 +59,24 @@ class Group:
             mask = self._shelf.tensors[0].new_zeros(hidden.shape, dtype=dtype)
             self._masks[window] = mask.masked_fill_(hidden, float("-inf"))
         return self._masks[window]
+
+
+class LoneGroup:
+    """One token of one sequence, which needs no index and no mask."""
+
+    def __init__(self, shelf: Shelf, position: int) -> None:
+        # Views are quicker to make all at once than each between two products.
+        self._places = [tensor[:1, :, position] for tensor in shelf.tensors]
+        self._past = [tensor[:1, :, : position + 1] for tensor in shelf.tensors]
+
+    def attend(
+        self, layer: int, new: Sequence[Any], window: int | None, scale: float | None
+    ) -> Any:
+        query, key, value = new
+        self._places[2 * layer].copy_(key)
+        self._places[2 * layer + 1].copy_(value)
+        keys, values = self._past[2 * layer : 2 * layer + 2]
+        if window:
+            keys, values = keys[:, :, -window:], values[:, :, -window:]
+        shared = query.view(1, key.shape[1], -1, key.shape[2])
+        return scaled_dot_product_attention(shared, keys, values, scale=scale).view_as(query)

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from .prefixes import PAGE, Page
 from .scheduler import Chunk, capacity
 
 
@@ -18,8 +19,13 @@ class Layout:
     device: Any
 
     @property
+    def sizes(self) -> list[int]:
+        """How many numbers a token has in each tensor."""
+        return [heads * width for heads, width in self.shapes]
+
+    @property
     def bytes_per_token(self) -> int:
-        return int(sum(heads * width for heads, width in self.shapes) * self.dtype.itemsize)
+        return int(sum(self.sizes) * self.dtype.itemsize)
 
 
 class Shelf:
@@ -58,6 +64,11 @@ class Shelf:
         if 0 < last <= len(self.tensors[0]) // 3:
             self._resize(last + last // 2)
 
+    def span(self, owner: Hashable, start: int, end: int) -> list[Any]:
+        """Views of those positions of a sequence, each [position, head, width]."""
+        row = self.owners.index(owner)
+        return [tensor[row, :, start:end].transpose(0, 1) for tensor in self.tensors]
+
     def _resize(self, rows: int) -> None:
         used = len(self.owners)
         for index, old in enumerate(self.tensors):  # One at a time, to keep the peak low.
@@ -84,14 +95,32 @@ class Cache:
                 self._move(chunk.owner, self._shared[length])
             elif home is None:
                 self._move(chunk.owner, Shelf(self._layout, length, rows=1))
+            if chunk.reused:
+                for own, kept in self._pairs(chunk.owner, chunk.start, torch.cat([*chunk.reused])):
+                    own.copy_(kept)
         shelves = dict.fromkeys(self._homes[chunk.owner] for chunk in chunks)
         return [(shelf, [by_owner[owner] for owner in shelf.owners]) for shelf in shelves]
+
+    def copy_pages(self, owner: Hashable, numbers: range) -> list[Page]:
+        """Each is [position, every tensor's numbers], in memory of its own."""
+        layout = self._layout
+        shape = len(numbers) * PAGE, sum(layout.sizes)
+        pages = torch.empty(shape, dtype=layout.dtype, device=layout.device)
+        for own, kept in self._pairs(owner, numbers.stop * PAGE, pages):
+            kept.copy_(own)
+        return [page.clone() for page in pages.split(PAGE)]
 
     def forget(self, owner: Hashable) -> None:
         if shelf := self._homes.pop(owner, None):
             shelf.remove(owner)
             if not shelf.owners and self._shared.get(shelf.length) is shelf:
                 del self._shared[shelf.length]
+
+    def _pairs(self, owner: Hashable, end: int, pages: Any) -> list[tuple[Any, Any]]:
+        """Views that match, of a sequence's positions before `end` and of pages laid end to end."""
+        span = self._homes[owner].span(owner, end - len(pages), end)
+        parts = pages.split(self._layout.sizes, 1)
+        return [(own, part.view(own.shape)) for own, part in zip(span, parts, strict=True)]
 
     def _move(self, owner: Hashable, shelf: Shelf) -> None:
         home = self._homes.get(owner)

@@ -21,6 +21,10 @@ class Checkpoint:
         if not self._gguf:
             require_access(settings)
 
+    @property
+    def is_gguf(self) -> bool:
+        return self._gguf is not None
+
     def config(self) -> Any:
         settings = self._settings
         name, revision = settings.model, settings.revision

@@ -74,7 +74,7 @@ class Generation:
         self.limit_comes_first = False
         """Whether an end token that reaches the limit gives `length`, as it does in vLLM 0.11."""
         self._language, self._sampling = language, sampling
-        self._start = self._reported = len(prompt)
+        self.prompt_length = self._reported = len(prompt)
         room = language.max_model_len - len(prompt)
         self._limit = min(sampling.max_tokens or room, room)
         self._end_tokens = frozenset(sampling.stop_token_ids).union(
@@ -99,7 +99,7 @@ class Generation:
 
     def advance(self, logits: Logits) -> None:
         """Add the token that follows, given the logits of the last one."""
-        made = len(self.tokens) - self._start
+        made = len(self.tokens) - self.prompt_length
         may_stop = made >= self._sampling.min_tokens
         banned = frozenset() if may_stop else self._end_tokens
         if guide := self.guide:

@@ -9,11 +9,14 @@ import transformers
 from .checkpoint import Checkpoint
 from .generation import Language
 from .guide import Guides
+from .llama import is_plain_llama
 from .network import PackedNetwork
+from .products import can_widen, has_bfloat16
 from .scheduler import Limits
 from .settings import DTYPES, Settings
 
 _CPU_CACHE_BYTES = 4 * 2**30
+_KEPT_SHARE = 1 / 8  # Of the cache, for the prefixes of earlier requests.
 
 
 def load(settings: Settings, gpu: int | None) -> tuple[PackedNetwork, Language, Limits]:
@@ -24,7 +27,7 @@ def load(settings: Settings, gpu: int | None) -> tuple[PackedNetwork, Language, 
     config = checkpoint.config()
     max_model_len = _context(settings, config.get_text_config())
     tokenizer = checkpoint.tokenizer()
-    model = checkpoint.model(config, _dtype(settings, config, device))
+    model = checkpoint.model(config, _dtype(checkpoint, settings, config, device))
     model = model.to(device).eval().requires_grad_(False)
     network = PackedNetwork(model)
 
@@ -47,7 +50,9 @@ def load(settings: Settings, gpu: int | None) -> tuple[PackedNetwork, Language, 
         guides=guides,
     )
     cached = _cache_bytes(settings, device) // network.layout.bytes_per_token
-    return network, language, Limits(settings.max_num_seqs, settings.max_num_batched_tokens, cached)
+    kept = int(cached * _KEPT_SHARE) if settings.enable_prefix_caching else 0
+    limits = Limits(settings.max_num_seqs, settings.max_num_batched_tokens, cached - kept, kept)
+    return network, language, limits
 
 
 def _context(settings: Settings, config: Any) -> int:
@@ -60,16 +65,19 @@ def _context(settings: Settings, config: Any) -> int:
     return settings.max_model_len or trained or 2048
 
 
-def _dtype(settings: Settings, config: Any, device: Any) -> Any:
+def _dtype(checkpoint: Checkpoint, settings: Settings, config: Any, device: Any) -> Any:
     """What was asked for or saved, unless this processor would only emulate it."""
     name = DTYPES[settings.dtype]
     dtype = (config.dtype or torch.float32) if name == "auto" else getattr(torch, name)
     if device.type == "cuda":
         emulated = dtype == torch.bfloat16 and torch.cuda.get_device_capability(device)[0] < 8
         return torch.float16 if emulated else dtype
-    native = getattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)()
-    native = native and torch.ops.mkldnn._is_mkldnn_bf16_supported()
-    return torch.bfloat16 if dtype != torch.float32 and native else torch.float32
+    if dtype != torch.float32 and has_bfloat16():
+        return torch.bfloat16
+    if dtype != torch.float32 and is_plain_llama(config) and can_widen(device):
+        # The products hold float16. A detour through bfloat16 would round unpacked weights more.
+        return torch.float16 if checkpoint.is_gguf else dtype
+    return torch.float32
 
 
 def _cache_bytes(settings: Settings, device: Any) -> int:

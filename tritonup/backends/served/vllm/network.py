@@ -1,7 +1,7 @@
 """Runs a transformers model on many sequences at once, laid end to end without padding.
 
 Only attention mixes tokens, so the model's own code serves for all else, in any architecture that
-takes its attention function from `AttentionInterface`. On an x86 CPU, Llama has a faster pass.
+takes its attention function from `AttentionInterface`. Llama has a faster pass of its own.
 """
 
 from collections.abc import Hashable, Sequence
@@ -10,10 +10,12 @@ from typing import Any
 import torch
 from transformers import AttentionInterface
 
-from .attention import Group
-from .cache import Cache, Layout
+from .attention import Group, LoneGroup
+from .cache import Cache, Layout, Shelf
 from .llama import Llama, is_plain_llama
-from .products import has_onednn, repack
+from .lone_token import LoneToken
+from .prefixes import Page
+from .products import repack
 from .sampler import Logits
 from .scheduler import Chunk
 
@@ -22,35 +24,51 @@ class PackedNetwork:
     def __init__(self, model: Any) -> None:
         self._model, self._device = model, model.device
         self._name = f"tritonup_{id(self)}"  # The registry is shared by the whole process.
-        self._groups: list[Group] = []
+        self._groups: list[Group | LoneGroup] = []
         self._layer = 0
         self._llama: Llama | None = None
-        onednn = self._device.type == "cpu" and has_onednn()
-        llama = onednn and is_plain_llama(model)
-        if onednn and not llama:
-            repack(model)
-        self.layout = self._probe()
-        self._cache = Cache(self.layout)
-        if llama:
-            self._llama = Llama(model)
+        self._lone: LoneToken | None = None
+        if is_plain_llama(model.config):
+            self._llama = llama = Llama(model)
+            shapes = [(heads, block.width) for block in llama.blocks for heads in block.heads[1:]]
+            self.layout = Layout(shapes, llama.head.dtype, self._device)
+            if self._device.type == "cpu" and self.layout.dtype == torch.float32:
+                self._lone = LoneToken(llama)
         else:
+            repack(model)
+            self.layout = self._probe()
             AttentionInterface.register(self._name, self._attend_for_transformers)
+        self._cache = Cache(self.layout)
 
     @torch.inference_mode()  # type: ignore[untyped-decorator]
     def forward(self, chunks: Sequence[Chunk]) -> Sequence[Logits]:
+        shelves = self._cache.arrange(chunks)
+        try:
+            if self._lone and len(chunks) == len(chunks[0].tokens) == 1:
+                (token,), position = chunks[0].tokens, chunks[0].start
+                self._groups, self._layer = [LoneGroup(shelves[0][0], position)], 0
+                return list(self._lone(token, position, self._attend).numpy())
+            return self._forward_many(chunks, shelves)
+        finally:
+            self._groups = []
+
+    def _forward_many(
+        self, chunks: Sequence[Chunk], shelves: list[tuple[Shelf, list[Chunk]]]
+    ) -> Sequence[Logits]:
         tokens: list[int] = []
         positions: list[int] = []
         lasts: dict[Hashable, int] = {}
-        for shelf, members in self._cache.arrange(chunks):
+        for shelf, members in shelves:
             self._groups.append(Group(shelf, members, len(tokens)))
             for chunk in members:
                 tokens += chunk.tokens
                 positions += range(chunk.start, chunk.start + len(chunk.tokens))
                 lasts[chunk.owner] = len(tokens) - 1
-        try:
-            return list(self._call(tokens, positions, [lasts[chunk.owner] for chunk in chunks]))
-        finally:
-            self._groups = []
+        return list(self._call(tokens, positions, [lasts[chunk.owner] for chunk in chunks]))
+
+    @torch.inference_mode()  # type: ignore[untyped-decorator]
+    def copy_pages(self, owner: Hashable, numbers: range) -> Sequence[Page]:
+        return self._cache.copy_pages(owner, numbers)
 
     @torch.inference_mode()  # type: ignore[untyped-decorator]
     def forget(self, owner: Hashable) -> None:
@@ -70,7 +88,8 @@ class PackedNetwork:
             logits = self._model(
                 input_ids=ids[None], position_ids=places[None], logits_to_keep=keep, use_cache=False
             ).logits[0]
-        return logits.float().cpu().numpy()
+        # torch rearranges three dimensions on all threads, and two on only one.
+        return logits.float()[None].contiguous()[0].cpu().numpy()
 
     def _attend(self, *new: Any, window: int | None = None, scale: float | None = None) -> Any:
         parts = [group.attend(self._layer, new, window, scale) for group in self._groups]

@@ -37,7 +37,11 @@ class Sampler:
         return token
 
     def _adjust(self, logits: Logits, banned: Collection[int]) -> Logits:
-        rules, scores = self._sampling, logits.copy()
+        rules = self._sampling
+        penalties = rules.repetition_penalty != 1, rules.presence_penalty, rules.frequency_penalty
+        if not any((banned, rules.allowed_token_ids, rules.logit_bias, *penalties)):
+            return logits
+        scores = logits.copy()
         if rules.allowed_token_ids:
             allowed = list(rules.allowed_token_ids)
             scores.fill(-np.inf)

@@ -2,9 +2,11 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Protocol
 
 from .generation import Generation
+from .prefixes import PAGE, Page, Prefixes, extend_names
 from .sampler import Logits
 
 
@@ -17,6 +19,8 @@ class Chunk:
     tokens: list[int]
     total: int
     """How long the sequence is, counting the tokens that must wait for a later step."""
+    reused: Sequence[Page] = ()
+    """Pages from another sequence, which end at `start`, and stand in for reading their tokens."""
 
 
 class Network(Protocol):
@@ -24,6 +28,9 @@ class Network(Protocol):
 
     def forward(self, chunks: Sequence[Chunk]) -> Sequence[Logits]:
         """The logits after each chunk. A sequence that is generating comes in every call."""
+
+    def copy_pages(self, owner: Hashable, numbers: range) -> Sequence[Page]:
+        """What it remembers of those pages of the sequence."""
 
     def forget(self, owner: Hashable) -> None: ...
 
@@ -36,6 +43,8 @@ class Limits:
     sequences: int
     prompt_tokens_per_step: int
     cached_tokens: int
+    kept_tokens: int = 0
+    """How many are kept for sequences that begin alike, beside those of the running ones."""
 
 
 def capacity(tokens: int) -> int:
@@ -47,16 +56,20 @@ class Scheduler:
     def __init__(self, network: Network, limits: Limits) -> None:
         self._network, self._limits = network, limits
         self._read: dict[Generation, int] = {}  # Oldest first: how many tokens the network has.
+        self._names: dict[Generation, list[bytes]] = {}
+        self._prefixes = Prefixes(limits.kept_tokens)
 
     def add(self, generation: Generation) -> None:
         self._read[generation] = 0
 
     def remove(self, generation: Generation) -> None:
+        self._names.pop(generation, None)
         if self._read.pop(generation, 0):
             self._network.forget(generation)
 
     def clear(self) -> None:
-        self._read = {}
+        self._read, self._names = {}, {}
+        self._prefixes.clear()
         self._network.reset()
 
     def step(self) -> int:
@@ -83,43 +96,76 @@ class Scheduler:
                 self._read[generation] = 0
         return running
 
-    def _plan(self, running: list[Generation]) -> dict[Generation, int]:
-        """How many tokens of each to read. Short prompts go first, yet the oldest never starves."""
-        unread = {each: len(each.tokens) - self._read[each] for each in running}
-        plan = {each: 1 for each in running if unread[each] == 1}
+    def _plan(self, running: list[Generation]) -> dict[Generation, Chunk]:
+        """What to read of each. Short prompts go first, yet the oldest never starves."""
+        reused = {each: self._reusable(each) for each in running}
+        starts = {each: start for each, (start, _) in reused.items()}
+        unread = {each: len(each.tokens) - starts[each] for each in running}
+        sizes = {each: 1 for each in running if unread[each] == 1}
         prompts = [each for each in running if unread[each] > 1]
         budget = self._limits.prompt_tokens_per_step
-        if prompts:
-            plan[prompts[0]] = min(unread[prompts[0]], max(1, budget // 2))
-            budget -= plan[prompts[0]]
-        for each in sorted(prompts, key=unread.__getitem__):
-            if more := min(unread[each] - plan.get(each, 0), budget):
-                plan[each] = plan.get(each, 0) + more
-                budget -= more
-        return plan
+        turns = [(each, max(1, budget // 2)) for each in prompts[:1]]
+        turns += [(each, budget) for each in sorted(prompts, key=unread.__getitem__)]
+        coming: set[bytes] = set()
+        for each, most in turns:
+            if not budget:
+                break
+            names = self._page_names(each, len(each.tokens) - 1)[starts[each] // PAGE :]
+            if each not in sizes and coming.intersection(names[:1]):
+                continue  # Another reads the same tokens now, and the next step reuses them.
+            more = min(unread[each] - sizes.get(each, 0), most, budget)
+            sizes[each], budget = sizes.get(each, 0) + more, budget - more
+            coming.update(names[: (starts[each] % PAGE + sizes[each]) // PAGE])
+        return {each: _chunk(each, size, *reused[each]) for each, size in sizes.items()}
 
-    def _run(self, plan: dict[Generation, int]) -> None:
+    def _reusable(self, generation: Generation) -> tuple[int, Sequence[Page]]:
+        """Where reading can go on, and the kept pages that lead there from where it stands."""
+        read, last = self._read[generation], len(generation.tokens) - 1
+        if read < last:  # The last token is always read, since pages hold no logits.
+            pages = self._prefixes.find(self._page_names(generation, last))
+            if len(pages) * PAGE > read:
+                return len(pages) * PAGE, pages[read // PAGE :]
+        return read, ()
+
+    def _page_names(self, generation: Generation, tokens: int) -> list[bytes]:
+        """Of the whole pages within that many tokens, as far as they could be kept."""
+        names = extend_names(self._names.setdefault(generation, []), generation.tokens)
+        return names[: min(tokens // PAGE, self._prefixes.room)]
+
+    def _run(self, plan: dict[Generation, Chunk]) -> None:
         try:
-            rows = self._network.forward([self._chunk(each, size) for each, size in plan.items()])
+            rows = self._network.forward(list(plan.values()))
         except Exception:
             self._find_fault(list(plan))
             return
-        for (generation, size), logits in zip(plan.items(), rows, strict=True):
-            self._read[generation] += size
+        for (generation, chunk), logits in zip(plan.items(), rows, strict=True):
+            self._read[generation] = chunk.start + len(chunk.tokens)
             if self._read[generation] == len(generation.tokens):
                 try:
                     generation.advance(logits)
                 except Exception as error:
                     generation.error = error
+            # An answer is kept too, because the next turn of a chat begins with it.
+            if generation.finish_reason or chunk.start < generation.prompt_length:
+                self._keep(generation)
+
+    def _keep(self, generation: Generation) -> None:
+        names = self._page_names(generation, self._read[generation])
+        try:
+            self._prefixes.keep(names, partial(self._network.copy_pages, generation))
+        except (MemoryError, RuntimeError):  # No request may fail for want of room for a copy.
+            self._prefixes.clear()
 
     def _find_fault(self, suspects: list[Generation]) -> None:
         """After a failed step, take each sequence one token further alone: only the bad fail."""
+        self._prefixes.clear()  # The step may have run out of memory.
         self._network.reset()
         self._read = dict.fromkeys(self._read, 0)
         for generation in suspects:
             try:
                 while self._read[generation] < len(generation.tokens):
-                    chunk = self._chunk(generation, self._limits.prompt_tokens_per_step)
+                    size = self._limits.prompt_tokens_per_step
+                    chunk = _chunk(generation, size, self._read[generation])
                     (logits,) = self._network.forward([chunk])
                     self._read[generation] += len(chunk.tokens)
                 generation.advance(logits)
@@ -128,6 +174,7 @@ class Scheduler:
             self._network.reset()
             self._read[generation] = 0
 
-    def _chunk(self, generation: Generation, size: int) -> Chunk:
-        start, tokens = self._read[generation], generation.tokens
-        return Chunk(generation, start, tokens[start : start + size], len(tokens))
+
+def _chunk(generation: Generation, size: int, start: int, reused: Sequence[Page] = ()) -> Chunk:
+    tokens = generation.tokens
+    return Chunk(generation, start, tokens[start : start + size], len(tokens), reused)

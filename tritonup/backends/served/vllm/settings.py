@@ -33,6 +33,7 @@ class Settings:
     kv_cache_memory_bytes: int | None = None
     gpu_memory_utilization: float = 0.9
     hf_config_path: str | None = None
+    enable_prefix_caching: bool = True
 
 
 def read(version_dir: Path) -> tuple[Settings, list[str]]:
