@@ -12,6 +12,7 @@ import typer
 
 from tritonup.app.source import AppSpec
 from tritonup.check import CheckResult, Finding
+from tritonup.check.main_memory import OnCpu
 from tritonup.check.project import left_out_by_stacks
 from tritonup.check.run import line_of_setting
 from tritonup.check.subject import Subject
@@ -180,4 +181,20 @@ def _as_json(outcome: CheckResult) -> dict[str, object]:
             for finding in outcome.findings
         ],
         **({"gpuMemory": outcome.memory} if outcome.memory else {}),
+        **({"mainMemory": list(map(_memory_as_json, outcome.on_cpu))} if outcome.on_cpu else {}),
+    }
+
+
+def _memory_as_json(model: OnCpu) -> dict[str, object]:
+    """The bytes are those of one instance."""
+    one = model.footprint
+    return {
+        "model": model.name,
+        "instances": model.instances,
+        "bytesPerWeight": one.weight_bytes,
+        "guessed": one.language.shape.guessed,
+        "savedBytes": one.language.shape.weight_bytes,
+        "loadedBytes": one.loaded,
+        "loadingBytes": one.loading,
+        "mostCacheBytes": one.most_cache,
     }

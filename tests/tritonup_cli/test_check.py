@@ -6,6 +6,8 @@ from typer.testing import CliRunner
 
 from tests.support.project import Project
 from tests.tritonup.check.support.build import X_TO_Y, python_model, write
+from tests.tritonup.check.test_fit import llm
+from tests.tritonup.check.test_gguf import PORTABLE, gguf
 from tests.tritonup.sizing import support as known
 from tritonup.check.project import describe_fit
 from tritonup.settings.stack_file import ProjectFiles
@@ -115,6 +117,19 @@ def test_add_and_check_say_the_same_of_the_gpu(check, tmp_path):
     assert json.loads(check({}, "-ss", "--json").stdout)["gpuMemory"] == table
     check(GOOD)
     assert describe_fit(ProjectFiles.find(tmp_path), "good") == []
+
+
+def test_add_and_check_say_the_same_of_a_gguf_file_that_is_unpacked(check, tmp_path):
+    gguf(tmp_path / "model_repository/m/1/m.gguf", billions=1)
+    files = {f"model_repository/{path}": text for path, text in llm("m.gguf").items()}
+    files |= stack("target: ssh", "host: a.example", "gpu: false")
+    files |= stack("target: digitalocean", f"image: {PORTABLE['image']}", name="t")
+    (figures,) = json.loads(check(files, "-ss", "--json").stdout)["mainMemory"]
+    assert (figures["model"], figures["bytesPerWeight"]) == ("m", 2)
+    assert figures["loadedBytes"] > 2 * 10**9 > 3 * figures["savedBytes"]
+    lines = describe_fit(ProjectFiles.find(tmp_path), "m")
+    assert "weights 1.9 (unpacked from 0.5)" in lines[1] and lines[1] in check({}, "-st").stdout
+    assert lines[-1].startswith("On the stack s: `m` takes about 2.3 GiB of memory")
 
 
 def test_the_members_of_a_chosen_ensemble_are_not_said_to_be_left_out(check):

@@ -12,9 +12,10 @@ from tritonup.sizing.architecture import (
     from_gguf_names,
     from_name,
 )
+from tritonup.sizing.language import LanguageModel
 from tritonup.sizing.record import recorded
 
-__all__ = ["Architecture", "architecture_of", "cached_snapshot"]
+__all__ = ["Architecture", "architecture_of", "cached_snapshot", "portable_language"]
 
 
 def architecture_of(engine: Engine) -> Architecture:
@@ -35,6 +36,12 @@ def architecture_of(engine: Engine) -> Architecture:
     if not listed.guessed:
         return listed
     return replace(found, weight_bytes=0 if found.quantized else listed.weight_bytes, guessed=True)
+
+
+def portable_language(engine: Engine) -> LanguageModel:
+    """The model as the portable engine runs it, without the keys that only vLLM heeds."""
+    values = {key: value for key, value in engine.values.items() if key not in engine.savings}
+    return LanguageModel(values, architecture_of(engine), unpacks=True)
 
 
 def cached_snapshot(engine: Engine, key: str = "model") -> Path | None:

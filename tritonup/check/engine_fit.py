@@ -4,14 +4,11 @@ import os
 import re
 from pathlib import Path
 
-import psutil
-
 from tritonup.backends.served.vllm.gguf_files import on_hub
 from tritonup.check.architecture import Architecture, architecture_of, cached_snapshot
 from tritonup.check.gguf import check_gguf_fit, portable_way
 from tritonup.check.profile import ServerProfile
 from tritonup.check.vllm import Engine
-from tritonup.sizing.hardware import in_gib
 
 _GATED = re.compile(
     r"meta-llama/.+|google/(code|pali|med|recurrent|shield)?gemma-?([123][-n.].*|[27]b.*)",
@@ -57,7 +54,7 @@ def check_engine_fit(engine: Engine, target: ServerProfile) -> None:
     shape = architecture_of(engine)
     _check_context(engine, shape, target)
     if "vllm" in target.portable:
-        _check_portable(engine, shape, target)
+        _check_portable(engine)
     if not target.runs_vllm:
         return
     for key in _NAMES:
@@ -80,14 +77,10 @@ def check_engine_fit(engine: Engine, target: ServerProfile) -> None:
         _check_bfloat16(engine, shape, target.gpus.card, target.release)
 
 
-def _check_portable(engine: Engine, shape: Architecture, profile: ServerProfile) -> None:
+def _check_portable(engine: Engine) -> None:
     for key in engine.savings:
         cause = f"This stack serves it with the portable engine, which ignores `{key}`."
         engine.add("warning", key, cause, "It takes effect in NVIDIA's vLLM image, on a GPU.")
-    needed, memory = max(2 * shape.parameters, shape.weight_bytes), psutil.virtual_memory().total
-    if profile.is_local and needed > memory:
-        cause = f"Its weights take about {in_gib(needed)}. This computer has {in_gib(memory)}."
-        engine.add("warning", "model", cause, "Use a smaller model, or a GPU target.")
 
 
 def check_token(engine: Engine, profile: ServerProfile) -> None:

@@ -17,6 +17,7 @@ from tritonup.check.profile import ServerProfile
 from tritonup.check.report import ModelFindings, type_name
 from tritonup.errors import DeployError
 from tritonup.repository.findings import SERVE_PT2, error, quoted
+from tritonup.sizing.needs import Need
 from tritonup.sizing.summary import catalogue_of
 from tritonup.targets import TARGETS
 
@@ -29,9 +30,12 @@ _NEW_FIELDS = {
 _PT2_SINCE = "26.03"
 
 
-def check_fit(models: Sequence[Checked], target: ServerProfile) -> None:
+def check_fit(
+    models: Sequence[Checked], target: ServerProfile, measured: Sequence[Need] | None = None
+) -> None:
+    """`measured` is what `measure` gave for the models on that target, if the caller has that."""
     for gpus in target.other_gpus:  # The findings that repeat are dropped later.
-        check_fit(models, replace(target, gpus=gpus, other_gpus=()))
+        check_fit(models, replace(target, gpus=gpus, other_gpus=()), measured)
     servable = []
     for model in models:
         report, backend = model.report, model.report.source.backend
@@ -62,6 +66,7 @@ def check_fit(models: Sequence[Checked], target: ServerProfile) -> None:
             runs_vllm=target.runs_vllm,
             portable="vllm" in target.portable,
             catalogue=catalogue_of(TARGETS[target.settings.target].cloud),
+            measured=measured,
         )
 
 

@@ -9,7 +9,7 @@ from packaging.utils import canonicalize_name
 
 from tritonup.backends.served.vllm import gguf_files
 from tritonup.backends.served.vllm.gguf_header import BadFile, Header, read_file, why_not_portable
-from tritonup.check.architecture import architecture_of
+from tritonup.check.architecture import portable_language
 from tritonup.check.formats import PLACEHOLDERS, ModelFormat, sniff
 from tritonup.check.gguf_kind import why_no_model
 from tritonup.check.profile import ServerProfile
@@ -18,6 +18,7 @@ from tritonup.images import STANDARD
 from tritonup.repository.findings import Severity, unreadable
 from tritonup.repository.requirements import parse_requirement
 from tritonup.sizing.hardware import in_gib
+from tritonup.sizing.needs import uses_gpu
 
 _QUANTIZATION = re.compile(r"(.*-)?([IT]?Q|B?F|MXFP|NVFP)[0-9]\w*", re.IGNORECASE)
 _PLUGIN = "vllm-gguf-plugin"
@@ -53,7 +54,7 @@ def check_gguf_on_any_target(engine: Engine) -> None:
 
 def check_gguf_fit(engine: Engine, target: ServerProfile) -> None:
     if "vllm" in target.portable:
-        _check_portable(engine)
+        _check_portable(engine, target)
     elif target.runs_vllm and target.release:
         _check_vllm(engine, target)
     elif not _has_plugin(engine):
@@ -117,17 +118,28 @@ def _is_model(engine: Engine, headers: list[Header]) -> bool:
     return False
 
 
-def _check_portable(engine: Engine) -> None:
+def _check_portable(engine: Engine, target: ServerProfile) -> None:
     if engine.headers and (reason := why_not_portable(engine.headers)):
         engine.add("error", "model", reason, "Name the original weights, or use a vLLM image.")
         return
-    shape = architecture_of(engine)
-    cause = "The portable engine unpacks GGUF weights to 2 bytes each, or 4 on many CPUs."
-    if shape.parameters:
-        which = "Going by its name, this model" if shape.guessed else "This model"
-        cause += f" {which} takes at least {in_gib(2 * shape.parameters)}."
-    fix = f"vLLM keeps them packed; NVIDIA's image needs a plugin for that from {_PLUGIN_SINCE}."
-    engine.add("note", "model", cause, fix)
+    language = portable_language(engine)
+    shape = language.shape
+    if not shape.parameters:
+        if not engine.folder:  # A file here that cannot be read has its own error.
+            cause = (
+                "The portable engine unpacks GGUF weights to 2 or 4 bytes each. "
+                f"tritonup cannot tell offline how many `{engine.model}` has."
+            )
+            engine.add("note", "model", cause, "Add it with `tritonup add`, which records that.")
+    elif target.has_gpu and uses_gpu(engine.report.config):  # `main_memory` speaks of the others.
+        cause = (
+            f"{'Going by its name, its' if shape.guessed else 'Its'} weights take "
+            f"{in_gib(language.weights)} of the GPU, and as much main memory while they load. They "
+            f"are saved in {in_gib(shape.weight_bytes)}, but the portable engine unpacks them to "
+            f"{language.element_bytes} bytes each."
+        )
+        fix = "A smaller quantization saves no memory, except in NVIDIA's vLLM image."
+        engine.add("note", "model", cause, fix)
 
 
 def _check_vllm(engine: Engine, profile: ServerProfile) -> None:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import cached_property
 
 from tritonup.backends.served.engine.settings import BACKEND
-from tritonup.check.architecture import architecture_of
+from tritonup.check.architecture import architecture_of, portable_language
 from tritonup.check.models import Checked
 from tritonup.check.vllm import Engine
 from tritonup.repository.findings import quoted
@@ -29,12 +29,16 @@ def check_memory(
     runs_vllm: bool,
     portable: bool = False,
     catalogue: Catalogue | None = None,
+    measured: Sequence[Need] | None = None,
 ) -> None:
     """`portable` says that the portable engine is known to serve the `vllm` models.
 
-    `catalogue` has the machines that the stack could name instead.
+    `catalogue` has the machines that the stack could name instead. `measured` is what `measure`
+    gave for these models or more, if the caller has that.
     """
-    needs = measure(models, portable=portable)
+    names = {model.report.source.name for model in models}
+    measured = measure(models, portable=portable) if measured is None else measured
+    needs = [need for need in measured if need.name in names]
     _Judge(models, needs, gpus, catalogue, runs_vllm=runs_vllm).judge()
 
 
@@ -49,9 +53,10 @@ def _refined(need: Need, model: Checked, portable: bool) -> Iterator[Need]:
     source = model.report.source
     if need.language:
         if engine := _engine_of(need, model):
-            ignored = engine.savings if portable else []
-            values = {key: value for key, value in engine.values.items() if key not in ignored}
-            yield replace(need, language=LanguageModel(values, architecture_of(engine), portable))
+            if portable:
+                yield replace(need, language=portable_language(engine))
+            else:
+                yield replace(need, language=LanguageModel(engine.values, architecture_of(engine)))
     elif source.backend in HOLD_THEIR_FILE:
         files, folder = source.listing.files, f"{need.version}/"
         held = {path for path in model.contents.weights if path.startswith(folder)} & files.keys()
@@ -158,6 +163,10 @@ class _Judge:
             key, fix = "max_model_len", f'Set `"max_model_len": {spare}` or less.'
         elif language.within_share <= _MOST_SHARE * self._card:
             key, fix = SHARE, f"Raise `{SHARE}`."
+        elif language.unpacks and not unpacked:
+            key, fix = "model", "Use a larger GPU, or a model with fewer parameters."
+            if language.element_bytes == 4:
+                fix = f'Set `"dtype": "half"` to halve the weights. Or {fix[0].lower()}{fix[1:]}'
         elif unpacked:
             key, fix = (
                 "model",

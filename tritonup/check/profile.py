@@ -7,6 +7,7 @@ from pkgutil import resolve_name
 from typing import Any
 
 from packaging.utils import canonicalize_name
+from pydantic import ByteSize, TypeAdapter
 
 from tritonup import images
 from tritonup.backends import PORTABLE
@@ -18,6 +19,7 @@ from tritonup.repository.findings import Severity
 from tritonup.settings import Settings
 from tritonup.settings.host import HostSettings
 from tritonup.sizing import hardware
+from tritonup.sizing.computer import Computer
 from tritonup.targets import TARGETS
 
 _NVIDIA_IMAGE = re.compile(r"nvcr\.io/nvidia/tritonserver:(\d\d\.\d\d)-([a-z0-9-]+)(@.*)?")
@@ -65,6 +67,7 @@ class ServerProfile:
     """Where it keeps the repository, if users can count on that."""
     one_caller: bool = False
     """Whether code can call another model only where clients can call just one."""
+    computer: Computer = field(default_factory=Computer)
 
     @property
     def is_local(self) -> bool:
@@ -91,6 +94,8 @@ def profile_for(settings: Settings, backends: Collection[str]) -> ServerProfile:
 def describe_unknown_host(profile: ServerProfile, settings: Any, backends: Collection[str]) -> None:
     """For NVIDIA's image on a machine whose GPU the settings do not name."""
     profile.has_gpu = getattr(settings, "gpu", True)
+    if limit := getattr(settings, "memory", None):
+        profile.computer = Computer("the pod", TypeAdapter(ByteSize).validate_python(f"{limit}B"))
     driver = images.least_driver(describe_image(profile, settings.image, backends))
     if profile.has_gpu:
         fix = f"The image needs driver {driver} or newer." if driver else "`pulumi up` checks them."

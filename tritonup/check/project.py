@@ -6,9 +6,10 @@ from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
 
+from tritonup.check.main_memory import judge, on_cpu
 from tritonup.check.memory import measure
 from tritonup.check.models import check_models
-from tritonup.check.profile import profile_for
+from tritonup.check.profile import ServerProfile, profile_for
 from tritonup.errors import SettingsError
 from tritonup.repository.config import composed
 from tritonup.repository.findings import Finding, quoted
@@ -18,23 +19,32 @@ from tritonup.settings.parse import own_values
 from tritonup.settings.stack_file import ProjectFiles, load_yaml
 from tritonup.settings.values import Names
 from tritonup.sizing.fit import cheapest, holds
-from tritonup.sizing.hardware import Gpus
+from tritonup.sizing.hardware import in_gib
 from tritonup.sizing.summary import catalogue_of, name_offer, summarise
 from tritonup.targets import TARGETS
 
 _USUAL_FOLDER = Settings.model_fields["model_repository"].default
+_Stack = tuple[str, Selection, ServerProfile]
 
 
 def describe_fit(project: ProjectFiles, name: str) -> list[str]:
     """What the models need on a stack that serves `name`, and the other stacks that are too small.
 
-    Nothing for a model that uses no GPU. A stack that rents one comes first.
+    Nothing for a model that uses no GPU, unless it is a language model. A stack that rents a GPU
+    comes first.
     """
+    stacks = sorted(_serving(project, name), key=lambda one: (not one[2].gpus, one[2].is_local))
+    return [*_on_gpus(stacks, name), *_on_cpus(stacks, name)]
+
+
+def _on_gpus(stacks: list[_Stack], name: str) -> list[str]:
     lines: list[str] = []
-    for stack, settings, selection, gpus in sorted(_serving(project, name), key=lambda s: not s[3]):
+    for stack, selection, profile in stacks:
+        gpus, settings = profile.gpus, profile.settings
         if lines and not gpus:
             break
-        needs = [need for need in measure(check_models(selection)) if need.enough]
+        portable = profile.has_gpu and "vllm" in profile.portable
+        needs = [n for n in measure(check_models(selection), portable=portable) if n.enough]
         if not any(need.name == name for need in needs):
             continue
         if not lines:
@@ -47,15 +57,28 @@ def describe_fit(project: ProjectFiles, name: str) -> list[str]:
     return lines
 
 
-def _serving(
-    project: ProjectFiles, name: str
-) -> Iterator[tuple[str, Settings, Selection, Gpus | None]]:
+def _on_cpus(stacks: list[_Stack], name: str) -> Iterator[str]:
+    for stack, selection, profile in stacks:
+        if "vllm" in profile.portable and selection.sources[name].backend == "vllm":
+            computer = profile.computer
+            placed = on_cpu(check_models(selection), computer, has_gpu=profile.has_gpu)
+            if own := next((one for one in placed if one.name == name), None):
+                yield f"On the stack {stack}: {own.figure}"
+                if judge(placed, computer) != "note":
+                    yield (
+                        f"warning: {computer.name.capitalize()}'s {in_gib(computer.memory)} may be "
+                        f"too little. `tritonup check --stack {stack}` says what to do."
+                    )
+
+
+def _serving(project: ProjectFiles, name: str) -> Iterator[_Stack]:
     for stack in project.stack_names():
         with suppress(SettingsError, OSError):  # `check --stack` explains such a stack.
             settings = project.settings(stack)
             selection = select(project.root / at_home(settings.model_repository), settings.models)
             if name in selection.sources and not settings.app:
-                yield stack, settings, selection, profile_for(settings, ()).gpus
+                backends = {one.backend for one in selection.sources.values()} - {"", "ensemble"}
+                yield stack, selection, profile_for(settings, backends)
 
 
 def left_out_by_stacks(project: ProjectFiles, root: Path, place: Path) -> list[Finding]:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from tritonup.app.check import check_app
@@ -15,8 +15,9 @@ from tritonup.check.fit import check_fit
 from tritonup.check.gguf import check_gguf_on_any_target
 from tritonup.check.hub_access import check_hub_access
 from tritonup.check.identity import check_name_on_any_target
+from tritonup.check.main_memory import OnCpu, check_main_memory, note_main_memory
 from tritonup.check.memory import measure
-from tritonup.check.models import Checked, check_models
+from tritonup.check.models import check_models
 from tritonup.check.needs import check_app_needs, check_needs
 from tritonup.check.packages import conflicts
 from tritonup.check.profile import ServerProfile, profile_for
@@ -26,6 +27,7 @@ from tritonup.repository.selection import left_out, select
 from tritonup.repository.text import line_at, read_text
 from tritonup.settings import Settings
 from tritonup.sizing.hardware import MIB
+from tritonup.sizing.needs import Need
 from tritonup.sizing.summary import summarise
 
 _UNNAMED_STACK = Path("stack settings")
@@ -44,6 +46,8 @@ class CheckResult:
     """The models in the folder that the stack does not serve."""
     memory: tuple[str, ...] = ()
     """Lines on what the models need of the stack's GPU, and on the cheapest sizes."""
+    on_cpu: tuple[OnCpu, ...] = field(default=(), compare=False, repr=False)
+    """The language models that would run on a CPU, with what they take of main memory."""
 
     def of(self, severity: Severity) -> list[Finding]:
         return [finding for finding in self.findings if finding.severity == severity]
@@ -81,8 +85,11 @@ def check_repository(
     for engine in (engine for model in models for engine in model.contents.engines):
         check_generates(engine, profile)
     check_needs(models, selection, profile)
+    memory: tuple[str, ...] = ()
     if profile:
-        check_fit(models, profile)
+        needs = measure(models, portable="vllm" in profile.portable) if profile.has_gpu else []
+        check_fit(models, profile, needs)
+        memory, on_cpu = _about_memory(needs, profile), check_main_memory(models, profile)
         if front := profile.settings.front():
             faults = faulty_aliases(front.aliases, selection)
             profile.remarks += [(kind, "modelAliases", cause, fix) for kind, cause, fix in faults]
@@ -90,6 +97,8 @@ def check_repository(
         so_far = [*findings, *(each for model in models for each in model.report.findings)]
         if ask_hub and not any(finding.severity == "error" for finding in so_far):
             check_hub_access(models, profile)
+    else:
+        on_cpu = note_main_memory(models)
     for model in models:
         if not settings:
             check_name_on_any_target(model.report)
@@ -98,18 +107,20 @@ def check_repository(
             if engine.is_gguf and not settings:
                 check_gguf_on_any_target(engine)
         findings += model.report.findings
-    checked, memory = tuple(sorted(selection.sources)), _about_memory(models, profile)
-    return CheckResult(checked, _ordered(findings), left_out=tuple(others), memory=memory)
+    return CheckResult(
+        tuple(sorted(selection.sources)),
+        _ordered(findings),
+        left_out=tuple(others),
+        memory=memory,
+        on_cpu=tuple(on_cpu),
+    )
 
 
 def describe_left_out(names: Sequence[str], most: int = 8) -> str:
     return f"The stack does not serve {quoted(names, most)}, which `models` leaves out."
 
 
-def _about_memory(models: list[Checked], profile: ServerProfile | None) -> tuple[str, ...]:
-    if not profile or profile.is_local or not profile.has_gpu:
-        return ()
-    needs = measure(models, portable="vllm" in profile.portable)
+def _about_memory(needs: list[Need], profile: ServerProfile) -> tuple[str, ...]:
     matters = any(need.language or need.added or need.weights > _WORTH_A_TABLE for need in needs)
     return tuple(summarise(needs, profile.gpus)) if matters else ()
 

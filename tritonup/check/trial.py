@@ -13,6 +13,7 @@ from packaging.utils import canonicalize_name
 
 from tritonup.app.release import NAME, build_app
 from tritonup.app.source import AppSpec
+from tritonup.check.main_memory import on_cpu
 from tritonup.check.memory import measure
 from tritonup.check.models import check_models
 from tritonup.check.profile import profile_for
@@ -25,6 +26,7 @@ from tritonup.repository.requirements import parse_requirement
 from tritonup.repository.selection import Selection, select
 from tritonup.settings import Settings
 from tritonup.settings.base import ServerSettings
+from tritonup.sizing.computer import this_computer
 from tritonup.sizing.hardware import in_gib
 from tritonup.targets import TARGETS
 from tritonup.trial import InstallError, Trial, TryOut
@@ -179,17 +181,19 @@ def _errors(
 
 def _skip_too_large(selection: Selection, told: TrialReport) -> None:
     """The smallest go first. Swapping would stall this computer, and any stack that it serves."""
-    needed: Counter[str] = Counter()
-    for need in measure(check_models(selection), portable=True):
-        needed[need.name] += need.language.shape.weight_bytes if need.language else need.weights
+    models, needed = check_models(selection), Counter[str]()
+    for need in measure(models, portable=True):
+        needed[need.name] += need.weights * _MEMORY_PER_WEIGHT
+    for one in on_cpu(models, this_computer()):
+        needed[one.name] += one.footprint.loading * one.instances
     free = psutil.virtual_memory().available
     for name, size in reversed(needed.most_common()):
         if name in told.results:
             continue
-        if size * _MEMORY_PER_WEIGHT <= free:
-            free -= size * _MEMORY_PER_WEIGHT
+        if size <= free:
+            free -= size
         else:
-            why = f"Its weights have {in_gib(size)}, and this computer has {in_gib(free)} to spare."
+            why = f"It may take {in_gib(size)}, and this computer has {in_gib(free)} to spare."
             told.skip(name, selection.sources[name].folder, why, "Try it on a larger computer.")
 
 

@@ -13,6 +13,8 @@ from tritonup.backends.served.vllm.gguf_header import Header
 from tritonup.repository.model import read_engine
 
 _BILLIONS = re.compile(r"(?<![\w.])(\d{1,4}(?:\.\d{1,2})?)b(?![a-z0-9])", re.IGNORECASE)
+_MILLIONS = re.compile(r"(?<![\w.])(\d{2,3})m(?![a-z0-9])", re.IGNORECASE)
+_GGUF_BITS = re.compile(r"(?<![a-z0-9])(?:[IT]?Q([1-8])|B?F(16|32))(?![a-z0-9])", re.IGNORECASE)
 _QUANTIZED = re.compile(r"awq|gptq|gguf|bnb|bit|fp[48]|int[48]|w\da\d|quant|oss", re.IGNORECASE)
 # With any of these, the cache is smaller than layers times tokens.
 _SPARING_ATTENTION = ("kv_lora_rank", "attention_chunk_size", "hybrid_override_pattern")
@@ -21,6 +23,8 @@ _WIDTH = ("hidden_size", "n_embd", "d_model")
 _LAYERS = ("num_hidden_layers", "n_layer", "n_layers", "num_layers")
 _HEADS = ("num_attention_heads", "n_head", "n_heads")
 _EXPERTS = ("num_local_experts", "num_experts", "n_routed_experts")
+_UNTIED = re.compile(r"llama|mistral|mixtral|qwen\w*|phi\w*")
+_SMALL = 5 * 10**9  # Below this many parameters, most models have no output layer of their own.
 
 
 @dataclass(frozen=True)
@@ -48,6 +52,21 @@ class Architecture:
     """Those of the layers that attend only to the last `window` tokens."""
     latent: int = 0
     """The values that a layer caches for a token, where it keeps them compressed."""
+    width: int = 0
+    tied: bool = False
+    """Whether the embedding table is also the output layer. It is known only with `width`."""
+    family: str = ""
+    """Its `model_type`, or `custom` if it brings its own code."""
+
+    @property
+    def parameter_count(self) -> int:
+        """0 for quantized weights that are not GGUF."""
+        plain = 0 if self.quantized else self.weight_bytes // self.saved_element_bytes
+        return self.parameters or plain
+
+    @property
+    def shares_table(self) -> bool:
+        return self.tied if self.width else self.parameter_count < _SMALL
 
     @property
     def saved_element_bytes(self) -> int:
@@ -76,7 +95,7 @@ def from_config(given: Mapping[str, Any], weight_bytes: int = 0) -> Architecture
     window = number_in(config, "sliding_window") if config.get("use_sliding_window", True) else 0
     period = number_in(config, "sliding_window_pattern") or 1
     windowed = kinds.count("sliding_attention") if kinds else layers - layers // period
-    rank = number_in(config, "kv_lora_rank")
+    rank, family = number_in(config, "kv_lora_rank"), str(given.get("model_type") or "")[:40]
     return Architecture(
         weight_bytes=weight_bytes,
         dtype=str(config.get("dtype") or config.get("torch_dtype") or "")[:40],
@@ -98,6 +117,10 @@ def from_config(given: Mapping[str, Any], weight_bytes: int = 0) -> Architecture
         window=window,
         windowed_layers=min(windowed, layers) if window else 0,
         latent=rank and rank + number_in(config, "qk_rope_head_dim"),
+        width=number_in(config, *_WIDTH),
+        # A config that leaves the key out has its class's default.
+        tied=bool(config.get("tie_word_embeddings", not _UNTIED.fullmatch(family))),
+        family="custom" if given.get("auto_map") else family,
     )
 
 
@@ -143,22 +166,30 @@ def from_gguf(headers: Sequence[Header]) -> Architecture:
         parameters=sum(math.prod(tensor.shape) for tensor in tensors),
         vocabulary=next(embeddings, 0),
         sparing=any(map(first.count, _SPARING_IN_GGUF)),
+        width=first.count("{}.embedding_length"),
+        tied=all(tensor.name != "output.weight" for tensor in tensors),
+        family=first.architecture[:40],
     )
 
 
 def from_gguf_names(*names: str) -> Architecture:
     """A guess from the names of a file and its repository."""
     count = next(filter(None, map(_parameters_in, names)), 0)
-    return Architecture(count // 2, quantized=True, guessed=True, parameters=count)
+    # Such a repository is mostly named as the original is, under another owner.
+    originals = (re.sub(r"(?i)^.*/([^/]*_)?|[-.]gguf$", "", name) for name in names)
+    listed = next(filter(None, map(_listed_without_owner, originals)), Architecture())
+    count = listed.parameter_count or count
+    size = int(count * _bits_in(names[0] if names else "") / 8)
+    return replace(
+        listed, weight_bytes=size, dtype="", quantized=True, guessed=True, parameters=count
+    )
 
 
 def from_name(name: str) -> Architecture:
     """From the table of common models, or else a guess."""
     for row in _table():
         if re.fullmatch(row["name"], name, re.IGNORECASE):
-            counts = {key: int(row[key]) for key in row.keys() - {"name", "billions", "dtype"}}
-            weights = int(float(row["billions"]) * 2e9)
-            return replace(Architecture(weights, row["dtype"]), **counts)  # type: ignore[arg-type]
+            return _of_row(row)
     if count := _parameters_in(name):
         quantized = bool(_QUANTIZED.search(name))
         weights = count // 2 if quantized else count * 2
@@ -172,6 +203,26 @@ def _table() -> list[dict[str, str]]:
     return list(csv.DictReader(text.splitlines()))
 
 
+def _of_row(row: Mapping[str, str]) -> Architecture:
+    counts = {key: int(row[key]) for key in row.keys() - {"name", "billions", "dtype"}}
+    weights = int(float(row["billions"]) * 2e9)
+    return replace(Architecture(weights, row["dtype"]), **counts)  # type: ignore[arg-type]
+
+
+def _listed_without_owner(name: str) -> Architecture | None:
+    rows = (r for r in _table() if re.fullmatch(r["name"].partition("/")[2], name, re.IGNORECASE))
+    return next(map(_of_row, rows), None)
+
+
 def _parameters_in(name: str) -> int:
-    size = _BILLIONS.search(name.rpartition("/")[2].replace("_", "-"))
-    return int(float(size[1]) * 1e9) if size else 0
+    words = name.rpartition("/")[2].replace("_", "-")
+    if size := _BILLIONS.search(words):
+        return int(float(size[1]) * 1e9)
+    return int(size[1]) * 10**6 if (size := _MILLIONS.search(words)) else 0
+
+
+def _bits_in(name: str) -> float:
+    """For each weight. Quantized blocks add half a bit for their scales."""
+    found = _GGUF_BITS.findall(name)
+    quantized, plain = found[-1] if found else ("4", "")
+    return int(plain) if plain else int(quantized) + 0.5

@@ -87,8 +87,8 @@ def cheapest(needs: Sequence[Need], catalogue: Catalogue) -> Offer | None:
 def _spreads(
     needs: Sequence[Need], gpu_count: int
 ) -> Iterator[tuple[tuple[str, ...], int, list[Need]]]:
-    """The largest language models split over more and more GPUs."""
-    languages = {need.name: need.language for need in needs if need.language}
+    """The largest language models split over more and more GPUs, which only vLLM can do."""
+    languages = {n.name: n.language for n in needs if n.language and not n.language.unpacks}
     largest = sorted(languages, key=lambda name: -languages[name].weights)[:_MOST_SPREAD]
     for over in (count for count in (2, 4, 8) if count <= gpu_count):
         split = [name for name in largest if not languages[name].shape.heads % over]

@@ -1,4 +1,4 @@
-"""What one instance of a language model takes on each of its GPUs, as vLLM counts it."""
+"""What an instance of a language model takes of each GPU, in vLLM or in the portable engine."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -10,10 +10,11 @@ from tritonup.sizing.hardware import GIB, MIB
 SHARE = "gpu_memory_utilization"
 DEFAULT_SHARE = 0.9
 SEQUENCES = 256
-_STEP_TOKENS = 8192
+_STEP_TOKENS, _PORTABLE_STEP_TOKENS = 8192, 512
 _GRAPHS = 512 * MIB
 _LIBRARIES = 256 * MIB
 _SAMPLING_BYTES = 40  # For each logit: the sampler sorts them, in several float32 copies.
+_PORTABLE_SAMPLING_BYTES = 6  # That engine samples on the CPU, from one float32 copy.
 _FORWARD_VALUES = 16  # For each token and unit of width, most of them in the feed-forward block.
 
 
@@ -23,7 +24,7 @@ class LanguageModel:
     """Its `model.json`. A value of the wrong kind counts as left out."""
     shape: Architecture
     unpacks: bool = False
-    """Whether the engine unpacks GGUF weights, as the portable one does."""
+    """Whether the engine is the portable one, which unpacks GGUF weights."""
 
     @property
     def gpus(self) -> int:
@@ -52,10 +53,10 @@ class LanguageModel:
     def weights(self) -> int:
         shape = self.shape
         if self.unpacks and shape.parameters:
-            return shape.parameters * self._element_bytes
+            return shape.parameters * self.element_bytes
         weights = shape.weight_bytes
         if not shape.quantized:
-            weights = weights * self._element_bytes // shape.saved_element_bytes
+            weights = weights * self.element_bytes // shape.saved_element_bytes
             if method := self.values.get("quantization"):
                 weights //= 2 if method == "fp8" else 4
         offloaded = self.values.get("cpu_offload_gb")
@@ -71,7 +72,7 @@ class LanguageModel:
         # A GPU cannot hold less than one head.
         heads = shape.kv_heads and max(shape.kv_heads // split, 1)
         values = shape.layers * (shape.latent or 2 * heads * shape.head_size)
-        return values * (self._element_bytes if plain else 1) * split // self.gpus
+        return values * (self.element_bytes if plain else 1) * split // self.gpus
 
     @property
     def cache(self) -> int:
@@ -81,6 +82,8 @@ class LanguageModel:
             return self.fixed_cache
         if not self.bytes_per_token:
             return 0
+        if self.unpacks:  # It keeps even the tokens that have left a layer's window.
+            return self.bytes_per_token * self.tokens
         forgotten = max(self.tokens - shape.window - self._step_tokens, 0)
         kept = self.tokens * shape.layers - forgotten * min(shape.windowed_layers, shape.layers)
         return self.bytes_per_token * kept // shape.layers
@@ -96,9 +99,10 @@ class LanguageModel:
         shape = self.shape
         if not shape.vocabulary:
             return GIB
-        sampling = self._count("max_num_seqs", SEQUENCES) * shape.vocabulary * _SAMPLING_BYTES
+        each = _PORTABLE_SAMPLING_BYTES if self.unpacks else _SAMPLING_BYTES
+        sampling = self._count("max_num_seqs", SEQUENCES) * shape.vocabulary * each
         forward = self._step_tokens * shape.heads * shape.head_size * _FORWARD_VALUES
-        return max(sampling, forward * self._element_bytes // self.gpus) + _LIBRARIES
+        return max(sampling, forward * self.element_bytes // self.gpus) + _LIBRARIES
 
     @property
     def within_share(self) -> int:
@@ -108,7 +112,7 @@ class LanguageModel:
     @property
     def graphs(self) -> int:
         """vLLM captures its CUDA graphs once its share is spent."""
-        return 0 if self.values.get("enforce_eager") is True else _GRAPHS
+        return 0 if self.unpacks or self.values.get("enforce_eager") is True else _GRAPHS
 
     @property
     def wants_bfloat16(self) -> bool:
@@ -116,13 +120,17 @@ class LanguageModel:
         return (self.shape.dtype if dtype == "auto" else dtype) == "bfloat16"
 
     @property
-    def _step_tokens(self) -> int:
-        return self._count("max_num_batched_tokens", _STEP_TOKENS)
+    def element_bytes(self) -> int:
+        """By default vLLM halves a float32 checkpoint, and the portable engine does not."""
+        dtype = self.values.get("dtype") or "auto"
+        if dtype == "auto" and self.unpacks and not self.shape.quantized:
+            return self.shape.saved_element_bytes
+        return 4 if dtype in ("float", "float32") else 2
 
     @property
-    def _element_bytes(self) -> int:
-        """vLLM loads a float32 checkpoint in 16 bits unless it is told otherwise."""
-        return 4 if self.values.get("dtype") in ("float", "float32") else 2
+    def _step_tokens(self) -> int:
+        usual = _PORTABLE_STEP_TOKENS if self.unpacks else _STEP_TOKENS
+        return self._count("max_num_batched_tokens", usual)
 
     def _count(self, key: str, default: int) -> int:
         value = self.values.get(key)

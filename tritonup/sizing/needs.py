@@ -107,7 +107,7 @@ def needs_of(sources: Collection[ModelFolder]) -> list[Need]:
     # NVIDIA's vLLM image has no other backend, so each instance is then a Python process.
     portable = any(source.backend == "vllm" for source in sources)
     needs = (need for source in sources for need in _versions(source, portable=portable))
-    return [need for need in needs if _uses_gpu(need.config)]
+    return [need for need in needs if uses_gpu(need.config)]
 
 
 def of_file(size: int) -> dict[str, Any]:
@@ -188,7 +188,7 @@ def _weight_files(source: ModelFolder, version: int) -> int:
     return sum(f.st_size for p, f in files if p.endswith(_WEIGHTS) and not p.startswith(others))
 
 
-def _uses_gpu(config: Any) -> bool:
+def uses_gpu(config: Any) -> bool:
     groups = config.instance_group
     return not groups or any(group.kind != group.KIND_CPU for group in groups)
 

@@ -56,6 +56,8 @@ def _figures(need: Need) -> str:
     language, count = need.language, _instances(need)
     weights, cache = (language.weights, language.cache) if language else (need.weights, 0)
     parts = [f"weights {_gib(weights)}"]
+    if language and language.unpacks and language.shape.parameters:
+        parts[0] += f" (unpacked from {_gib(language.shape.weight_bytes)})"
     if language and cache:
         tokens = "" if language.fixed_cache else f" for {language.tokens:,} tokens"
         parts.append(f"KV cache {_gib(cache)}{tokens}")

@@ -169,9 +169,7 @@ def test_a_cached_file_fits_a_gpu_packed_and_not_unpacked(tmp_path, hub):  # noq
     assert "needs 7.3 GiB for weights" in only(findings(tmp_path, tight, **NEW))
 
 
-def test_the_local_target_says_what_the_unpacked_weights_take(tmp_path):
-    note = only(findings(tmp_path, llm("a/tiny-0.5B-GGUF/tiny.gguf"), "note", **LOCAL))
-    assert "by its name, this model takes at least 0.9 GiB" in note
-    assert "This computer has" in only(
-        findings(tmp_path, llm("a/b-9000B:Q2_K"), "warning", **LOCAL)
-    )
+def test_a_gpu_stack_says_what_the_portable_engine_unpacks(tmp_path):
+    gguf(tmp_path / "m/1/m.gguf", billions=3)
+    note = only(findings(tmp_path, llm("m.gguf"), "note", **PORTABLE))
+    assert "take 5.6 GiB of the GPU" in note and "saved in 1.6 GiB" in note
