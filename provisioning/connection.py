@@ -1,5 +1,7 @@
 """Log in to a host whose key is known beforehand."""
 
+from __future__ import annotations
+
 import io
 import logging
 import socket
@@ -8,16 +10,21 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
-from typing import Any
-
-import fabric
-import paramiko
+from typing import TYPE_CHECKING, Any
 
 from provisioning.access import Access, Route, resolve
 from provisioning.remote import GatedError, HostUnreachableError, Remote
 from tritonup.errors import DeployError
+from tritonup.lazy import LazyModule
 from tritonup.progress import OnProgress, silent
 from tritonup.retry import attempts
+
+if TYPE_CHECKING:
+    import fabric
+    import paramiko
+else:
+    fabric = LazyModule("fabric")
+    paramiko = LazyModule("paramiko")
 
 __all__ = ["Access", "HostKeyError", "HostUnreachableError", "LoginError", "Remote", "connect"]
 
@@ -69,7 +76,7 @@ def connect(
             passing = booting and time.monotonic() < first_refusal() + _BOOTING_SECONDS
         else:
             passing = isinstance(error, HostUnreachableError)
-        if not wait or not passing:
+        if not passing:
             return False
         if isinstance(error, GatedError):
             announce(f"Waiting for {route.hostname} to end its first boot, and run commands")
@@ -77,19 +84,21 @@ def connect(
         announce(f"Waiting for SSH on {route.hostname}")
         return True
 
-    for attempt in attempts(pause, seconds=wait or None):  # stamina warns of a timeout of 0.
-        with attempt:
-            connection = _open(access, route, timeout)
-            if wait:
+    if wait:
+        for attempt in attempts(pause, seconds=wait):
+            with attempt:
+                connection = _open(access, route, timeout)
                 _require_shell(connection, access, route)
+    else:
+        connection = _open(access, route, timeout)
     try:
         yield Remote(connection, access, route)
     finally:
         connection.client.close()
 
 
-class _Pinned(paramiko.MissingHostKeyPolicy):
-    """Paramiko's own list holds one key of a kind, and a host may have either of two."""
+class _Pinned:
+    """A host key policy. Paramiko's own list holds one key of a kind, and a host may have two."""
 
     def __init__(self, route: Route) -> None:
         self._route = route
@@ -143,6 +152,7 @@ def _login_options(access: Access, route: Route, timeout: float) -> dict[str, An
         },
         "banner_timeout": timeout,
         "auth_timeout": max(timeout, 30),
+        "transport_factory": _prompt_transport,
         "look_for_keys": False,
         "allow_agent": not access.private_key,
         "key_filename": [str(path) for path in route.key_files],
@@ -150,6 +160,13 @@ def _login_options(access: Access, route: Route, timeout: float) -> dict[str, An
     if access.private_key:
         options["pkey"] = paramiko.Ed25519Key.from_private_key(io.StringIO(access.private_key))
     return options
+
+
+def _prompt_transport(sock: Any, **options: Any) -> paramiko.Transport:
+    """Small packets go out at once. Otherwise even the handshake waits for a delayed ACK."""
+    if isinstance(sock, socket.socket):
+        sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return paramiko.Transport(sock, **options)
 
 
 def _explain(error: Exception, access: Access, route: Route, *, verified: bool) -> DeployError:
@@ -186,8 +203,6 @@ def _changed_key(route: Route, shown: str) -> HostKeyError:
 def _notice_silence(transport: paramiko.Transport) -> None:
     """Have a dead link end a long command within a minute, not at the command's deadline."""
     transport.set_keepalive(_KEEPALIVE_SECONDS)
-    if isinstance(transport.sock, socket.socket):
-        transport.sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        if sys.platform == "linux":
-            milliseconds = _SILENCE_SECONDS * 1000
-            transport.sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, milliseconds)
+    if sys.platform == "linux" and isinstance(transport.sock, socket.socket):
+        milliseconds = _SILENCE_SECONDS * 1000
+        transport.sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, milliseconds)

@@ -1,15 +1,27 @@
 """Make a stack's keys and certificates."""
 
+from __future__ import annotations
+
 import ipaddress
 import secrets
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
+from typing import TYPE_CHECKING
 
-from cryptography import x509
-from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec, ed25519
-from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
+from tritonup.lazy import LazyModule
+
+if TYPE_CHECKING:
+    from cryptography import x509
+    from cryptography.hazmat.primitives import hashes, serialization
+    from cryptography.hazmat.primitives.asymmetric import ec, ed25519
+else:
+    x509 = LazyModule("cryptography.x509")
+    hashes = LazyModule("cryptography.hazmat.primitives.hashes")
+    serialization = LazyModule("cryptography.hazmat.primitives.serialization")
+    ec = LazyModule("cryptography.hazmat.primitives.asymmetric.ec")
+    ed25519 = LazyModule("cryptography.hazmat.primitives.asymmetric.ed25519")
+
 
 _AUTHORITY_LIFE = timedelta(days=7300)
 _SERVER_LIFE = timedelta(days=820)  # Apple's systems refuse more than 825 days.
@@ -76,11 +88,12 @@ def new_server_certificate(authority: Certified, addresses: Iterable[str]) -> Ce
     key = ec.generate_private_key(ec.SECP256R1())
     names = map(_general_name, dict.fromkeys([*addresses, "localhost", "127.0.0.1", "::1"]))
     signed_by = x509.AuthorityKeyIdentifier.from_issuer_public_key(signer.public_key())
+    purposes = x509.ExtendedKeyUsage([x509.oid.ExtendedKeyUsageOID.SERVER_AUTH])
     draft = (
         _draft(_name("tritonup gateway"), issuer.subject, key, _SERVER_LIFE)
         .add_extension(x509.BasicConstraints(ca=False, path_length=None), critical=True)
         .add_extension(_usage("digital_signature"), critical=True)
-        .add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), critical=False)
+        .add_extension(purposes, critical=False)
         .add_extension(x509.SubjectAlternativeName(names), critical=False)
         .add_extension(signed_by, critical=False)
     )
@@ -108,7 +121,7 @@ def _draft(
 
 
 def _name(common_name: str) -> x509.Name:
-    return x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, common_name)])
+    return x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, common_name)])
 
 
 def _usage(*allowed: str) -> x509.KeyUsage:

@@ -1,5 +1,7 @@
 """Run commands and write files on a host, as root."""
 
+from __future__ import annotations
+
 import copy
 import io
 import re
@@ -15,14 +17,19 @@ import weakref
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-
-import fabric
-import paramiko
+from typing import TYPE_CHECKING
 
 from provisioning import layout, templates
 from provisioning.access import Access, Route
 from tritonup.commands import tail
 from tritonup.errors import DeployError
+from tritonup.lazy import LazyModule
+
+if TYPE_CHECKING:
+    import fabric
+    import paramiko
+else:
+    paramiko = LazyModule("paramiko")
 
 _PRELUDE = (
     "set -euo pipefail; umask 022; export LC_ALL=C PATH=$PATH:/usr/local/sbin:/usr/sbin:/sbin"
@@ -87,14 +94,14 @@ class Remote:
         check = templates.script("as-deployer.sh", token=token, superseded=_SUPERSEDED)
         self._prelude = f"{_PRELUDE}; {check.strip()}"
 
-    def stoppable(self) -> "Remote":
+    def stoppable(self) -> Remote:
         """The same connection, for commands that `stop` can end."""
         other = copy.copy(self)
         other.stopped, other._mark = threading.Event(), f"stop-{secrets.token_hex(8)}"
         other._prelude += f"; [ ! -e {layout.RUN}/{other._mark} ]"
         return other
 
-    def stop(self, other: "Remote") -> None:
+    def stop(self, other: Remote) -> None:
         """Have all commands of a `stoppable` connection raise `StoppedError`, now and later."""
         other.stopped.set()
         script = templates.script("stop-commands.sh")

@@ -1,13 +1,20 @@
 """Folders in the cache that are built once, whole, even with several processes at work."""
 
+from __future__ import annotations
+
 import shutil
 from collections.abc import Callable
 from pathlib import Path
-
-from filelock import FileLock, Timeout
+from typing import TYPE_CHECKING
 
 from tritonup.errors import DeployError
+from tritonup.lazy import LazyModule
 from tritonup.paths import cache_dir
+
+if TYPE_CHECKING:
+    import filelock
+else:
+    filelock = LazyModule("filelock")
 
 _LOCK_SECONDS = 3600
 _COMPLETE = ".complete"
@@ -22,7 +29,7 @@ def cached_folder(name: str, build: Callable[[Path], None]) -> Path:
         return folder
     folder.parent.mkdir(parents=True, exist_ok=True)
     try:
-        with FileLock(f"{folder}.lock", timeout=_LOCK_SECONDS):
+        with filelock.FileLock(f"{folder}.lock", timeout=_LOCK_SECONDS):
             if not complete.exists():
                 shutil.rmtree(folder, ignore_errors=True)
                 try:
@@ -31,7 +38,7 @@ def cached_folder(name: str, build: Callable[[Path], None]) -> Path:
                     shutil.rmtree(folder, ignore_errors=True)
                     raise
                 complete.touch()
-    except Timeout:
+    except filelock.Timeout:
         raise DeployError(
             f"Another process has been building {folder} for an hour. End it and try again."
         ) from None

@@ -1,9 +1,18 @@
 """Try again after a failure that will pass."""
 
+from __future__ import annotations
+
 import logging
 from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING
 
-import stamina
+from tritonup.lazy import LazyModule
+
+if TYPE_CHECKING:
+    import stamina
+else:
+    stamina = LazyModule("stamina")
+
 
 # Callers say what they wait for. Without a handler, each retry would also print a bare log line.
 logging.getLogger("stamina").addHandler(logging.NullHandler())

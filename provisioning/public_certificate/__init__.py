@@ -15,8 +15,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from requests.utils import DEFAULT_CA_BUNDLE_PATH
-
 from provisioning import apt, layout, templates
 from provisioning.credentials import Certified
 from provisioning.remote import HostUnreachableError, Remote
@@ -75,6 +73,8 @@ def roots(root: str = "") -> str:
     """What a public certificate leads to: `root`, or else the roots of Let's Encrypt."""
     if root:
         return root
+    from requests.utils import DEFAULT_CA_BUNDLE_PATH  # Slow to import.
+
     known = ssl.create_default_context(cafile=DEFAULT_CA_BUNDLE_PATH)
     return "".join(
         ssl.DER_cert_to_PEM_cert(der)

@@ -1,5 +1,7 @@
 """The release of a stack, in either form. An app's has one entry, which holds all its files."""
 
+from __future__ import annotations
+
 import hashlib
 import json
 import posixpath
@@ -7,13 +9,12 @@ import re
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
-
-from tritonclient.grpc.model_config_pb2 import ModelConfig
+from typing import TYPE_CHECKING, Any
 
 from tritonup.app.launcher import launcher_files
 from tritonup.app.source import PYTRITON, AppSpec, read_app
 from tritonup.errors import RepositoryError
+from tritonup.model_config import model_config_pb2
 from tritonup.repository import Model, Release, build_release
 from tritonup.repository.files import ModelFile
 from tritonup.repository.findings import refuse_errors, unreadable
@@ -21,7 +22,9 @@ from tritonup.repository.hashes import hashed_files
 from tritonup.repository.selection import at_home
 from tritonup.repository.text import MOST_BYTES
 from tritonup.rollout.arguments import USUAL_CACHE_BYTES
-from tritonup.settings import Settings
+
+if TYPE_CHECKING:
+    from tritonup.settings import Settings
 
 NAME = "app"
 """Of the entry. The models' own names are known only once the script runs."""
@@ -80,7 +83,8 @@ def build_app(spec: AppSpec, *, cache_bytes: int = USUAL_CACHE_BYTES) -> Release
     empty = [folder for folder in source.listing.folders if folder not in filled]
     cache = cache_bytes if _lacks_cache(files, source.script) else 0
     files += launcher_files(source.script, spec.args, source.requirements, empty, cache_bytes=cache)
-    model = Model(NAME, spec.folder, ModelConfig(), "python", (), tuple(files), source.requirements)
+    config = model_config_pb2.ModelConfig()
+    model = Model(NAME, spec.folder, config, "python", (), tuple(files), source.requirements)
     model = replace(model, system_packages=tuple(line.text for line in source.system_packages))
     identity = hashlib.sha256(f"{NAME} {model.digest}".encode()).hexdigest()[:16]
     return Release(identity, (model,), (NAME,), app=spec.script, cache_bytes=cache_bytes)

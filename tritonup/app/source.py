@@ -1,8 +1,11 @@
 """An app as the user has it, read without running it and without giving up."""
 
+from __future__ import annotations
+
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from packaging.utils import canonicalize_name
 
@@ -13,7 +16,9 @@ from tritonup.repository.requirements import RequirementLine, parse_requirement,
 from tritonup.repository.sample import SAMPLE, read_sample
 from tritonup.repository.selection import at_home
 from tritonup.repository.system_packages import APT, scan_system_packages
-from tritonup.settings import Settings
+
+if TYPE_CHECKING:
+    from tritonup.settings import Settings
 
 PYTRITON = "0.7.0"
 """The first version that can close model control, and the one that `inside/` is written for."""
@@ -32,7 +37,7 @@ class AppSpec:
     exclude: tuple[str, ...] = ()
 
     @classmethod
-    def of(cls, settings: Settings, root: Path = Path()) -> "AppSpec":
+    def of(cls, settings: Settings, root: Path = Path()) -> AppSpec:
         """`root` is the project's folder."""
         assert settings.app
         script = root / at_home(settings.app)

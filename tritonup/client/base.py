@@ -1,17 +1,20 @@
 """What a client offers on every target."""
 
+from __future__ import annotations
+
 import asyncio
 import json
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Generator, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, Self
-
-from numpy.typing import NDArray
+from typing import TYPE_CHECKING, Any, Self
 
 from tritonup.client.signature import Signature
 
-Tensors = dict[str, NDArray[Any]]
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+Tensors = dict[str, "NDArray[Any]"]
 
 
 class Client(ABC):

@@ -1,12 +1,13 @@
 """A client of Triton's HTTP port, direct or behind the gateway."""
 
+from __future__ import annotations
+
 from collections.abc import Container, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import quote, urlsplit
 
 import requests
-from numpy.typing import NDArray
 from urllib3.exceptions import ReadTimeoutError
 
 from tritonup.client import protocol
@@ -15,6 +16,9 @@ from tritonup.client.errors import RefusedError, TooSlowError
 from tritonup.client.signature import Signature
 from tritonup.errors import InferenceError, UnreachableError
 from tritonup.http_session import Session
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
 
 _JSON_SIZE = "Inference-Header-Content-Length"
 _CONNECT_SECONDS = 10

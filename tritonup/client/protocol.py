@@ -1,20 +1,22 @@
 """The bodies of Triton's HTTP protocol, for any transport."""
 
+from __future__ import annotations
+
 import json
 import struct
 from collections.abc import AsyncIterable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
-from numpy.typing import NDArray
-from tritonclient.http import InferenceServerClient, InferInput
-from tritonclient.utils import InferenceServerException, np_to_triton_dtype
-
 from tritonup.client.base import Tensors
 from tritonup.client.errors import RefusedError, UndecodableError
 from tritonup.errors import InferenceError, UnreachableError
+from tritonup.lazy import LazyModule
 
 if TYPE_CHECKING:
     import httpx2
+    from numpy.typing import NDArray
+
+_http, _utils = LazyModule("tritonclient.http"), LazyModule("tritonclient.utils")
 
 _SEQUENCE_KEYS = ("sequence_id", "sequence_start", "sequence_end", "priority", "timeout")
 
@@ -29,17 +31,17 @@ def encode_request(
         tensors = []
         for name, array in inputs.items():
             array = array.astype(object) if array.dtype.kind == "U" else array
-            datatype = np_to_triton_dtype(array.dtype)
+            datatype = _utils.np_to_triton_dtype(array.dtype)
             if datatype is None:
                 raise InferenceError(f"`{name}` is {array.dtype}, and Triton has no such type.")
-            tensor = InferInput(name, list(array.shape), datatype)
+            tensor = _http.InferInput(name, list(array.shape), datatype)
             # JSON has no 16-bit floats.
             tensor.set_data_from_numpy(array, binary_data=binary or datatype in ("FP16", "BF16"))
             tensors.append(tensor)
-        body, json_size = InferenceServerClient.generate_request_body(
+        body, json_size = _http.InferenceServerClient.generate_request_body(
             tensors, parameters=custom or None, **reserved
         )
-    except InferenceServerException as error:
+    except _utils.InferenceServerException as error:
         raise InferenceError(f"Cannot encode the request: {error.message()}") from None
     return bytes(body), json_size
 
@@ -47,15 +49,15 @@ def encode_request(
 def decode_response(body: bytes, json_size: int | None) -> Tensors:
     """The outputs in a response, whose JSON part is the whole when `json_size` is `None`."""
     try:
-        result = InferenceServerClient.parse_response_body(body, header_length=json_size)
+        result = _http.InferenceServerClient.parse_response_body(body, header_length=json_size)
         outputs = {output["name"]: output for output in result.get_response().get("outputs", ())}
-    except (ValueError, KeyError, AttributeError, InferenceServerException):
+    except (ValueError, KeyError, AttributeError, _utils.InferenceServerException):
         raise foreign(body) from None
     tensors = {}
     for name, output in outputs.items():
         try:
             tensors[name] = result.as_numpy(name)
-        except (ValueError, KeyError, TypeError, struct.error, InferenceServerException):
+        except (ValueError, KeyError, TypeError, struct.error, _utils.InferenceServerException):
             raise UndecodableError(
                 f"Triton answered, but the data of `{name}` is not the {output.get('datatype')} "
                 f"tensor of shape {output.get('shape')} that it announces. A Python model does "
@@ -97,7 +99,7 @@ def server_sent_events(chunks: Iterable[bytes]) -> Iterator[dict[str, Any]]:
     return (response for event in event_source(watched()) for response in responses_in(event))
 
 
-def event_source(chunks: Iterable[bytes] | AsyncIterable[bytes]) -> "httpx2.EventSource":
+def event_source(chunks: Iterable[bytes] | AsyncIterable[bytes]) -> httpx2.EventSource:
     import httpx2  # Slow to import, and only language models stream.
 
     # As Latin-1, so that bytes which are not UTF-8 arrive as they are.
@@ -107,7 +109,7 @@ def event_source(chunks: Iterable[bytes] | AsyncIterable[bytes]) -> "httpx2.Even
     return httpx2.EventSource(response, max_event_size=None)
 
 
-def responses_in(event: "httpx2.ServerSentEvent") -> Iterator[dict[str, Any]]:
+def responses_in(event: httpx2.ServerSentEvent) -> Iterator[dict[str, Any]]:
     return map(_response, event.data.encode("latin-1").splitlines())
 
 

@@ -5,8 +5,7 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
-from tritonclient.grpc import model_config_pb2
-
+from tritonup.model_config import model_config_pb2
 from tritonup.repository import pbtxt
 from tritonup.repository.findings import FaultyFile
 from tritonup.repository.text import read_text

@@ -12,9 +12,8 @@ from graphlib import TopologicalSorter
 from pathlib import Path
 from typing import Any, Protocol
 
-from tritonclient.grpc import model_config_pb2
-
 from tritonup.errors import DeployError
+from tritonup.model_config import model_config_pb2
 from tritonup.progress import OnProgress
 from tritonup.repository import pbtxt
 from tritonup.repository.config import CONFIG

@@ -20,10 +20,16 @@ _COMMON_KEYS = (
 )
 
 
+def settings_class(target: str) -> type[Settings]:
+    """It imports no other target's."""
+    found: type[Settings] = resolve_name(targets.TARGETS[target].settings)
+    return found
+
+
 @cache
 def settings_classes() -> Mapping[str, type[Settings]]:
     """By the name of their target."""
-    return {name: resolve_name(target.settings) for name, target in targets.TARGETS.items()}
+    return {name: settings_class(name) for name in targets.TARGETS}
 
 
 def keys_of(settings: type[Settings]) -> list[str]:
@@ -75,7 +81,7 @@ def parse_settings(values: Mapping[str, object], *, secret_keys: Collection[str]
     # Pulumi passes `key:` with nothing after it as empty text.
     given = {key: value for key, value in values.items() if value not in (None, "")}
     target = _target(given)
-    known = keys_of(settings_classes()[target])
+    known = keys_of(settings_class(target))
     problems = [_unknown(key, target, known) for key in values if key not in known]
     problems += [
         f"`{key}` is empty, so it would set no limit. Give it a value, or remove it with "
@@ -84,7 +90,7 @@ def parse_settings(values: Mapping[str, object], *, secret_keys: Collection[str]
         if key in known and key in values and key not in given
     ]
     try:
-        settings = settings_classes()[target].model_validate(
+        settings = settings_class(target).model_validate(
             {key: given[key] for key in known if key in given} | {"target": target}
         )
     except ValidationError as error:
@@ -101,15 +107,15 @@ def _letters(key: str) -> str:
 
 
 def _target(values: Mapping[str, object]) -> str:
-    choices = ", ".join(settings_classes())
+    choices = ", ".join(targets.TARGETS)
     if "target" not in values:
         raise SettingsError(
             f"The stack has no `target`. Run `pulumi config set target NAME` with one of {choices}."
         )
     target = str(values["target"]).strip().lower()
-    if target not in settings_classes():
+    if target not in targets.TARGETS:
         raise SettingsError(
-            f"`target` is `{target}`, not one of {choices}.{suggest(target, settings_classes())}"
+            f"`target` is `{target}`, not one of {choices}.{suggest(target, targets.TARGETS)}"
         )
     return target
 

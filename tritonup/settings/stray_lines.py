@@ -5,7 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import yaml
 
-from tritonup.settings.parse import LIMITS, keys_of, limit_meant, setting_meant, settings_classes
+from tritonup.settings.parse import LIMITS, keys_of, limit_meant, setting_meant, settings_class
+from tritonup.targets import TARGETS
 
 # What Pulumi reads at the top of a stack's file, besides `config`.
 _PULUMIS_OWN = ("encryptedkey", "encryptionsalt", "environment", "secretsprovider")
@@ -30,8 +31,9 @@ def stray_lines(documents: Sequence[yaml.Node], project: str) -> list[tuple[int,
             found.append((key, _ignored(setting, _why_outside(key))))
         else:
             inside.append((key, value))
-    target = settings_classes().get(str(getattr(in_force.get("target"), "value", "")).lower())
-    lacks_ttl = target is not None and "ttl" in keys_of(target) and "ttl" not in in_force
+    target = str(getattr(in_force.get("target"), "value", "")).lower()
+    has_ttl = target in TARGETS and "ttl" in keys_of(settings_class(target))
+    lacks_ttl = has_ttl and "ttl" not in in_force
     for key, value in inside:
         # Elsewhere, as among a cloud's tags, a plain `ttl` is somebody else's word.
         ours = key.value.rpartition(":")[0] in ("", project)

@@ -1,31 +1,32 @@
 """Try a release on one pod, follow the Deployment's rollout, and undo one that fails."""
 
+from __future__ import annotations
+
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from tritonup.app.log import app_failure
 from tritonup.app.release import ENGINE as APP_ENGINE
-from tritonup.client import HttpClient
 from tritonup.commands import tail
 from tritonup.cpu_fallback import cpu_fallback
 from tritonup.errors import DeployError, TritonupError
 from tritonup.front.companion import Companion
-from tritonup.front.proof import prove_front
 from tritonup.images import engines_of
 from tritonup.progress import OnProgress
-from tritonup.proof import Answer, prove
 from tritonup.repository import Release
 from tritonup.retry import attempts
 from tritonup.targets.kubernetes import pods
 from tritonup.targets.kubernetes.api import ClusterError, Json, ignoring, name_of
-from tritonup.targets.kubernetes.forward import forwarded
 from tritonup.targets.kubernetes.manifests import MANAGER, TRITON, revision_of, trial_pod
 from tritonup.targets.kubernetes.site import OWNER, ROLE, TRIAL, ClusterDeployment
 from tritonup.text import counted
 from tritonup.triton_log import engine_explained, failure_reason, hidden
+
+if TYPE_CHECKING:
+    from tritonup.proof import Answer
 
 _T = TypeVar("_T")
 _POLL_SECONDS = 0.5
@@ -284,6 +285,12 @@ class Rollout:
             )
 
     def _prove(self, pod: Json) -> Proved:
+        # Slow to import, and most runs change nothing.
+        from tritonup.client import HttpClient
+        from tritonup.front.proof import prove_front
+        from tritonup.proof import prove
+        from tritonup.targets.kubernetes.forward import forwarded
+
         if pods.asks_for_a_gpu(pod):
             self._require_gpu(name_of(pod))
         with (

@@ -18,7 +18,6 @@ from tritonup.front import companion
 from tritonup.front.proof import prove_front
 from tritonup.http_session import Session
 from tritonup.openai import shipping
-from tritonup.openai.settings import RECHECK_SECONDS
 from tritonup.progress import OnProgress
 from tritonup.repository import Release
 from tritonup.targets.local import ports, process
@@ -97,6 +96,8 @@ class LocalFront:
                     one.terminate()
 
     def _configure(self, text: str) -> None:
+        from tritonup.openai.settings import RECHECK_SECONDS  # Slow, and a refresh needs none.
+
         if not self._settings.exists() or self._settings.read_text() != text:
             (pending := self._settings.with_name("openai.new")).write_text(text)
             pending.replace(self._settings)

@@ -8,20 +8,15 @@ from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
 from tritonup import model_processes
 from tritonup.client import HttpClient
 from tritonup.errors import DeployError
 from tritonup.paths import cache_dir, state_dir
 from tritonup.progress import OnProgress, silent
-from tritonup.proof import prove
 from tritonup.repository import Release
 from tritonup.rollout.arguments import DRAIN_SECONDS
 from tritonup.rollout.asked import asked_options
 from tritonup.rollout.changes import Changes, Manifest, from_rows, manifest_of, plan_update, to_rows
-from tritonup.rollout.control import GrpcControl
-from tritonup.rollout.swap import RolledBackError, swap
 from tritonup.targets.local import ports, process
 from tritonup.targets.local.front import LocalFront
 from tritonup.targets.local.launch import Launch, memory_prefix, start
@@ -89,6 +84,10 @@ class LocalServer:
         previous: Launch | None,
         restart: bool,
     ) -> list[str]:
+        # Slow to import, and a refresh needs neither.
+        from tritonup.proof import prove
+        from tritonup.rollout.swap import RolledBackError
+
         if not previous or not process.leader(self.id):
             self.stop()  # What a crash or an interrupted update left.
         running = previous and process.leader(self.id) and ports.ports_from(previous.port)
@@ -193,6 +192,8 @@ class LocalServer:
             shutil.rmtree(self.folder, ignore_errors=True)
 
     def _alone(self, report: OnProgress) -> AbstractContextManager[object]:
+        from filelock import FileLock, Timeout  # Slow to import.
+
         # The provider of a killed `pulumi` can still be at work, and Pulumi's lock is then gone.
         self.folder.parent.mkdir(parents=True, exist_ok=True)
         lock = FileLock(cache_dir() / "servers" / f"{self.id}.lock")
@@ -212,6 +213,9 @@ class LocalServer:
         proof: Callable[[Collection[str]], None],
         report: OnProgress,
     ) -> None:
+        from tritonup.rollout.control import GrpcControl  # Slow to import.
+        from tritonup.rollout.swap import swap
+
         loaded = Changes.between(old.manifest, new.manifest).loaded
         unproved = {*loaded, *set(old.waived).difference(new.waived)}
         address = ports.urls(launch.port)["grpcUrl"]

@@ -5,21 +5,21 @@ leave an endpoint whose create failed, show no log, and call a rollback a succes
 versions also keep that endpoint out of the state, and so does any version that is killed.
 """
 
+from __future__ import annotations
+
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-from tritonup.client import Client
 from tritonup.errors import DeployError, TritonupError
 from tritonup.guard import policy
 from tritonup.guard.errors import GuardError
 from tritonup.guard.ledger import Identity, Ledger
 from tritonup.guard.plan import Plan
 from tritonup.progress import OnProgress
-from tritonup.proof import prove
 from tritonup.repository import Release
 from tritonup.targets.sagemaker.account import Account
-from tritonup.targets.sagemaker.client import ValidatingClient
 from tritonup.targets.sagemaker.endpoint import NamedEndpoint, is_busy, variant_name
 from tritonup.targets.sagemaker.gpu_proof import prove_gpu
 from tritonup.targets.sagemaker.guard import endpoint_tags, month_store
@@ -29,6 +29,9 @@ from tritonup.targets.sagemaker.month_budget import MonthBudget, Share
 from tritonup.targets.sagemaker.plan import plan_endpoint, require_an_hour
 from tritonup.targets.sagemaker.settings import SageMakerSettings
 from tritonup.triton_log import hidden
+
+if TYPE_CHECKING:
+    from tritonup.client import Client
 
 PROGRESS = endpoint_tags.PROGRESS
 _CREATED = "created"  # The provider was about to record it.
@@ -109,6 +112,9 @@ class Admission:
 
 def validate_samples(release: Release, signatures: Mapping[str, str]) -> None:
     """Have a sample request that does not fit its model fail now, and not on a rented GPU."""
+    from tritonup.proof import prove  # Slow to import, and a refresh needs neither.
+    from tritonup.targets.sagemaker.client import ValidatingClient
+
     # Nothing answers, so there is nothing to hold a sample's expected outputs against.
     prove(ValidatingClient("", region="", signatures=signatures), release, compare=False)
 
@@ -255,6 +261,8 @@ def confirm(
     log_seconds: float = _LOG_LAG_SECONDS,
 ) -> None:
     """Require that the endpoint answers on `config`, with its GPU. If not, undo what can be."""
+    from tritonup.proof import prove  # Slow to import.
+
     live = _require_running(endpoint, config, report, hide)
     previous = live.tags.get(PROGRESS, _CREATED)
     if previous == _CREATED:

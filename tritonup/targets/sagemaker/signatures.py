@@ -3,10 +3,10 @@
 from typing import Any
 
 from google.protobuf import json_format, text_format
-from tritonclient.grpc import model_config_pb2
 
 from tritonup.client.declared import declared_config
 from tritonup.errors import RepositoryError
+from tritonup.model_config import model_config_pb2
 from tritonup.repository import Model
 
 
