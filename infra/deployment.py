@@ -1,9 +1,11 @@
 """The shape that every target has, and what their components share."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pulumi
 
@@ -14,7 +16,9 @@ from tritonup.guard.ledger import Identity
 from tritonup.repository import Release
 from tritonup.rollout.arguments import USUAL_CACHE_BYTES
 from tritonup.rollout.asked import asked_options
-from tritonup.settings import Settings
+
+if TYPE_CHECKING:
+    from tritonup.settings import Settings
 
 
 class Deployment(pulumi.ComponentResource):

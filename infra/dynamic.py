@@ -13,6 +13,7 @@ from typing import Any, ParamSpec, TypeVar
 from pulumi import dynamic
 
 from tritonup.errors import DeployError, TritonupError
+from tritonup.garbage import collect_rarely
 from tritonup.redaction import redact, remember, secrets_in
 from tritonup.rollout.changes import UpdatePlan, from_rows, plan_update
 
@@ -25,6 +26,10 @@ class Provider(dynamic.ResourceProvider):
     """A stateless provider. Numbers reach it as floats."""
 
     serialize_as_secret_always = False
+
+    def configure(self, req: dynamic.ConfigureRequest) -> None:
+        """Pulumi calls it in the providers' own process, which mostly imports and soon ends."""
+        collect_rarely()
 
 
 def report(message: str) -> None:

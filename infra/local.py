@@ -1,8 +1,11 @@
 """The `local` target: Triton as a process on this computer."""
 
+from __future__ import annotations
+
 import hashlib
 import json
 import secrets
+from typing import TYPE_CHECKING
 
 import pulumi
 from pulumi import dynamic
@@ -15,8 +18,10 @@ from tritonup.front import companion
 from tritonup.repository import Release
 from tritonup.rollout.changes import UpdatePlan, manifest_of, reload_obstacles, to_rows
 from tritonup.targets.local import ports, runtime, wheel
-from tritonup.targets.local.server import Launch, LocalServer
-from tritonup.targets.local.settings import LocalSettings
+
+if TYPE_CHECKING:
+    from tritonup.targets.local.server import Launch, LocalServer
+    from tritonup.targets.local.settings import LocalSettings
 
 _RESTARTS_ON = ("runtime", "requirements", "port", "env", "form", "askedOptions")
 _UNHEALTHY = "it or a model is down, or it no longer serves the files that were deployed"
@@ -103,7 +108,7 @@ class ClaimProvider(InPlaceProvider):
 
     @plain_errors
     def delete(self, _id: str, _props: Props) -> None:
-        LocalServer(_id).destroy()
+        _server(_id).destroy()
 
 
 class ServerProvider(Provider):
@@ -111,11 +116,11 @@ class ServerProvider(Provider):
 
     @plain_errors
     def create(self, props: Props) -> dynamic.CreateResult:
-        return dynamic.CreateResult(props["claim"], _deploy(LocalServer(props["claim"]), props))
+        return dynamic.CreateResult(props["claim"], _deploy(_server(props["claim"]), props))
 
     def read(self, id_: str, props: Props) -> dynamic.ReadResult:
         # A dead server stays in the state, since it may have left children and files.
-        server, port = LocalServer(id_), int(props["port"])
+        server, port = _server(id_), int(props["port"])
         outs = {**props, "healthy": server.healthy(port)}
         if props.get("front"):
             outs["frontDown"] = not server.front.listening(port)
@@ -132,7 +137,7 @@ class ServerProvider(Provider):
     @plain_errors
     def update(self, _id: str, _olds: Props, _news: Props) -> dynamic.UpdateResult:
         restart = bool(_plan(_olds, _news).restarts_because)
-        return dynamic.UpdateResult(_deploy(LocalServer(_id), _news, _launch(_olds), restart))
+        return dynamic.UpdateResult(_deploy(_server(_id), _news, _launch(_olds), restart))
 
 
 def _plan(olds: Props, news: Props) -> UpdatePlan:
@@ -148,7 +153,15 @@ def _deploy(
     return {**props, "logFile": str(server.log), **({"bound": asked} if release.app else {})}
 
 
+def _server(server_id: str) -> LocalServer:
+    from tritonup.targets.local.server import LocalServer  # Slow, and the program needs none.
+
+    return LocalServer(server_id)
+
+
 def _launch(props: Props) -> Launch:
+    from tritonup.targets.local.server import Launch
+
     return Launch(
         int(props["port"]),
         json.loads(props["env"]),

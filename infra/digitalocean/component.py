@@ -6,11 +6,10 @@ from dataclasses import astuple
 from typing import Any
 
 import pulumi
-import pulumi_digitalocean as digitalocean
 from pydantic import SecretStr
 
 from infra.deployment import Deployment
-from infra.digitalocean import account, door_preflight, machine, preflight, resources, strays
+from infra.digitalocean import account, machine, preflight, resources, strays
 from infra.digitalocean.groundwork import Groundwork, droplet_name, for_clients
 from infra.digitalocean.preflight import Situation
 from infra.host import TritonHost, check_deployable
@@ -42,6 +41,8 @@ class DigitalOcean(Deployment):
         credentials = account.configured()
         offer = preflight.vet(settings, credentials)
         if settings.wake_on_request:
+            from infra.digitalocean import door_preflight  # Slow to import.
+
             door_preflight.vet(settings, credentials)
         super().__init__(name, opts)
         base = Groundwork(name, self, credentials)
@@ -187,6 +188,8 @@ class DigitalOcean(Deployment):
         """Version 1 had Pulumi's provider own the droplet. Reading it by that name ends this."""
         if not found.providers_droplet:
             return ""
+        import pulumi_digitalocean as digitalocean  # Slow to import.
+
         child = pulumi.ResourceOptions(parent=self)
         return digitalocean.Droplet.get(f"{name}-droplet", found.providers_droplet, opts=child).id
 

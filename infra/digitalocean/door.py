@@ -6,12 +6,11 @@ from dataclasses import asdict, replace
 from typing import Any
 
 import pulumi
-import pulumi_digitalocean as digitalocean
 from pydantic import SecretStr
 
 from infra import keys
 from infra.deployment import identity_of
-from infra.digitalocean import account, door_preflight, firewall
+from infra.digitalocean import account, door_preflight, firewall, plugin
 from infra.digitalocean.door_resources import (
     CacheVolume,
     CacheVolumeProvider,
@@ -43,12 +42,12 @@ def declare(
     tag = DoorTag(DoorTagProvider(), f"{name}-door-tag", {**about}, child).id
     walls = [
         base.firewall(situation, _from_the_door_alone(tag)),
-        digitalocean.Firewall(
+        plugin.Firewall(
             f"{name}-door-firewall",
             name=base.free_name(situation).apply(lambda start: f"{start}-door"),
             tags=[tag],
-            inbound_rules=for_clients(settings),
-            outbound_rules=firewall.outbound_rules(),
+            inbound=for_clients(settings),
+            outbound=firewall.outbound(),
             opts=child,
         ),
     ]
@@ -108,11 +107,11 @@ def declare(
     }
 
 
-def _from_the_door_alone(tag: pulumi.Output[str]) -> list[digitalocean.FirewallInboundRuleArgs]:
+def _from_the_door_alone(tag: pulumi.Output[str]) -> list[plugin.Rule]:
     """But for SSH, by which `tritonup logs` reads the GPU's log."""
     ports = f"{paths.GPU_PORT}-{paths.GPU_PORT + 2}"
-    rule = digitalocean.FirewallInboundRuleArgs(protocol="tcp", port_range=ports, source_tags=[tag])
-    return [*firewall.inbound_rules(paths.GPU_PORT, ()), rule]
+    rule = {"protocol": "tcp", "portRange": ports, "sourceTags": [tag]}
+    return [*firewall.inbound(paths.GPU_PORT, ()), rule]
 
 
 def _door_keys(

@@ -1,23 +1,31 @@
 """The cloud firewall's rules. It denies all that they do not allow, in both directions."""
 
+from __future__ import annotations
+
 import ipaddress
 from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
-from pulumi_digitalocean import FirewallInboundRuleArgs, FirewallOutboundRuleArgs
+from pydantic.alias_generators import to_snake
 
+from infra.digitalocean.plugin import Rule
+from tritonup.lazy import LazyModule
 from tritonup.settings.host import EVERYWHERE
 
+if TYPE_CHECKING:
+    import pulumi_digitalocean as sdk
+else:
+    sdk = LazyModule("pulumi_digitalocean")
 
-def inbound_rules(
-    port: int, allowed_cidrs: Sequence[str], *, challenge: bool = False
-) -> list[FirewallInboundRuleArgs]:
+
+def inbound(port: int, allowed_cidrs: Sequence[str], *, challenge: bool = False) -> list[Rule]:
     """SSH from anywhere, since the deployer's address changes; the gateway from `allowed_cidrs`.
 
     With `challenge`, a public CA may reach port 80.
     """
     outside = [cidr for cidr in allowed_cidrs if not ipaddress.ip_network(cidr).is_loopback]
     return [
-        FirewallInboundRuleArgs(protocol="tcp", port_range=ports, source_addresses=list(sources))
+        {"protocol": "tcp", "portRange": ports, "sourceAddresses": list(sources)}
         for ports, sources in (
             ("22", EVERYWHERE),
             (f"{port}-{port + 2}", outside),
@@ -27,11 +35,27 @@ def inbound_rules(
     ]
 
 
-def outbound_rules() -> list[FirewallOutboundRuleArgs]:
+def outbound() -> list[Rule]:
     """Everything: without these, DNS, apt, the image pull and the guard's own call all fail."""
+    ports = {"portRange": "1-65535"}
     return [
-        FirewallOutboundRuleArgs(
-            protocol=protocol, port_range=ports, destination_addresses=list(EVERYWHERE)
-        )
-        for protocol, ports in (("tcp", "1-65535"), ("udp", "1-65535"), ("icmp", None))
+        {"protocol": protocol, **more, "destinationAddresses": list(EVERYWHERE)}
+        for protocol, more in (("tcp", ports), ("udp", ports), ("icmp", {}))
     ]
+
+
+def inbound_rules(
+    port: int, allowed_cidrs: Sequence[str], *, challenge: bool = False
+) -> list[sdk.FirewallInboundRuleArgs]:
+    """`inbound`, for a firewall that your own program declares with the SDK."""
+    rules = inbound(port, allowed_cidrs, challenge=challenge)
+    return [sdk.FirewallInboundRuleArgs(**_arguments(rule)) for rule in rules]
+
+
+def outbound_rules() -> list[sdk.FirewallOutboundRuleArgs]:
+    """`outbound`, likewise."""
+    return [sdk.FirewallOutboundRuleArgs(**_arguments(rule)) for rule in outbound()]
+
+
+def _arguments(rule: Rule) -> dict[str, Any]:
+    return {to_snake(key): value for key, value in rule.items()}

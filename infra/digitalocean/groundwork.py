@@ -5,9 +5,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import pulumi
-import pulumi_digitalocean as digitalocean
 
-from infra.digitalocean import firewall, resources
+from infra.digitalocean import firewall, plugin, resources
 from infra.keys import SshKeyPair
 from tritonup.settings.host import HostSettings
 from tritonup.targets.digitalocean import untagged
@@ -36,21 +35,21 @@ class Groundwork:
         return both.apply(lambda known: untagged.resource_name(known[0]))
 
     def firewall(
-        self, cleared: pulumi.Output[Any], inbound: Sequence[digitalocean.FirewallInboundRuleArgs]
-    ) -> digitalocean.Firewall:
+        self, cleared: pulumi.Output[Any], inbound: Sequence[plugin.Rule]
+    ) -> plugin.Firewall:
         """The GPU droplets'. It is attached by tag, and so covers each from its first second."""
-        return digitalocean.Firewall(
+        return plugin.Firewall(
             f"{self.name}-firewall",
             name=self.free_name(cleared),
             tags=[self.id.apply(deployment_tag)],
-            inbound_rules=inbound,
-            outbound_rules=firewall.outbound_rules(),
+            inbound=inbound,
+            outbound=firewall.outbound(),
             opts=self.child,
         )
 
-    def login(self, cleared: pulumi.Output[Any]) -> tuple[SshKeyPair, digitalocean.SshKey]:
+    def login(self, cleared: pulumi.Output[Any]) -> tuple[SshKeyPair, plugin.SshKey]:
         pair = SshKeyPair(f"{self.name}-login-key", opts=self.child)
-        return pair, digitalocean.SshKey(
+        return pair, plugin.SshKey(
             f"{self.name}-ssh-key",
             name=self.free_name(cleared),
             public_key=pair.public_key,
@@ -58,9 +57,9 @@ class Groundwork:
         )
 
 
-def for_clients(settings: HostSettings) -> list[digitalocean.FirewallInboundRuleArgs]:
+def for_clients(settings: HostSettings) -> list[plugin.Rule]:
     challenge = settings.certificate == "public"
-    return firewall.inbound_rules(settings.port, settings.allowed_cidrs, challenge=challenge)
+    return firewall.inbound(settings.port, settings.allowed_cidrs, challenge=challenge)
 
 
 def droplet_name(deployment_id: str) -> str:

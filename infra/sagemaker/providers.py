@@ -10,12 +10,10 @@ import pulumi
 from pulumi import dynamic
 
 from infra.dynamic import InPlaceProvider, Props, Provider, changed, plain_errors, report
-from tritonup.app.release import rebuild
 from tritonup.errors import SettingsError, TritonupError
 from tritonup.guard.ledger import Identity, new_id
-from tritonup.targets.sagemaker import packing, quotas, rollout
+from tritonup.targets.sagemaker import quotas, rollout
 from tritonup.targets.sagemaker.account import Account, OtherAccountError
-from tritonup.targets.sagemaker.client import SageMakerClient
 from tritonup.targets.sagemaker.endpoint import NamedEndpoint
 from tritonup.targets.sagemaker.images import EndpointImage
 from tritonup.targets.sagemaker.settings import SageMakerSettings
@@ -62,6 +60,10 @@ class ArchivesProvider(InPlaceProvider):
     id_input = "bucket"
 
     def apply(self, props: Props) -> Props:
+        # Slow to import, and most runs change nothing.
+        from tritonup.app.release import rebuild
+        from tritonup.targets.sagemaker import packing
+
         given = props["image"]
         cuda, packages = int(given.get("cuda") or 0) or None, tuple(given.get("packages", ()))
         image = EndpointImage(**{"host": None, **given, "cuda": cuda, "packages": packages})
@@ -171,6 +173,9 @@ class ProofProvider(_Step):
     updates_on = (*_Step.updates_on, "skipProof")
 
     def run(self, props: Props) -> None:
+        from tritonup.app.release import rebuild  # Slow to import.
+        from tritonup.targets.sagemaker.client import SageMakerClient
+
         endpoint, config = _endpoint(props), props["attempt"]["config"]
         with SageMakerClient.from_outputs(props["client"]) as client:
             release, hide = rebuild(props), props.get("hide", ())

@@ -13,6 +13,7 @@ import psutil
 import pytest
 import requests
 
+from tests.support.imports import witnessed
 from tests.support.project import Project
 from tests.support.triton import free_ports, wait_for, write_scale_model
 from tritonup.targets.local import process
@@ -94,7 +95,9 @@ def test_a_server_lives_from_up_to_destroy(project):
     assert "Did you mean `scale`?" in typo.stderr
 
     os.utime(model / "1/model.py")
-    project.up("local", "--expect-no-changes")
+    with witnessed() as seen:
+        project.up("local", "--expect-no-changes", env=seen.env)
+    assert seen.slow == {"program": {"pydantic"}, "providers": {"requests"}}
     assert triton(project) == server
 
     before = family(project)

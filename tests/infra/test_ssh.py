@@ -11,6 +11,7 @@ import pytest
 from provisioning import credentials, layout
 from tests.infra.ssh_site import ROOT, STACK, Site
 from tests.rig.apt import DRIVER
+from tests.support.imports import witnessed
 from tests.support.load import steady_load
 from tests.support.starting_files import StartingFiles
 from tests.support.triton import wait_for, write_onnx_model, write_scale_model
@@ -163,9 +164,12 @@ def test_a_second_up_from_another_folder_changes_nothing(served):
     home, project.path = project.path, project.workdir / "elsewhere"
     shutil.copytree(home, project.path, symlinks=True, copy_function=shutil.copy)
     try:
-        project.up(STACK, "--expect-no-changes")
+        with witnessed() as seen:
+            project.up(STACK, "--expect-no-changes", env=seen.env)
     finally:
         project.path = home
+    assert seen.slow["program"] == {"pydantic"}
+    assert seen.slow["providers"] == {"cryptography", "fabric", "paramiko"}
     assert served.container()["Id"] == started
     assert served.host.path(layout.ACTIVITY_FILE).stat().st_mtime_ns == activity
 

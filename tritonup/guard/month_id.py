@@ -55,6 +55,12 @@ def new() -> str:
     return secrets.token_hex(6)
 
 
+def claim_questions(stack: str) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """The arguments with which `Search` runs Pulumi: for the stack's history, and for the login."""
+    page = ("--page-size", str(_UPDATES_READ))
+    return ("stack", "history", "--json", *page, "--stack", stack), ("whoami", "--json")
+
+
 def record_of(guarded: GuardedStack, store: MonthStore) -> MonthRecord | None:
     """`None` if no `up` with `monthlyBudgetUsd` has run. It works after `destroy` too."""
     stack, project = guarded.stack, guarded.stack.project
@@ -77,6 +83,7 @@ class Search:
     ) -> None:
         self._store, self._ask = store, ask
         self._project, self._stack, self._root = project, stack, root
+        self._for_history, self._for_login = claim_questions(stack)
 
     def find(self) -> str | None:
         # Only an id's newest claim gives its address, since a rename frees the former one.
@@ -120,8 +127,7 @@ class Search:
     @cached_property
     def _updates(self) -> list[_Update]:
         """The finished ones, newest first."""
-        page = ("--page-size", str(_UPDATES_READ))
-        history = json.loads(self._ask("stack", "history", "--json", *page, "--stack", self._stack))
+        history = json.loads(self._ask(*self._for_history))
         found = []
         for one in history or ():
             if one.get("endTime"):
@@ -134,7 +140,7 @@ class Search:
 
     @cached_property
     def _address(self) -> str:
-        login = json.loads(self._ask("whoami", "--json"))
+        login = json.loads(self._ask(*self._for_login))
         backend, owner = str(login["url"]).partition("?")[0].rstrip("/"), ""
         if backend.startswith("file://"):
             folder = self._root / Path(unquote(backend.removeprefix("file://"))).expanduser()

@@ -23,6 +23,7 @@ from tests.infra.digitalocean.support import (
     token_from_the_guide,
 )
 from tests.rig import hub
+from tests.support.imports import witnessed
 from tests.support.triton import write_scale_model
 from tritonup.client import connect
 from tritonup.guard import inferences
@@ -123,7 +124,12 @@ def test_one_up_serves_the_shipped_stack_and_destroy_leaves_nothing(rig, api, tm
     login = [*ssh, f"root@{outputs['sshAddress']}", "systemctl is-active tritonup-guard.timer"]
     assert subprocess.check_output(login, cwd=tmp_path, text=True, timeout=60) == "active\n"
 
-    again = project.up("do-gpu", "--expect-no-changes").output
+    with witnessed() as seen:
+        again = project.up("do-gpu", "--expect-no-changes", env=seen.env).output
+    # These models are on the Hub, which the checks ask about them.
+    assert seen.slow["program"] <= {"pydantic", "requests", "huggingface_hub", "filelock"}
+    assert seen.slow["providers"] == {"cryptography", "fabric", "paramiko"}
+    assert seen.ran["program"].count("pulumi stack export") == 1
     assert "Spent since" in again
     assert [line for line in ("Price:", "power it off", "Warning") if line in again] == []
 

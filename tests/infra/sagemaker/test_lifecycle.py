@@ -16,6 +16,7 @@ from tests.compat.releases import record_of
 from tests.rig.aws.fixtures import beyond_the_documented_policy, needs_instances, sagemaker_project
 from tests.rig.aws.iam import arn
 from tests.rig.aws.provider_sagemaker import ROLE_IS_LATE
+from tests.support.imports import witnessed
 from tests.support.starting_files import StartingFiles
 from tests.support.triton import wait_for, write_scale_model
 from tritonup.client import connect
@@ -192,8 +193,10 @@ def test_an_unchanged_release_is_neither_rebuilt_nor_uploaded(cloud, project):
     os.utime(project.models / "linear_regression_model/1/model.pt")
     cloud.calls.clear()
 
-    project.up(STACK, "--expect-no-changes")
+    with witnessed() as seen:
+        project.up(STACK, "--expect-no-changes", env=seen.env)
 
+    assert seen.slow["providers"] == {"boto3", "pydantic"}
     assert {call.action for call in cloud.calls} & {"s3:GET", "s3:HEAD"}
     assert not [call for call in cloud.calls if call.action in ("s3:PUT", "s3:POST")]
 
