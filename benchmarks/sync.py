@@ -8,19 +8,15 @@ import argparse
 import os
 import shlex
 import shutil
-import statistics
 import subprocess
 import tempfile
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-import psutil
-
+from benchmarks.durations import compare, seconds
 from provisioning import host_claim, layout
 from provisioning.connection import connect
 from provisioning.progress import StepReporter
@@ -36,29 +32,7 @@ from tritonup.progress import silent
 from tritonup.repository import Release, build_release
 
 MIB = 1 << 20
-PARTS = {
-    "python-exec": "the program",
-    "pulumi.dynamic": "the dynamic providers",
-    "-m pip": "pip list",
-    "digitalocean.provider": "the stand-in plugin",
-}
 BY_HAND = Path(__file__).parent / "plain/bare_host.sh"
-
-
-def seconds(work: Callable[[], object]) -> float:
-    os.sync()  # Or one side would pay for what the other left unwritten.
-    started = time.perf_counter()
-    work()
-    return time.perf_counter() - started
-
-
-def compare(title: str, most: float, ours: list[float], plain: list[float]) -> None:
-    mine, theirs = statistics.median(ours), statistics.median(plain)
-    verdict = "met" if mine <= most * theirs else "MISSED"
-    print(
-        f"{title}: {mine:.2f} s / {theirs:.2f} s = {mine / theirs:.2f} (at most {most}: {verdict})"
-    )
-    print(f"    turns: {', '.join(f'{a:.2f}/{b:.2f}' for a, b in zip(ours, plain, strict=True))}")
 
 
 def ssh(host: Any) -> list[str]:
@@ -160,54 +134,8 @@ def bare(rig: Any, models: Path, turns: int) -> None:
         print(f"    {end - start:5.2f} s  {title}")
 
 
-def up(project: Any) -> float:
-    return seconds(lambda: project.pulumi("up", "--yes", "--expect-no-changes"))
-
-
-def cpu_of_up(project: Any) -> str:
-    """Each program's CPU time, sampled, since Pulumi leaves its children's out of its own."""
-    before, seen = set(psutil.Process().children()), {}
-    with ThreadPoolExecutor(1) as pool:
-        running = pool.submit(project.pulumi, "up", "--yes")
-        while not running.done():
-            for child in set(psutil.Process().children()) - before:
-                with suppress(psutil.Error):
-                    for one in (child, *child.children(recursive=True)):
-                        if command := " ".join(one.cmdline()):
-                            part = next((PARTS[key] for key in PARTS if key in command), "Pulumi")
-                            seen[one] = (part, sum(one.cpu_times()[:2]))
-            time.sleep(0.02)
-    totals = {part: sum(s for p, s in seen.values() if p == part) for part, _ in seen.values()}
-    parts = ", ".join(f"{part} {total:.2f}" for part, total in totals.items())
-    return f"{sum(totals.values()):.2f} s ({parts})"
-
-
-def unchanged(rig: Any, _models: Path, turns: int) -> None:
-    rig.digitalocean.flavour = "preinstalled"
-    empty = rig.project("do-gpu")
-    (empty.path / "__main__.py").write_text("import pulumi\n")
-    empty.up("do-gpu")
-    for stack in ("ssh", "do-gpu"):
-        host = rig.host(flavour="preinstalled") if stack == "ssh" else None
-        project = rig.project(stack, host=host, config={"models": ["scale"]})
-        write_scale_model(project.models)
-        project.up(stack)
-        host = host or rig.digitalocean.host(int(project.outputs(stack)["dropletId"]))
-        host.run("echo LogLevel VERBOSE > /etc/ssh/sshd_config.d/0.conf; systemctl restart ssh")
-
-        pairs = [(up(project), up(empty)) for _ in range(turns)]
-        title = f"`up` with nothing changed, {stack}"
-        compare(title, 2, [a for a, _ in pairs], [b for _, b in pairs])
-        log = host.run("journalctl --sync; journalctl --unit ssh").stdout
-        commands = log.count("Starting session") / turns
-        verdict = "met" if 0 < commands <= 3 else "MISSED"
-        print(f"    {commands:g} remote commands, preview included (at most 3: {verdict})")
-        print(f"    CPU: {cpu_of_up(project)}\n    CPU of the empty one: {cpu_of_up(empty)}")
-        host.kill()
-
-
 def main() -> None:
-    rows = {row.__name__: row for row in (large, small, bare, unchanged)}
+    rows = {row.__name__: row for row in (large, small, bare)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=rows, default=list(rows))
     parser.add_argument("--turns", type=int, default=3)
