@@ -47,7 +47,7 @@ def open_session(outputs: Mapping[str, Any]) -> aiohttp.ClientSession:
 async def _http(
     outputs: Mapping[str, Any], workload: Workload, concurrency: int
 ) -> AsyncIterator[Send]:
-    streams = workload.signature.decoupled
+    workload, streams = workload.afresh(), workload.signature.decoupled
     route = "generate_stream" if streams else "infer"
     url = f"{outputs['httpUrl'].rstrip('/')}{model_path(workload.model)}/{route}"
 
@@ -58,10 +58,11 @@ async def _http(
         body, size = protocol.encode_request(tensors, parameters, binary=True)
         return body, {} if size is None else {"Inference-Header-Content-Length": str(size)}
 
-    encoded = encode if workload.signature.stateful else functools.cache(encode)
+    cached = functools.cache(encode)
+    repeats = not (workload.signature.stateful or workload.signature.generates_text)
 
     async def send(number: int) -> Reply:
-        body, headers = encoded(number % len(workload.inputs))
+        body, headers = cached(number % len(workload.inputs)) if repeats else encode(number)
         try:
             async with session.post(url, data=body, headers=headers, allow_redirects=False) as got:
                 if got.status != 200:
@@ -87,6 +88,7 @@ async def _threads(
     outputs: Mapping[str, Any], workload: Workload, concurrency: int
 ) -> AsyncIterator[Send]:
     """For SageMaker, whose SDK blocks. Each thread has a client, and so a connection."""
+    workload = workload.afresh()
     idle: SimpleQueue[Client] = SimpleQueue()
     clients = [connect(outputs) for _ in range(concurrency)]
     for client in clients:

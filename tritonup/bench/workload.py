@@ -1,12 +1,15 @@
 """The requests that a measurement sends, over and over."""
 
 import json
+import random
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tritonup.client import Signature, Tensors
 from tritonup.client.values import one_step_sequence, to_stream_request
+
+_LABELS = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -19,6 +22,13 @@ class Workload:
     parameters: Mapping[str, Any] = field(default_factory=dict)
     source: str = ""
     """Where the inputs came from, in words."""
+    first_label: int | None = None
+    """Begins the prompts of the first pass through the inputs. Each pass has the next number."""
+
+    def afresh(self) -> "Workload":
+        """An engine reuses its work on a prompt that it has seen, and would seem too fast."""
+        engine = any(spec.name == "sampling_parameters" for spec in self.signature.inputs)
+        return replace(self, first_label=random.randrange(_LABELS)) if engine else self
 
     def tensors(self, number: int) -> Tensors:
         return self.inputs[number % len(self.inputs)]
@@ -33,6 +43,9 @@ class Workload:
         if not self.signature.generates_text:
             return flat | self.request_parameters()
         body = {name: values[0] if len(values) == 1 else values for name, values in flat.items()}
+        if self.first_label is not None and isinstance(body["text_input"], str):
+            label = (self.first_label + number // len(self.inputs)) % _LABELS
+            body["text_input"] = f"{label} {body['text_input']}"
         body |= {"stream": True, "exclude_input_in_output": True}
         # Older releases of NVIDIA's backend cannot count, and send one token in each response.
         if any(spec.name == "return_num_output_tokens" for spec in self.signature.inputs):
