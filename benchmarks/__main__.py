@@ -9,10 +9,18 @@ from benchmarks.commands import bulk, job, tune
 from benchmarks.front import front_chat, front_embeddings
 from benchmarks.gateway import door, nginx
 from benchmarks.language import smollm
+from benchmarks.laptop import llama_cpp, llama_cpp_f16, llama_cpp_q8, prefixes
+from benchmarks.llama_cpp import require_programs
 from benchmarks.ours import deployed
 from benchmarks.sentiment import bare, peers
 from benchmarks.tasks import classification, embedding, encode, released, reranking
 
+_NEED_LLAMA_CPP = {
+    llama_cpp: {"smollm32"},
+    llama_cpp_f16: {"smollm"},
+    llama_cpp_q8: {"smollm"},
+    prefixes: {"smollm", "forgetful"},
+}
 # Each row, with the models that it needs.
 _MODELS = {
     embedding: {"embed"},
@@ -31,6 +39,7 @@ _MODELS = {
     job: {"sentiment"},
     tune: {"unbatched"},
     batching: {"sentiment", "smollm", "unbatched"},
+    **_NEED_LLAMA_CPP,
 }
 ROWS = {row.__name__: row for row in _MODELS}
 
@@ -41,6 +50,8 @@ def main() -> int:
     names = parser.parse_args().rows or list(ROWS)
     if unknown := [name for name in names if name not in ROWS]:
         parser.error(f"there is no row {unknown[0]}; choose from {', '.join(ROWS)}")
+    if any(ROWS[name] in _NEED_LLAMA_CPP for name in names):
+        require_programs()
     for ending in (signal.SIGTERM, signal.SIGHUP):  # So that no server is left behind.
         signal.signal(ending, signal.default_int_handler)
     with deployed({model for name in names for model in _MODELS[ROWS[name]]}) as ours:

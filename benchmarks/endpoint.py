@@ -27,6 +27,7 @@ class Endpoint:
     outputs: Mapping[str, Any]
     path: str
     bodies: Sequence[Any]
+    tokens_key: str = "num_output_tokens"
 
     def load(self, seconds: float, clients: int = CLIENTS) -> Figure:
         """Requests a second, or tokens where the answers count them."""
@@ -44,7 +45,7 @@ class Endpoint:
         async def transport(clients: int) -> AsyncIterator[Send]:
             async def send(number: int) -> Reply:
                 answer = await self._post(session, encoded[number % len(encoded)])
-                return Reply(answer.get("num_output_tokens", 0))
+                return Reply(answer.get(self.tokens_key, 0))
 
             async with open_session(self.outputs) as session:
                 yield send

@@ -23,7 +23,7 @@ def smollm(ours: Ours) -> bool:
         lone = {"ours": ours.smollm().load, "theirs": choices.pop(_ALONE).load}
         best = fastest("litserve", {one: partial(r.load, 5) for one, r in choices.items()}, 1)
         with choices[best].awake() as endpoint:
-            _require_agreement(endpoint.answers(CLIENTS), expected)
+            require_agreement("LitServe", endpoint.answers(CLIENTS), expected)
         runs = {"ours": partial(ours.smollm().load, 5), "theirs": partial(choices[best].load, 5)}
         figures = in_turns(runs, 3)
         alone = in_turns({name: partial(load, 2, 1) for name, load in lone.items()}, 3)
@@ -32,7 +32,7 @@ def smollm(ours: Ours) -> bool:
     return judge(title, figures["ours"], figures["theirs"], 1.5)
 
 
-def _require_agreement(theirs: list[dict], ours: list[dict]) -> None:
+def require_agreement(name: str, theirs: list[dict], ours: list[dict]) -> None:
     """In bfloat16 a close choice of token can go either way, and the texts then part for good."""
     pairs = list(zip(theirs, ours, strict=True))
     texts = [(one["text_output"], other["text_output"]) for one, other in pairs]
@@ -41,4 +41,4 @@ def _require_agreement(theirs: list[dict], ours: list[dict]) -> None:
     note(f"of {len(pairs)} texts, {alike} share {_OPENING} characters and {whole} are the same")
     counted = all(one["num_output_tokens"] == other["num_output_tokens"] for one, other in pairs)
     if not counted or alike < len(pairs) / 2:
-        raise SystemExit(f"LitServe's answers differ from ours: {texts[:4]}")
+        raise SystemExit(f"{name}'s answers differ from ours: {texts[:4]}")

@@ -1,5 +1,6 @@
 """Our models on a local stack of their own, deployed by `pulumi up`."""
 
+import json
 import os
 import shutil
 import tempfile
@@ -16,11 +17,14 @@ from benchmarks.workloads import reviews, stories
 from tests.support.environment import CHECKOUT
 from tests.support.project import Project
 from tests.support.triton import free_ports
+from tests.tritonup.backends.support.environment import python_for
 from tritonup.rollout.control import GrpcControl
 from tritonup.targets.local.server import LocalServer
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 RERANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
+SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
+_SMOLLMS = {"smollm32": {"dtype": "float32"}, "forgetful": {"enable_prefix_caching": False}}
 _ADDED = {"embed": MINILM, "rerank": RERANKER}
 
 
@@ -45,7 +49,7 @@ class Ours:
         ]
         return Endpoint(self.outputs, f"/v2/models/{model}/infer", bodies)
 
-    def smollm(self) -> Endpoint:
+    def smollm(self, model: str = "smollm", prompts: Sequence[tuple[str, int]] = ()) -> Endpoint:
         bodies = [
             {
                 "text_input": prompt,
@@ -53,13 +57,18 @@ class Ours:
                 "return_num_output_tokens": True,
                 "parameters": {"max_tokens": tokens, "ignore_eos": True, "temperature": 0},
             }
-            for prompt, tokens in stories()
+            for prompt, tokens in prompts or stories()
         ]
-        return Endpoint(self.outputs, "/v2/models/smollm/generate", bodies)
+        return Endpoint(self.outputs, f"/v2/models/{model}/generate", bodies)
 
     @property
     def server(self) -> LocalServer:
         return LocalServer(Path(self.outputs["logFile"]).parent.name)
+
+    @property
+    def python(self) -> Path:
+        """That of the portable engine."""
+        return python_for(self.project.models, ["smollm"])
 
     def control(self) -> GrpcControl:
         return GrpcControl(self.outputs["grpcUrl"], load_seconds=300)
@@ -78,6 +87,7 @@ def deployed(models: Collection[str]) -> Iterator[Ours]:
         os.environ["XDG_STATE_HOME"] = project.env["XDG_STATE_HOME"]
         _copy_without_batching(project.models)
         _copy_released(project.models)
+        _copy_smollms(project.models)
         for name in _ADDED.keys() & models:
             project.tritonup("add", _ADDED[name], "--name", name)
         project.init_stack(
@@ -94,6 +104,14 @@ def _copy_without_batching(repository: Path) -> None:
     config = shutil.copytree(repository / "sentiment", repository / "unbatched") / "config.pbtxt"
     text = config.read_text().replace('"sentiment', '"unbatched')
     config.write_text(text.replace("dynamic_batching { }", ""))
+
+
+def _copy_smollms(repository: Path) -> None:
+    for name, settings in _SMOLLMS.items():
+        copy = shutil.copytree(repository / "smollm", repository / name)
+        config, engine = copy / "config.pbtxt", copy / "1/model.json"
+        config.write_text(config.read_text().replace('"smollm"', f'"{name}"'))
+        engine.write_text(json.dumps(json.loads(engine.read_text()) | settings))
 
 
 def _copy_released(repository: Path) -> None:

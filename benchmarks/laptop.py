@@ -1,0 +1,113 @@
+"""The portable engine against llama.cpp's server, and what reusing a prefix saves."""
+
+import itertools
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from pathlib import Path
+
+from benchmarks import llama_cpp as peer
+from benchmarks.endpoint import CLIENTS
+from benchmarks.language import require_agreement
+from benchmarks.ours import Ours
+from benchmarks.rivals import Rival
+from benchmarks.verdict import Figure, fastest, in_turns, judge
+from benchmarks.workloads import reviews, stories
+
+Prompts = Callable[[], list[tuple[str, int]]]
+"""Gives prompts that no server has seen, each with the number of tokens to generate."""
+
+_INSTRUCTIONS = "Say whether the last review is good or bad. These are examples: " + " ".join(
+    reviews(64, (1, 1))[:48]
+)
+_OPTIONS = ("--flash-attn on", "--flash-attn off")
+_numbers = itertools.count()
+
+
+def llama_cpp(ours: Ours) -> bool:
+    """With float32 weights on both sides."""
+    return _race(ours, "smollm32", "F32", 1.0)
+
+
+def llama_cpp_f16(ours: Ours) -> bool:
+    """`smollm` as shipped, with 16-bit weights on both sides."""
+    return _race(ours, "smollm", "F16", 1.0)
+
+
+def llama_cpp_q8(ours: Ours) -> bool:
+    """`smollm` as shipped, against weights of half the size."""
+    return _race(ours, "smollm", "Q8_0", None)
+
+
+def prefixes(ours: Ours) -> bool:
+    """A job whose prompts begin with the same instructions."""
+    with peer.gguf_file("F16", ours.python) as file:
+        for clients in (1, 8):
+            with _at_its_best(file, clients, _job) as (option, rival):
+                runs = {
+                    "ours": partial(_our_turn, ours, "smollm", _job, clients),
+                    "ours without reuse": partial(_our_turn, ours, "forgetful", _job, clients),
+                    f"llama.cpp ({option})": partial(_their_turn, rival, _job, clients),
+                }
+                figures = in_turns(runs, 3)
+            for name in list(runs)[1:]:
+                judge(f"a job at {clients} clients, against {name}", figures["ours"], figures[name])
+    return True
+
+
+def _race(ours: Ours, model: str, kind: str, target: float | None) -> bool:
+    met = True
+    with peer.gguf_file(kind, ours.python) as file:
+        for clients, rounds in ((1, 9), (CLIENTS, 3)):
+            with _at_its_best(file, clients, _stories) as (option, rival):
+                if clients == CLIENTS:
+                    _compare_texts(ours, model, rival)
+                runs = {
+                    "ours": partial(_our_turn, ours, model, _stories, clients),
+                    "theirs": partial(_their_turn, rival, _stories, clients),
+                }
+                figures = in_turns(runs, rounds)
+            title = f"{model} at {clients} clients, against llama.cpp in {kind} ({option})"
+            met &= judge(title, figures["ours"], figures["theirs"], target)
+    return met
+
+
+@contextmanager
+def _at_its_best(file: Path, clients: int, prompts: Prompts) -> Iterator[tuple[str, Rival]]:
+    with ExitStack() as stack:
+        rivals = {one: stack.enter_context(peer.server(file, clients, one)) for one in _OPTIONS}
+        trials = {one: partial(_their_turn, rivals[one], prompts, clients) for one in rivals}
+        best = fastest("llama.cpp", trials, 2 if clients == 1 else 1)
+        yield best, rivals[best]
+
+
+def _compare_texts(ours: Ours, model: str, rival: Rival) -> None:
+    prompts = _stories()[:16]
+    with rival.asked(peer.bodies(prompts)).awake() as endpoint:
+        theirs = [
+            {"text_output": one["content"], "num_output_tokens": one["tokens_predicted"]}
+            for one in endpoint.answers(len(prompts))
+        ]
+    require_agreement("llama.cpp", theirs, ours.smollm(model, prompts).answers(len(prompts)))
+
+
+def _our_turn(ours: Ours, model: str, prompts: Prompts, clients: int) -> Figure:
+    return ours.smollm(model, prompts()).load(3, clients)
+
+
+def _their_turn(rival: Rival, prompts: Prompts, clients: int) -> Figure:
+    return rival.asked(peer.bodies(prompts())).load(3, clients)
+
+
+def _stories() -> list[tuple[str, int]]:
+    """Each begins with letters of its own, so that neither side has anything to reuse."""
+    return [(f"{_label()}. {prompt}", tokens // 2) for prompt, tokens in stories()]
+
+
+def _job() -> list[tuple[str, int]]:
+    return [(f"{_INSTRUCTIONS}\nReview {_label()}: {text}\nIt is", 4) for text in reviews()]
+
+
+def _label() -> str:
+    # Not digits, which the two tokenizers split differently.
+    return "".join(chr(ord("a") + int(digit)) for digit in reversed(str(next(_numbers))))
