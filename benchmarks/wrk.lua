@@ -20,7 +20,7 @@ function setup(thread)
   threads = threads + 1
 end
 
-local requests, at, seconds, clients, counter, start = {}
+local requests, at, step, seconds, clients, counter, start = {}
 local answered, refused, work, finished, busy = 0, 0, 0, 0, 0
 
 function init(args)
@@ -29,15 +29,15 @@ function init(args)
     requests[#requests + 1] = file:read(tonumber(length))
   end
   seconds, clients, counter = tonumber(args[2]), tonumber(args[3]), args[5]
-  at = math.floor(number * #requests / tonumber(args[4]))
+  at, step = number, tonumber(args[4]) -- The threads take the requests by turns.
   start = clock(WALL)
 end
 
 function request()
   local spent = clock(WALL) - start
   if spent < seconds or answered == 0 then
-    at = at % #requests + 1
-    return requests[at]
+    at = at + step
+    return requests[(at - step) % #requests + 1]
   end
   finished, busy = finished + 1, busy + spent
   if finished == clients then

@@ -1,5 +1,6 @@
 """Where the time goes during a turn."""
 
+import os
 import shutil
 import signal
 import statistics
@@ -15,7 +16,7 @@ import requests
 from tritonup.ops.figures import Reading
 
 _IDLE = 0.05  # Of a core.
-_UTILISATION = ("--id=0", "--query-gpu=utilization.gpu", "--format=csv,noheader,nounits")
+_UTILISATION = ("--query-gpu=utilization.gpu", "--format=csv,noheader,nounits")
 
 
 @contextmanager
@@ -23,7 +24,8 @@ def gpu(findings: list[str]) -> Iterator[None]:
     if not shutil.which("nvidia-smi"):
         yield
         return
-    command = ["nvidia-smi", *_UTILISATION, "--loop-ms=200"]
+    card = os.environ.get("CUDA_VISIBLE_DEVICES") or "0"
+    command = ["nvidia-smi", f"--id={card}", *_UTILISATION, "--loop-ms=200"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as sampler:
         try:
             yield

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from benchmarks import wrk
 from benchmarks.gpu import apart, speed
-from benchmarks.gpu.correctness import check_all
+from benchmarks.gpu.correctness import check_all, use_one_card
 from benchmarks.gpu.race import FAILED, MISSED, Row
 from benchmarks.gpu.server import find_programs
 from benchmarks.verdict import note
@@ -23,6 +23,8 @@ def run_parts(
     chosen: Sequence[str], folder: Path, unpacked: Path | None, *, rehearse: bool, seconds: float
 ) -> int:
     """Returns the exit status."""
+    if not rehearse:
+        use_one_card()
     steps: dict[str, Callable[[float], Iterable[Row | bool]]] = {}
     if "correctness" in chosen:
         find_programs(unpacked, gpu=not rehearse)  # It may install, which is not on the clock.
