@@ -1,4 +1,5 @@
 from dataclasses import replace
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -10,12 +11,12 @@ from tritonup.backends.served.vllm.params import BadRequest, Sampling
 from tritonup.backends.served.vllm.prefixes import PAGE, Prefixes, extend_names
 from tritonup.backends.served.vllm.scheduler import Limits, Scheduler, capacity
 
-END, POISON = 0, 99
+END, OVERFLOW, POISON = 0, 98, 99
 LANGUAGE = Language(
     encode=lambda text: list(text.encode()),
     decode=lambda tokens, **_: bytes(tokens).decode(),
     end_tokens=frozenset([END]),
-    vocabulary=50,
+    vocabulary=100,
     longest_token=2,
     max_model_len=300,
 )
@@ -167,6 +168,27 @@ def test_nothing_is_reused_without_room_or_after_another_beginning(limits, openi
         assert network.tokens_read() == 1 + len(INSTRUCTIONS)
 
 
+def test_nothing_is_kept_of_a_step_that_overflowed():
+    class Overflowing(Summing):
+        def forward(self, chunks):
+            rows = zip(super().forward(chunks), chunks, strict=True)
+            return [row * np.nan if OVERFLOW in chunk.tokens else row for row, chunk in rows]
+
+    scheduler = Scheduler(network := Overflowing(), KEEPING)
+    finish(scheduler, bad := start(scheduler, [1] * PAGE + [OVERFLOW]))
+    network.tokens_read()
+    finish(scheduler, start(scheduler, [1] * PAGE + [2], max_tokens=1))
+    assert "overflowed" in str(bad.error)
+    assert network.tokens_read() == PAGE + 1
+
+
+def test_long_prompts_that_push_each_other_out_are_not_copied_over_and_over():
+    scheduler = Scheduler(network := Summing(), KEEPING)
+    with mock.patch.object(network, "copy_pages", wraps=network.copy_pages) as copy:
+        finish(scheduler, *[start(scheduler, [n] * (290 - n), max_tokens=1) for n in (1, 2)])
+    assert sum(len(call.args[1]) for call in copy.call_args_list) * PAGE <= 4 * KEEPING.kept_tokens
+
+
 def test_a_copy_that_finds_no_memory_fails_no_request():
     class Full(Summing):
         def copy_pages(self, owner, numbers):
@@ -218,7 +240,13 @@ def test_a_sequence_ends_at_an_end_token_or_a_limit(prompt, given, tokens, reaso
 
 
 @pytest.mark.parametrize(
-    ("prompt", "message"), [("", "empty"), ("a" * 300, "300 tokens"), ("a" * 601, "601 characters")]
+    ("prompt", "message"),
+    [
+        ("", "empty"),
+        ("a" * 300, "300 tokens"),
+        ("a" * 601, "601 characters"),
+        ("az", "'z', a token"),
+    ],
 )
 def test_a_prompt_that_cannot_be_answered_is_refused(prompt, message):
     with pytest.raises(BadRequest, match=message):

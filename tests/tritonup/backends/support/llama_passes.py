@@ -17,7 +17,8 @@ import torch
 import transformers
 
 sys.path.insert(0, str(Path(__file__).parents[4]))
-from tritonup.backends.served.vllm import products
+from tests.tritonup.backends.engine.pretend_gpu import Gpu
+from tritonup.backends.served.vllm import loader, products
 from tritonup.backends.served.vllm.generation import Generation, Language
 from tritonup.backends.served.vllm.network import PackedNetwork
 from tritonup.backends.served.vllm.params import Sampling
@@ -30,6 +31,7 @@ SECOND_SLIDES = {"use_sliding_window": True, "sliding_window": 20, "max_window_l
 CONFIGS = {
     "llama": transformers.LlamaConfig(**SIZE, attention_bias=True, mlp_bias=True),
     "tied": transformers.LlamaConfig(**SIZE, tie_word_embeddings=True),
+    "adapted": transformers.LlamaConfig(**SIZE),
     "mistral": transformers.MistralConfig(**SIZE, sliding_window=20),
     "qwen2": transformers.Qwen2Config(**SIZE, **SECOND_SLIDES),
     "qwen3": transformers.Qwen3Config(**SIZE),
@@ -71,11 +73,11 @@ def random_model(config):
     return model
 
 
-def compare(original, dtype):
+def compare(original, dtype, device="cpu"):
     model = copy.deepcopy(original)
     for weight in model.parameters():
         weight.data = weight.to(dtype)
-    network = PackedNetwork(model)
+    network = PackedNetwork(model.to(device))
     scheduler, finished = Scheduler(network, Limits(16, 50, 10_000, 400)), []
     with mock.patch.object(network, "forward", wraps=network.forward) as forward:
         for prompts in WAVES:
@@ -97,9 +99,23 @@ torch.manual_seed(0)
 found = {}
 for name, config in CONFIGS.items():
     original = random_model(config)
+    if name == "adapted":
+        mlp = original.model.layers[0].mlp
+        mlp.up_proj = torch.nn.Sequential(mlp.up_proj, torch.nn.Tanh())
     for kind, (dtype, lacking) in PRODUCTS.items():
-        if kind == "widened" and name == "gemma3":  # The loader gives it float32.
+        if kind == "widened" and name in ("gemma3", "adapted"):  # The loader widens these.
             continue
         with mock.patch.object(products, lacking, return_value=False):
             found[f"{name}, {kind}"] = compare(original, dtype)
+
+LONG_ROPE = {"rope_type": "longrope", "rope_theta": 1e4, "factor": 8.0}
+LONG_ROPE |= {"short_factor": [1.0] * 8, "long_factor": [8.0] * 8}
+LONG_ROPE |= {"original_max_position_embeddings": 64}
+config = transformers.LlamaConfig(**SIZE, max_position_embeddings=512, rope_parameters=LONG_ROPE)
+assert [loader._rotation_changes(config, longest) for longest in (64, 65)] == [False, True]
+
+originals = {name: random_model(CONFIGS[name]) for name in ("llama", "gemma3")}
+Gpu().switch_on()
+for name, original in originals.items():
+    found[f"{name}, on a pretended GPU in float16"] = compare(original, torch.float16, "cuda:0")
 json.dump(found, sys.stdout)

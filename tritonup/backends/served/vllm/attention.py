@@ -24,7 +24,7 @@ class Group:
         starts = torch.tensor([[chunk.start] for chunk in chunks], device=device)
         self._positions = starts + torch.arange(self._size, device=device)  # [row, token]
         self._row_index = torch.arange(self._rows, device=device)[:, None]
-        self._masks: dict[int | None, Any] = {}
+        self._masks: dict[tuple[int | None, int], Any] = {}
 
     def attend(
         self, layer: int, new: Sequence[Any], window: int | None, scale: float | None
@@ -35,30 +35,27 @@ class Group:
         for cached, part in zip(self._shelf.tensors[2 * layer : 2 * layer + 2], fresh, strict=True):
             cached[self._row_index, :, self._positions] = part
             past.append(cached[: self._rows, :, : self._end])
-        mask, heads = self._mask(window), query.shape[2]
-        if self._size > 1:
-            out = scaled_dot_product_attention(
-                query.transpose(1, 2), *past, attn_mask=mask, scale=scale, enable_gqa=True
-            )
-            return out[0].transpose(0, 1)
-        # Heads that share keys pose as several queries of one head, to read the cache once.
-        query = query.reshape(self._rows, past[0].shape[1], -1, query.shape[3])
+        # Heads that share keys pose as more queries of one head. That reads the cache once, and
+        # a GPU's lean kernels do not take shared keys together with a mask.
+        heads, shared = query.shape[2], past[0].shape[1]
+        mask = self._mask(window, heads // shared if self._size > 1 else 1)
+        query = query.transpose(1, 2).reshape(self._rows, shared, -1, query.shape[3])
         if self._plain:
             scores = mask.add(query @ past[0].mT, alpha=scale or query.shape[3] ** -0.5)
             out = scores.softmax(-1).to(query.dtype) @ past[1]
         else:
             out = scaled_dot_product_attention(query, *past, attn_mask=mask, scale=scale)
-        return out.reshape(self._rows, heads, -1)
+        return out.reshape(self._rows, heads, self._size, -1).transpose(1, 2).flatten(0, 1)
 
-    def _mask(self, window: int | None) -> Any:
-        if window not in self._masks:
+    def _mask(self, window: int | None, copies: int) -> Any:
+        if (window, copies) not in self._masks:
             places = torch.arange(self._end, device=self._positions.device)
-            back = self._positions[:, None, :, None] - places
+            back = self._positions.repeat(1, copies)[:, None, :, None] - places
             hidden = (back < 0) | (back >= (window or self._end))
             dtype = torch.float32 if self._plain else None
             mask = self._shelf.tensors[0].new_zeros(hidden.shape, dtype=dtype)
-            self._masks[window] = mask.masked_fill_(hidden, float("-inf"))
-        return self._masks[window]
+            self._masks[window, copies] = mask.masked_fill_(hidden, float("-inf"))
+        return self._masks[window, copies]
 
 
 class LoneGroup:

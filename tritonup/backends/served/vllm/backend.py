@@ -14,7 +14,9 @@ import triton_python_backend_utils as pb_utils
 
 from ..config import flag, limit_spinning, own_threads, parameter
 from ..failures import Failures
+from ..gpu_faults import end_if_lost, ran_out
 from ..imports import lasting
+from ..tensor_backend import warn_of_cpu
 from . import settings, strict
 from .contract import INPUTS, OUTPUTS, Exchange, fail
 from .params import BadRequest, Structure
@@ -24,6 +26,10 @@ from .waiting import WatchedExchange
 # Each look at a request's cancellation is a round trip to Triton's own process.
 _CANCEL_POLL_SECONDS = 0.25
 _COMPILERS = 4
+_FULL = (
+    "The GPU ran out of memory, even for this request alone. Send a shorter prompt, or lower "
+    "max_num_batched_tokens in model.json."
+)
 
 
 class TritonPythonModel:
@@ -67,7 +73,7 @@ class TritonPythonModel:
             try:
                 torch.set_num_threads(own_threads(config, torch.get_num_threads()))
                 network, self._language, limits = load(chosen, gpu)
-                self._scheduler = Scheduler(network, limits)
+                self._scheduler, self._device = Scheduler(network, limits), network.layout.device
             except BaseException as error:
                 loaded.set_exception(error)
             else:
@@ -77,6 +83,9 @@ class TritonPythonModel:
         self._thread = threading.Thread(target=engine, name="engine", daemon=True)
         self._thread.start()
         loaded.result()
+        self._name = config["name"]
+        if args["model_instance_kind"] == "GPU" and self._device.type == "cpu":
+            warn_of_cpu(self._name, "Install a CUDA build of torch.")
         self._counters = _Counters(args, enabled=flag(config, "REPORT_CUSTOM_METRICS"))
         self._failures = Failures(args)
 
@@ -165,7 +174,10 @@ class TritonPythonModel:
                 message, code = str(error), pb_utils.TritonError.INVALID_ARG
             else:
                 pb_utils.Logger.log_error("".join(traceback.format_exception(error)))
-                message, code = f"Generation failed: {error!r}", pb_utils.TritonError.INTERNAL
+                message = _FULL if ran_out(error) else f"Generation failed: {error!r}"
+                code = pb_utils.TritonError.INTERNAL
+                if self._device.type == "cuda":
+                    end_if_lost(self._name, str(self._device))
             if is_strict:  # NVIDIA's backend does not tell whose fault it was.
                 message, code = strict.ERROR_PREFIX + message, pb_utils.TritonError.INTERNAL
             fail(sender, message, code)

@@ -52,9 +52,16 @@ class Checkpoint:
             return self._gguf.load(config, dtype)
         settings = self._settings
         given = {"config": config} if settings.hf_config_path else {}
-        return transformers.AutoModelForCausalLM.from_pretrained(
+        model = transformers.AutoModelForCausalLM.from_pretrained(
             settings.model, revision=settings.revision, dtype=dtype, **given, **self._options
         )
+        # Weights of the right type are views of the mapped file, and any one keeps all of it
+        # resident. These are the ones that are not copied into a faster layout later.
+        table = model.get_input_embeddings().weight
+        for weight in model.parameters():
+            if weight.ndim == 1 or weight is table:
+                weight.data = weight.data.clone()
+        return model
 
 
 def _open_gguf(settings: Settings) -> GgufModel | None:

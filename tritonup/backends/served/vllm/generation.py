@@ -38,6 +38,11 @@ class Language:
             raise self._too_long(f"{len(tokens)} tokens")
         if not tokens:
             raise BadRequest("text_input is empty. Send a prompt.")
+        if max(tokens) >= self.vocabulary:  # On a GPU, it would break every later request too.
+            raise BadRequest(
+                f"The prompt holds {self.decode([max(tokens)], skip_special_tokens=False)!r}, a "
+                "token that the tokenizer has and the model lacks. Take it out."
+            )
         return tokens
 
     def guides_for(self, structure: Structure, count: int) -> list[Guide]:

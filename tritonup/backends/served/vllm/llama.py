@@ -5,6 +5,8 @@ Only the matrix products run in the weights' type. The sums and norms between th
 
 import ctypes
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any
 
 import torch
@@ -29,6 +31,12 @@ def is_plain_llama(config: Any) -> bool:
     )
 
 
+def has_plain_layers(model: Any) -> bool:
+    """An adapter such as LoRA wraps the linear layers, and `Llama` would leave it out."""
+    layers = (each for name, each in model.named_modules() if name.endswith(("_proj", "lm_head")))
+    return all(type(layer) is torch.nn.Linear for layer in layers)
+
+
 class Llama:
     """Takes the model apart as it goes, so that the weights are not held twice."""
 
@@ -40,10 +48,13 @@ class Llama:
         if model.lm_head.weight is self.words and self.head.has_plain_weight:
             self.words = self.head.weight
         del model.lm_head, body.embed_tokens
+        layers = (body.layers.pop(0) for _ in range(len(body.layers)))
         self.blocks: list[Block] = []
-        while body.layers:
-            self.blocks.append(Block(body.layers.pop(0), products))
-            _release_freed_memory()
+        with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+            make_each = pool.map if products.are_slow_to_make else map
+            for block in make_each(partial(Block, products=products), layers):
+                self.blocks.append(block)
+                _release_freed_memory()
 
     def __call__(self, tokens: Any, positions: Any, wanted: Any, attend: Attend) -> Any:
         """The logits after the tokens at the indices `wanted`."""

@@ -9,7 +9,7 @@ import transformers
 from .checkpoint import Checkpoint
 from .generation import Language
 from .guide import Guides
-from .llama import is_plain_llama
+from .llama import has_plain_layers, is_plain_llama
 from .network import PackedNetwork
 from .products import can_widen, has_bfloat16
 from .scheduler import Limits
@@ -22,12 +22,16 @@ _KEPT_SHARE = 1 / 8  # Of the cache, for the prefixes of earlier requests.
 def load(settings: Settings, gpu: int | None) -> tuple[PackedNetwork, Language, Limits]:
     """Load onto that GPU if torch can use it, else onto the CPU."""
     transformers.logging.disable_progress_bar()
+    # cuDNN's attention plans anew for each shape, and here every step has another.
+    torch.backends.cuda.enable_cudnn_sdp(False)
     device = torch.device(f"cuda:{gpu}" if gpu is not None and torch.cuda.is_available() else "cpu")
     checkpoint = Checkpoint(settings)
     config = checkpoint.config()
     max_model_len = _context(settings, config.get_text_config())
     tokenizer = checkpoint.tokenizer()
     model = checkpoint.model(config, _dtype(checkpoint, settings, config, device))
+    if device.type == "cpu" and not has_bfloat16() and not has_plain_layers(model):
+        model.float()  # Only our own pass can widen its weights.
     model = model.to(device).eval().requires_grad_(False)
     network = PackedNetwork(model)
 
@@ -50,7 +54,8 @@ def load(settings: Settings, gpu: int | None) -> tuple[PackedNetwork, Language, 
         guides=guides,
     )
     cached = _cache_bytes(settings, device) // network.layout.bytes_per_token
-    kept = int(cached * _KEPT_SHARE) if settings.enable_prefix_caching else 0
+    reuses = settings.enable_prefix_caching and not _rotation_changes(config, max_model_len)
+    kept = int(cached * _KEPT_SHARE) if reuses else 0
     limits = Limits(settings.max_num_seqs, settings.max_num_batched_tokens, cached - kept, kept)
     return network, language, limits
 
@@ -65,13 +70,21 @@ def _context(settings: Settings, config: Any) -> int:
     return settings.max_model_len or trained or 2048
 
 
+def _rotation_changes(config: Any, max_model_len: int) -> bool:
+    """Whether a long sequence has other keys for the same first tokens, as with Phi's LongRoPE."""
+    rope = getattr(config.get_text_config(), "rope_parameters", None) or {}
+    short = rope.get("original_max_position_embeddings") or 0
+    return rope.get("rope_type") == "longrope" and max_model_len > short
+
+
 def _dtype(checkpoint: Checkpoint, settings: Settings, config: Any, device: Any) -> Any:
     """What was asked for or saved, unless this processor would only emulate it."""
     name = DTYPES[settings.dtype]
     dtype = (config.dtype or torch.float32) if name == "auto" else getattr(torch, name)
     if device.type == "cuda":
         emulated = dtype == torch.bfloat16 and torch.cuda.get_device_capability(device)[0] < 8
-        return torch.float16 if emulated else dtype
+        overflows = config.get_text_config().model_type in ("gemma2", "gemma3_text")
+        return (torch.float32 if overflows else torch.float16) if emulated else dtype
     if dtype != torch.float32 and has_bfloat16():
         return torch.bfloat16
     if dtype != torch.float32 and is_plain_llama(config) and can_widen(device):

@@ -40,6 +40,7 @@ class Products:
             self._kind = _Packed
         elif can_widen(model.device):
             self._kind = _Widened
+        self.are_slow_to_make = self._kind is _Widened  # torch packs each on a single thread.
 
     def make(self, weight: Any, bias: Any, *, silu: bool = False) -> "Product":
         if self._kind is _Streamed:

@@ -1,6 +1,9 @@
 """Continuous batching: every step is planned afresh, so sequences join and leave at any token."""
 
+import math
+import traceback
 from collections.abc import Hashable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Protocol
@@ -133,9 +136,10 @@ class Scheduler:
         return names[: min(tokens // PAGE, self._prefixes.room)]
 
     def _run(self, plan: dict[Generation, Chunk]) -> None:
-        try:
+        rows = None
+        with suppress(Exception):  # Not `except`, in which the failed pass would keep its memory.
             rows = self._network.forward(list(plan.values()))
-        except Exception:
+        if rows is None:
             self._find_fault(list(plan))
             return
         for (generation, chunk), logits in zip(plan.items(), rows, strict=True):
@@ -146,11 +150,16 @@ class Scheduler:
                 except Exception as error:
                     generation.error = error
             # An answer is kept too, because the next turn of a chat begins with it.
-            if generation.finish_reason or chunk.start < generation.prompt_length:
-                self._keep(generation)
+            due = generation.finish_reason or chunk.start < generation.prompt_length
+            # An overflow spreads to the earlier tokens of its chunk, whatever the mask says.
+            if due and math.isfinite(logits.max()):
+                self._keep(generation, 0 if generation.finish_reason else chunk.start)
 
-    def _keep(self, generation: Generation) -> None:
+    def _keep(self, generation: Generation, start: int) -> None:
+        """Unless the pages before `start` are gone: long prompts would push each other out."""
         names = self._page_names(generation, self._read[generation])
+        if not names or len(self._prefixes.find(names)) < min(start // PAGE, len(names)):
+            return
         try:
             self._prefixes.keep(names, partial(self._network.copy_pages, generation))
         except (MemoryError, RuntimeError):  # No request may fail for want of room for a copy.
@@ -170,6 +179,7 @@ class Scheduler:
                     self._read[generation] += len(chunk.tokens)
                 generation.advance(logits)
             except Exception as error:
+                traceback.clear_frames(error.__traceback__)  # The next one needs that memory.
                 generation.error = error
             self._network.reset()
             self._read[generation] = 0
