@@ -48,7 +48,8 @@ class OnCpu:
         words += f" on {one.computer.name}'s CPU"
         if in_gib(one.loading) != in_gib(one.loaded):
             words += f", and {in_gib(one.loading)} while it loads"
-        if one.weights < 1.1 * shape.weight_bytes:
+            words += ", counting mapped files that the system can drop" * (one.loading > one.peak)
+        if not (one.grows or one.second_table) or in_gib(one.weights) == in_gib(shape.weight_bytes):
             return f"{words}."
         verb = "unpacks" if shape.parameters else "widens"
         words += f". Its weights are saved in {in_gib(shape.weight_bytes)}, but the portable "
@@ -57,7 +58,7 @@ class OnCpu:
         )
         if one.second_table:
             words += f"{' and keeps' * one.grows} the embedding table twice"
-        return f"{words}, which makes {in_gib(one.weights)}."
+        return f"{words}, so they take {in_gib(one.weights)}."
 
     @property
     def requests(self) -> str:
@@ -67,7 +68,7 @@ class OnCpu:
         each = f"A request of {one.language.tokens:,} tokens adds {in_gib(one.cache)} of KV cache"
         if one.cache == one.most_cache:
             return f"{each}."
-        return f"{each}, and all together at most {in_gib(one.most_cache)}."
+        return f"{each}, and all requests together add at most {in_gib(one.most_cache)}."
 
 
 def on_cpu(models: Sequence[Checked], computer: Computer, *, has_gpu: bool = False) -> list[OnCpu]:
@@ -106,7 +107,8 @@ def check_main_memory(models: Sequence[Checked], target: ServerProfile) -> list[
         if severity == "note":
             fitting.append(one)
         if computer.memory:
-            cause += f" {computer.name.capitalize()} has {in_gib(computer.memory)}."
+            has = "has" if severity == "note" else "has only"
+            cause += f" {computer.name.capitalize()} {has} {in_gib(computer.memory)}."
         one.engine.add(severity, "model", cause, _advice(one, fits=severity == "note"))
     if (severity := judge(fitting, computer)) != "note":
         _report_crowd(fitting, computer, severity)
@@ -126,15 +128,16 @@ def judge(placed: Sequence[OnCpu], computer: Computer) -> Severity:
 
 def _advice(one: OnCpu, *, fits: bool) -> str:
     footprint = one.footprint
-    computer, values = footprint.computer, footprint.language.values
-    room = _MOST_FILLED * computer.memory
+    computer, tokens = footprint.computer, footprint.language.tokens
+    spare = int(_MOST_FILLED * computer.memory) // one.instances - footprint.loaded
+    shorter = footprint.cache and tokens * spare // footprint.cache // 1024 * 1024
     steps = []
     if footprint.halves:
         steps.append('Set `"dtype": "bfloat16"` to halve the weights.')
     if fits:
         steps.append("To limit the cache, set `kv_cache_memory_bytes` in model.json.")
-    elif footprint.loaded <= room < footprint.loaded + footprint.cache:
-        steps.append(f"{'Lower' if 'max_model_len' in values else 'Set'} `max_model_len`.")
+    elif 0 < shorter < tokens:
+        steps.append(f'Set `"max_model_len": {shorter}` or less.')
     else:
         fewer = "fewer instances, " * (one.instances > 1)
         steps.append(f"Use {fewer}a model with fewer parameters, more memory, or a GPU target.")

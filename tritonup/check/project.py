@@ -67,7 +67,7 @@ def _on_cpus(stacks: list[_Stack], name: str) -> Iterator[str]:
                 if judge(placed, computer) != "note":
                     yield (
                         f"warning: {computer.name.capitalize()}'s {in_gib(computer.memory)} may be "
-                        f"too little. `tritonup check --stack {stack}` says what to do."
+                        f"too little for its models. `tritonup check --stack {stack}` says more."
                     )
 
 

@@ -48,7 +48,7 @@ _RULES: dict[str, _Rule] = {
     **dict.fromkeys(("max_num_seqs", "max_num_batched_tokens", "kv_cache_memory_bytes"), _COUNT),
     **dict.fromkeys(("tokenizer", "revision", "tokenizer_revision", "download_dir"), _TEXT),
     **dict.fromkeys(("quantization", "kv_cache_dtype", "hf_config_path"), _TEXT),
-    "trust_remote_code": _FLAG,
+    **dict.fromkeys(("trust_remote_code", "enable_prefix_caching"), _FLAG),
 }
 
 

@@ -12,7 +12,7 @@ from tritonup.sizing.computer import Computer
 from tritonup.sizing.hardware import GIB, MIB
 from tritonup.sizing.language import LanguageModel
 
-_RUNTIME = 400 * MIB  # Triton, Python, torch and transformers.
+_RUNTIME = 450 * MIB  # Triton, Python, torch and transformers.
 _TOKEN_BYTES = 1024  # What the tokenizer keeps for each token of the vocabulary.
 _MOST_CACHE = 4 * GIB
 _OWN_PASS = ("llama", "mistral", "qwen2", "qwen3")
@@ -61,13 +61,20 @@ class Footprint:
         return self.weights + self.runtime
 
     @property
+    def peak(self) -> int:
+        """Its own memory while the output layer is copied, which may go through float32."""
+        through_float32 = self.weight_bytes == 2 and not self.computer.has_bfloat16
+        copies = self._table * (self.weight_bytes + 4 * through_float32) * self.computer.is_x86
+        return self._one_copy + copies + self.runtime
+
+    @property
     def loading(self) -> int:
-        """The peak. A checkpoint stays mapped until the last of its weights has been copied."""
+        """The resident peak. A checkpoint stays mapped until its last weight has been copied."""
         shape = self.language.shape
         if shape.parameters or not (self.grows or self.computer.is_x86):
-            return self._repacking
+            return self.peak
         copies = self._one_copy if self.grows else self.weights
-        return max(self._repacking, shape.weight_bytes + copies + self.runtime)
+        return max(self.peak, shape.weight_bytes + copies + self.runtime)
 
     @property
     def cache(self) -> int:
@@ -83,7 +90,7 @@ class Footprint:
     @property
     def enough(self) -> int:
         """To load, and answer the longest request. The system can drop a mapped file's pages."""
-        return max(self._repacking, self.loaded + self.cache)
+        return max(self.peak, self.loaded + self.cache)
 
     @property
     def least(self) -> int:
@@ -109,13 +116,6 @@ class Footprint:
     @cached_property
     def _one_copy(self) -> int:
         return self._with(self.weight_bytes).weights
-
-    @property
-    def _repacking(self) -> int:
-        """The output layer is the largest to be copied, and some copies go through float32."""
-        through_float32 = self.weight_bytes == 2 and not self.computer.has_bfloat16
-        copies = self._table * (self.weight_bytes + 4 * through_float32) * self.computer.is_x86
-        return self._one_copy + copies + self.runtime
 
     @property
     def _table(self) -> int:

@@ -10,6 +10,8 @@ from tritonup.check import check_deployment
 from tritonup.errors import RepositoryError
 from tritonup.settings import parse_settings
 from tritonup.settings.stack_file import load_yaml
+from tritonup.sizing.computer import Computer
+from tritonup.targets.local import profile as local_profile
 
 NVIDIA = "nvcr.io/nvidia/tritonserver"
 OWN_IMAGE = "123456789012.dkr.ecr.us-east-1.amazonaws.com/triton"
@@ -119,6 +121,7 @@ def test_the_image_must_suit_the_driver(tmp_path):
 
 
 def test_a_gated_model_needs_a_token_in_the_stack(tmp_path, monkeypatch):
+    monkeypatch.setattr(local_profile, "this_computer", Computer)  # Its memory is beside the point.
     write(tmp_path, llm(LLAMA, max_model_len=2048))
     for stack in (DROPLET, {"target": "local"}):
         error = only(findings(tmp_path, **stack))

@@ -116,7 +116,7 @@ def test_without_its_config_a_small_model_is_taken_to_be_tied():
 def test_a_gguf_file_gets_its_real_figure_and_the_reason(tmp_path, stack):
     gguf(tmp_path / "m/1/m.gguf", billions=4)
     note = only([n for n in findings(tmp_path, llm("m.gguf"), "note", **stack) if "takes" in n])
-    assert "`m` takes about 7.8 GiB of memory on this computer's CPU" in note
+    assert "`m` takes about 7.9 GiB of memory on this computer's CPU" in note
     assert "saved in 2.1 GiB, but the portable engine unpacks them to 2 bytes each" in note
     assert "4,096 tokens adds 1.0 GiB of KV cache" in note and "computer has 16.0 GiB" in note
 
@@ -124,12 +124,14 @@ def test_a_gguf_file_gets_its_real_figure_and_the_reason(tmp_path, stack):
 def test_weights_that_cannot_fit_are_refused_unless_they_can_swap_or_be_halved(tmp_path, use):
     gguf(tmp_path / "m/1/m.gguf", "gemma3", billions=5)
     error = only(findings(tmp_path, llm("m.gguf"), **LOCAL))
-    assert "takes about 19.0 GiB" in error and "A smaller quantization saves no memory" in error
+    assert "takes about 19.1 GiB" in error and "A smaller quantization saves no memory" in error
     assert findings(tmp_path) == []
     use(replace(LAPTOP, swap=8 * GIB))
-    assert "19.0 GiB" in only(findings(tmp_path, None, "warning", **LOCAL))
+    assert "has only 16.0 GiB" in only(findings(tmp_path, None, "warning", **LOCAL))
     use(NEWER)
-    assert "to 2 bytes each, which makes 9.3 GiB" in only(findings(tmp_path, None, "note", **LOCAL))
+    assert "to 2 bytes each, so they take 9.3 GiB" in only(
+        findings(tmp_path, None, "note", **LOCAL)
+    )
     error = only(findings(tmp_path, llm("m.gguf", dtype="float32"), **LOCAL))
     assert 'Set `"dtype": "bfloat16"`' in error
 
@@ -148,15 +150,16 @@ def test_a_checkpoint_that_doubles_is_treated_alike(tmp_path, use):
 
 def test_a_context_that_does_not_fit_is_named(tmp_path):
     name = "Qwen/Qwen3-4B"
-    assert "Set `max_model_len`" in only(findings(tmp_path, llm(name), "warning", **LOCAL))
-    assert findings(tmp_path, llm(name, max_model_len=8192), "warning", **LOCAL) == []
+    warning = only(findings(tmp_path, llm(name), "warning", **LOCAL))
+    assert 'Set `"max_model_len": 15360` or less' in warning
+    assert findings(tmp_path, llm(name, max_model_len=15360), "warning", **LOCAL) == []
 
 
 def test_instances_and_models_add_up(tmp_path):
     for name in "mn":
         gguf(tmp_path / name / "1/m.gguf", billions=6)
     files = llm("m.gguf") | {f"n{path[1:]}": text for path, text in llm("m.gguf").items()}
-    assert "25.1 GiB of memory together" in only(findings(tmp_path, files, **LOCAL))
+    assert "25.2 GiB of memory together" in only(findings(tmp_path, files, **LOCAL))
     twice = {"m/config.pbtxt": 'backend: "vllm" instance_group { count: 2 kind: KIND_CPU }'}
     assert "Each of the 2 instances of `m`" in only(findings(tmp_path, twice, **LOCAL))
 
@@ -166,9 +169,9 @@ def test_a_server_without_a_gpu_is_refused_only_what_no_cpu_could_hold(tmp_path)
     stack |= {"gpus": 0, "memory": "8Gi"}
     gguf(tmp_path / "m/1/m.gguf", "gemma3", billions=3)
     warning = only(findings(tmp_path, llm("m.gguf"), "warning", **stack))
-    assert "The pod has 8.0 GiB" in warning and "AVX-512 BF16 needs half" in warning
+    assert "The pod has only 8.0 GiB" in warning and "AVX-512 BF16 needs half" in warning
     gguf(tmp_path / "m/1/m.gguf", "gemma3", billions=5)
-    assert "The pod has 8.0 GiB" in only(findings(tmp_path, **stack))
+    assert "The pod has only 8.0 GiB" in only(findings(tmp_path, **stack))
 
 
 def test_only_a_model_on_the_cpu_of_a_gpu_host_is_counted_there(tmp_path):
