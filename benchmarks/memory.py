@@ -59,7 +59,7 @@ def compare(case: str) -> bool:
     with tempfile.TemporaryDirectory() as root:
         write_model(Path(root, "m"), case)
         (predicted,) = check_repository(Path(root), parse_settings({"target": "local"})).on_cpu
-        with serve(root, env={"OMP_NUM_THREADS": "1"}) as served:
+        with serve(root) as served:
             loading, loaded = resident(served, "VmHWM"), resident(served, "VmRSS")
             answer = generate(served, "m", " one" * (_TOKENS - 8), max_tokens=4)
             if "text_output" not in answer:

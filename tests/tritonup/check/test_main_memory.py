@@ -3,13 +3,15 @@
 import os
 from dataclasses import replace
 
+import psutil
 import pytest
 
 from tests.tritonup.check.support.build import findings, only, write
 from tests.tritonup.check.test_fit import DROPLET, hub, llm  # noqa: F401
 from tests.tritonup.check.test_gguf import LOCAL, PORTABLE, gguf
-from tritonup.check import check_repository, main_memory, memory
+from tritonup.check import check_repository, main_memory, memory, trial
 from tritonup.check import run as check_run
+from tritonup.progress import silent
 from tritonup.settings import parse_settings
 from tritonup.sizing import computer as sizing_computer
 from tritonup.sizing.architecture import from_config, from_gguf_names, from_name
@@ -212,3 +214,13 @@ def test_the_models_are_measured_once_for_all_of_a_stacks_sizes(tmp_path, monkey
     sizes = DROPLET | {"size": ["gpu-4000adax1-20gb", "gpu-h100x1-80gb"]}
     assert "RTX 4000 Ada" in only(findings(tmp_path, llm("Qwen/Qwen3-14B"), **sizes))
     assert len(calls) == 1
+
+
+def test_a_trial_skips_a_file_that_fits_only_while_it_is_packed(tmp_path, monkeypatch):
+    gguf(tmp_path / "m/1/m.gguf", billions=3)
+    free = psutil.virtual_memory()._replace(available=4 * GIB)
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: free)
+    monkeypatch.setattr(trial, "this_computer", lambda: LAPTOP)
+    checked = check_repository(write(tmp_path, llm("m.gguf")))
+    told = trial.try_repository(tmp_path, checked, None, silent)
+    assert told.reasons == {"m": "It may take 6.0 GiB, and this computer has 4.0 GiB to spare."}
