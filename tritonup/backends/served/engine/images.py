@@ -11,6 +11,7 @@ from PIL import Image, ImageOps
 from .checkpoint import Checkpoint
 from .labels import Labels
 from .pipeline import BadInput, Item, Row
+from .pixels import pixels_for
 
 # Pillow knows more, and runs other programs for some of them.
 _FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF")
@@ -25,18 +26,17 @@ class ImageClassification:
     def __init__(self, checkpoint: Checkpoint) -> None:
         self._hardware = checkpoint.hardware
         self.budget = 32 if self._hardware.is_gpu else 8
-        self._processor = checkpoint.load(transformers.AutoImageProcessor)
+        self._pixels = pixels_for(checkpoint.load(transformers.AutoImageProcessor), self._hardware)
         self._model = checkpoint.model(transformers.AutoModelForImageClassification)
         self._hardware.speed_up(self._model)
         self._labels = Labels(self._model.config)
 
     def prepare(self, rows: Sequence[Row]) -> list[Item]:
-        images = (_decode(row.values[0]) for row in rows)
-        tensors = (self._processor(image, return_tensors="pt")["pixel_values"] for image in images)
-        return [Item(pixels.numpy(), kind=str(pixels.shape)) for pixels in tensors]
+        arrays = (self._pixels.prepare(_decode(row.values[0])) for row in rows)
+        return [Item(array, kind=str(array.shape)) for array in arrays]
 
     def compute(self, items: Sequence[Item]) -> Any:
-        pixels = self._hardware.tensor(np.concatenate([item.value for item in items]))
+        pixels = self._pixels.finish(np.concatenate([item.value for item in items]))
         logits = self._model(pixel_values=pixels.to(self._hardware.dtype)).logits
         return self._labels.probabilities(logits)
 
