@@ -2,13 +2,16 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from itertools import accumulate, pairwise
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .config import Config
 
+Input = TypeVar("Input")
+Output = TypeVar("Output")
 Tensors = dict[str, NDArray[Any]]
 Model = Callable[[Tensors, list[str]], Tensors]
 """Given the inputs and the names of the outputs wanted, returns those outputs."""
@@ -39,7 +42,8 @@ class Batcher:
             groups.setdefault(self._kind(request) if self._batched else index, []).append(index)
         results: dict[int, Tensors | Exception] = {}
         for group in groups.values():
-            results.update(zip(group, self._isolate([requests[i] for i in group]), strict=True))
+            answers = isolate(self._call, [requests[index] for index in group])
+            results.update(zip(group, answers, strict=True))
         return [results[index] for index in range(len(requests))]
 
     def _kind(self, request: Request) -> object:
@@ -49,17 +53,7 @@ class Batcher:
             for name, array in request.inputs.items()
         )
 
-    def _isolate(self, requests: list[Request]) -> Sequence[Tensors | Exception]:
-        """Halve a batch that fails until the request at fault is alone."""
-        try:
-            return self._call(requests)
-        except Exception as error:
-            if len(requests) == 1:
-                return [error]
-        half = len(requests) // 2
-        return [*self._isolate(requests[:half]), *self._isolate(requests[half:])]
-
-    def _call(self, requests: list[Request]) -> list[Tensors]:
+    def _call(self, requests: Sequence[Request]) -> list[Tensors]:
         wanted = sorted({name for request in requests for name in request.outputs})
         outputs = self._model(self._merge(requests), wanted)
         parts = {name: self._split(name, outputs[name], requests) for name in wanted}
@@ -68,7 +62,7 @@ class Batcher:
             for index, request in enumerate(requests)
         ]
 
-    def _merge(self, requests: list[Request]) -> Tensors:
+    def _merge(self, requests: Sequence[Request]) -> Tensors:
         # Always copies: a model may write to its inputs, and a retry needs them as they came.
         if not self._batched:
             return {name: array.copy() for name, array in requests[0].inputs.items()}
@@ -86,7 +80,9 @@ class Batcher:
                 merged[name] = np.array(_describe(made["kind"], sources), dtype=dtype)
         return merged
 
-    def _split(self, name: str, array: NDArray[Any], requests: list[Request]) -> list[NDArray[Any]]:
+    def _split(
+        self, name: str, array: NDArray[Any], requests: Sequence[Request]
+    ) -> list[NDArray[Any]]:
         if not self._batched:
             return [array]
         if name in self._shaped_like:
@@ -99,7 +95,21 @@ class Batcher:
                 f"Output {name!r} has shape {list(array.shape)} for a batch of {sum(rows)}. Its "
                 "first dimension must be the batch, or config.pbtxt must set max_batch_size: 0."
             )
-        return np.split(array, np.cumsum(rows)[:-1])
+        return [array[start:end] for start, end in pairwise(accumulate(rows, initial=0))]
+
+
+def isolate(
+    call: Callable[[Sequence[Input]], Sequence[Output]], inputs: Sequence[Input]
+) -> Sequence[Output | Exception]:
+    """Halve a call that fails until the input at fault is alone."""
+    try:
+        return call(inputs)
+    except Exception as error:
+        if len(inputs) == 1:
+            error.__context__ = error.__cause__ = None
+            return [error.with_traceback(None)]  # Its frames would hold on to the GPU's memory.
+    half = len(inputs) // 2
+    return [*isolate(call, inputs[:half]), *isolate(call, inputs[half:])]
 
 
 def _describe(kind: str, sources: list[NDArray[Any]]) -> Any:

@@ -15,7 +15,7 @@ import transformers
 from PIL import Image
 from sentence_transformers import CrossEncoder, SentenceTransformer
 
-from tests.tritonup.backends.engine import tiny_models
+from tests.tritonup.backends.engine import cuda_branches, shortcuts, tiny_models
 from tritonup.backends.served.engine.download import download
 
 RATE = 16_000
@@ -103,6 +103,8 @@ def main(folder, asked):
             "reranking": in_bfloat16(models, "reranking", asked["pairs"], "score"),
         },
         "tiny": tiny_models.compare_all(folder / "tiny"),
+        "shortcuts": shortcuts.compare_all(folder / "shortcuts"),
+        "cuda": cuda_branches.compare_all(folder / "tiny"),
     }
     json.dump(found, sys.stdout)
 

@@ -203,3 +203,43 @@ def test_an_old_and_a_new_gpu_get_a_precision_that_holds_the_model(expected):
 )
 def test_what_could_only_answer_wrongly_is_refused(expected, case, reason):
     assert reason in expected["tiny"]["refusals"][case]
+
+
+def test_remembered_words_give_the_tokenizers_own_tokens(expected):
+    found = expected["shortcuts"]["texts"]
+    assert {name: case["differing"] for name, case in found.items() if case["differing"]} == {}
+    assert [name for name, case in found.items() if not case["quick"]] == ["an added phrase"]
+
+
+def test_only_so_many_words_are_remembered(expected):
+    assert 50 < expected["shortcuts"]["words kept"] < 150
+
+
+def test_images_are_resized_as_their_processor_does(expected):
+    found = expected["shortcuts"]["images"]
+    slow = [name for name, case in found.items() if not case["quick"]]
+    assert slow == ["not normalized", "not resized", "another kind"]
+    assert {name: case for name, case in found.items() if not case["apart"] < 1e-5} == {}
+
+
+def test_the_code_for_a_gpu_gives_the_cpus_answers_even_in_half_the_memory(expected):
+    for name, case in expected["cuda"]["models"].items():
+        assert case["float32"] < 1e-4, name
+        assert 1e-5 < case["float16"] < 0.02, name
+        assert case["in half the room"] < 0.02, name
+
+
+def test_a_gpu_gets_as_many_calls_for_many_rows_as_for_few(expected):
+    for name, case in expected["cuda"]["models"].items():
+        assert case["many"] == case["few"], name
+
+
+@pytest.mark.parametrize("name", ["embedding/roberta", "scoring/distilbert-None"])
+def test_a_gpu_holds_berts_weights_once_even_while_they_load(expected, name):
+    case = expected["cuda"]["models"][name]
+    assert case["kept"] < case["weights"] + case["layers"] / 10
+    assert case["loading"] < case["weights"] + case["layers"] / 2
+
+
+def test_a_failed_request_holds_no_gpu_memory(expected):
+    assert expected["cuda"]["left by failures"] == 0

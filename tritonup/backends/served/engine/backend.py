@@ -10,6 +10,7 @@ import triton_python_backend_utils as pb_utils
 
 from ..config import Config, limit_spinning, own_threads
 from ..failures import Failures
+from ..gpu_faults import end_if_lost
 from ..imports import lasting
 from ..tensor_backend import warn_of_cpu
 from .settings import TASKS, Settings, parse
@@ -46,15 +47,19 @@ class TritonPythonModel:
             from .rows import RowServer
 
             task = load(Checkpoint(path, settings, device))
-            self._server = RowServer(task, settings.task, config, folder)
+            self._server = RowServer(task, settings.task, config, folder, on_gpu=device != "cpu")
         else:
             self._server = TensorServer(load(path, config, device), config)
         if settings.task != "scikit-learn":
             _settle_torch(config, device)
+        self._name, self._device = args["model_name"], device
         self._failures = Failures(args)
 
     def execute(self, requests: list[Any]) -> list[Any]:
-        return self._failures.among(self._server(requests))
+        responses = self._server(requests)
+        if self._device != "cpu" and any(response.has_error() for response in responses):
+            end_if_lost(self._name, self._device)
+        return self._failures.among(responses)
 
     def finalize(self) -> None:
         self._server.close()

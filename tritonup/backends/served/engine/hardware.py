@@ -53,7 +53,9 @@ class Hardware:
             plain = self.product(*layers)
             return lambda x: functional.gelu(plain(x))
         narrow = self.product_type
-        weight = torch.cat([layer.weight for layer in layers]).to(narrow)
+        # A lone weight is not copied, or a GPU would need room for the model twice.
+        weights = [layer.weight for layer in layers]
+        weight = (torch.cat(weights) if len(weights) > 1 else weights[0]).to(narrow)
         biases = [layer.bias for layer in layers if layer.bias is not None]
         bias = torch.cat(biases).to(narrow) if biases else None
         if self._onednn:

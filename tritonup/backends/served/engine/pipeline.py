@@ -6,10 +6,9 @@ computes those that are ready.
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol
 
-Input = TypeVar("Input")
-Output = TypeVar("Output")
+from ..batching import isolate
 
 
 class BadInput(ValueError):
@@ -115,16 +114,3 @@ def runs(ascending: Iterable[int], budget: float, padding: float = float("inf"))
         end, total = end + 1, total + size
     if end > start:
         yield slice(start, end)
-
-
-def isolate(
-    call: Callable[[Sequence[Input]], Sequence[Output]], inputs: Sequence[Input]
-) -> Sequence[Output | Exception]:
-    """Halve a call that fails until the input at fault is alone."""
-    try:
-        return call(inputs)
-    except Exception as error:
-        if len(inputs) == 1:
-            return [error.with_traceback(None)]  # Its frames would hold on to the GPU's memory.
-    half = len(inputs) // 2
-    return [*isolate(call, inputs[:half]), *isolate(call, inputs[half:])]

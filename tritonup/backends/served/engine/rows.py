@@ -1,13 +1,15 @@
 """Answers Triton's requests with a task that works row by row."""
 
 import json
+import os
 from pathlib import Path
 from typing import Any
 
 import torch
 import triton_python_backend_utils as pb_utils
 
-from ..config import Config
+from ..config import Config, own_threads
+from ..gpu_faults import ran_out
 from .cores import Cores
 from .hardware import keep_freed_memory
 from .pipeline import BadInput, Pipeline, Row, Task
@@ -17,11 +19,15 @@ _MOST_WORKERS = 8
 
 
 class RowServer:
-    def __init__(self, task: Task, name: str, config: Config, version_folder: Path) -> None:
+    def __init__(
+        self, task: Task, name: str, config: Config, version_folder: Path, *, on_gpu: bool = False
+    ) -> None:
         keep_freed_memory()
         self._task, self._inputs = task, list(TASKS[name].inputs)
         self._cores = Cores(config, version_folder / "model.json")
-        self._pipeline = Pipeline(task, min(self._cores.share, _MOST_WORKERS), self._cores.take)
+        # torch counts a core's two threads as one. Beside a GPU, both are free to decode.
+        workers = own_threads(config, len(os.sched_getaffinity(0))) if on_gpu else self._cores.share
+        self._pipeline = Pipeline(task, min(workers, _MOST_WORKERS), self._cores.take)
 
     def __call__(self, requests: list[Any]) -> list[Any]:
         rows: list[Row] = []
@@ -72,7 +78,7 @@ def _fault(results: list[Any]) -> Any:
 
 
 def _told(error: Exception) -> str:
-    if isinstance(error, torch.cuda.OutOfMemoryError):
+    if ran_out(error) and not isinstance(error, BadInput):
         return (
             "The GPU ran out of memory, even for this input alone. Send a shorter one, lower "
             "`max_length` in the model's model.json, or serve fewer models on this GPU."

@@ -9,6 +9,7 @@ import numpy as np
 import transformers
 
 from .checkpoint import Checkpoint
+from .hardware import to_rows
 from .pipeline import BadInput, Item, Row
 
 # FFmpeg also knows playlists, for which it would open other files and addresses.
@@ -93,7 +94,8 @@ class Ctc(_Speech):
         return [Item(self._features(self._samples(row))) for row in rows]
 
     def compute(self, items: Sequence[Item]) -> Any:
-        return self._tokenizer.batch_decode(self._model(**self._inputs(items)).logits.argmax(-1))
+        logits = to_rows(self._model(**self._inputs(items)).logits)
+        return self._tokenizer.batch_decode(logits.argmax(-1))
 
 
 def speech_task(checkpoint: Checkpoint) -> Whisper | Ctc:

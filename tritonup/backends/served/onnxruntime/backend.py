@@ -1,6 +1,7 @@
 """The `onnxruntime` backend's face to Triton."""
 
 import json
+import re
 from typing import Any
 
 import numpy as np
@@ -11,10 +12,13 @@ from numpy.typing import NDArray
 from ..batching import Batcher, Tensors
 from ..config import Config, count, model_file
 from ..failures import Failures
+from ..gpu_faults import end_process
 from ..tensor_backend import respond, warn_of_cpu
 from .signature import Port, check, complete
 
 _CUDA = "CUDAExecutionProvider"
+# The codes after which CUDA's manual says that the process must be started again.
+_LOST_GPU = re.compile(r"CUDA failure (700|702|710|71[4-9]):")
 # The config's optimization.graph.level; anything else means all optimizations.
 _LEVELS = {-1: "ORT_ENABLE_BASIC", 1: "ORT_ENABLE_EXTENDED", 2: "ORT_DISABLE_ALL"}
 
@@ -33,7 +37,10 @@ class TritonPythonModel:
         config = json.loads(args["model_config"])
         on_gpu = args["model_instance_kind"] == "GPU"
         self._session = _open(config, gpu=int(args["model_instance_device_id"]) if on_gpu else None)
-        if on_gpu and _CUDA not in self._session.get_providers():
+        self._name, self._uses_gpu = config["name"], _CUDA in self._session.get_providers()
+        # Else one failure on the GPU would move the model to the CPU for good, and unasked.
+        self._session.disable_fallback()
+        if on_gpu and not self._uses_gpu:
             warn_of_cpu(config["name"], "Install the onnxruntime-gpu that suits the image's CUDA.")
         inputs, outputs = _ports(self._session)
         check(config, inputs, outputs)
@@ -58,7 +65,13 @@ class TritonPythonModel:
             name: _recode(array.reshape(()) if name in self._scalars else array, bytes.decode)
             for name, array in inputs.items()
         }
-        results = self._session.run(wanted, feed)
+        try:
+            results = self._session.run(wanted, feed)
+        except Exception as error:
+            if self._uses_gpu and _LOST_GPU.search(str(error)):
+                self._uses_gpu = False
+                end_process(self._name, error)
+            raise
         return {
             name: _recode(np.atleast_1d(array), str.encode)
             for name, array in zip(wanted, results, strict=True)

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from ..batching import Batcher
 from ..config import limit_spinning, model_file, own_threads
 from ..failures import Failures
+from ..gpu_faults import end_if_lost
 from ..imports import lasting
 from ..tensor_backend import respond, warn_of_cpu
 
@@ -38,7 +39,7 @@ class TritonPythonModel:
                 "one needs an input for every argument, no Optional arguments, and several "
                 "results as a tuple."
             )
-        self._batcher = Batcher(config, script)
+        self._batcher, self._name, self._gpus = Batcher(config, script), config["name"], script.gpus
         self._bfloat16_in, self._bfloat16_out = (
             {tensor["name"] for tensor in config[side] if tensor["data_type"] == "TYPE_BF16"}
             for side in ("input", "output")
@@ -46,7 +47,11 @@ class TritonPythonModel:
         self._failures = Failures(args)
 
     def execute(self, requests: list[Any]) -> list[Any]:
-        return self._failures.among(respond(self._batcher, requests, self._read, self._write))
+        responses = respond(self._batcher, requests, self._read, self._write)
+        if self._gpus and any(response.has_error() for response in responses):
+            for gpu in self._gpus:
+                end_if_lost(self._name, gpu)
+        return self._failures.among(responses)
 
     def finalize(self) -> None:
         self._failures.close()

@@ -41,6 +41,8 @@ class Script:
         self._mode = torch.inference_mode if inference else torch.no_grad
         self._device = device or "cpu"
         self._module = load(path, device).eval()
+        held = (*self._module.parameters(), *self._module.buffers())
+        self.gpus = {self._device, *(str(tensor.device) for tensor in held)} - {"cpu"}
         self._input_types = {tensor["name"]: tensor["data_type"] for tensor in config["input"]}
         self._output_types = {tensor["name"]: tensor["data_type"] for tensor in config["output"]}
         self._outputs = positions(list(self._output_types))
