@@ -38,29 +38,36 @@ def main() -> int:
         parser.error(f"there is no part {min(unknown)}; choose from {parts}")
     chosen = [part for part in _PARTS if part in asked]
     apart.unwind_on_signals()
+    try:
+        return _start(given, chosen)
+    except KeyboardInterrupt:
+        return 130
+    except (Exception, SystemExit) as error:  # What fails later becomes a row of the table.
+        parser.exit(2, f"error: {apart.explain(error)}\n")
+
+
+def _start(given: argparse.Namespace, parts: list[str]) -> int:
     if given.pack:
+        print("Packing takes a few minutes.", flush=True)
         print(f"{given.pack} has {kit.pack(given.pack) / 1e6:.1f} MB")
         return 0
     if given.rehearse:
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
     with tempfile.TemporaryDirectory() as folder:
         if given.kit:
-            if refusal := kit.refusal(given.kit):
-                parser.error(refusal)
-            options = [*chosen, *["--rehearse"] * given.rehearse]
+            options = [*parts, *["--rehearse"] * given.rehearse]
             return kit.run(given.kit, Path(folder), options, given.seconds)
         # On an offline host, these need the kit's packages.
         from benchmarks.gpu.parts import run_parts
         from tritonup.targets.local.runtime import has_gpu
 
         if not given.rehearse and not has_gpu():
-            parser.error("`nvidia-smi -L` shows no GPU. To try this on the CPU, add --rehearse.")
+            raise SystemExit(
+                "`nvidia-smi -L` shows no GPU. To try this on the CPU, add --rehearse."
+            )
         options = {"rehearse": given.rehearse, "seconds": given.seconds}
-        return run_parts(chosen, Path(folder), given.unpacked, **options)
+        return run_parts(parts, Path(folder), given.unpacked, **options)
 
 
 if __name__ == "__main__":
-    try:
-        sys.exit(main())
-    except KeyboardInterrupt:
-        sys.exit(130)
+    sys.exit(main())

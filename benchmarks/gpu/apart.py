@@ -3,9 +3,11 @@
 import multiprocessing
 import signal
 import time
+import traceback
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from multiprocessing.connection import Connection
+from pathlib import Path
 from typing import Any, TypeVar
 
 Item = TypeVar("Item")
@@ -56,7 +58,12 @@ def run(work: Callable[[], Iterable[Item]], seconds: float) -> Iterator[Item]:
 
 
 def explain(error: BaseException) -> str:
-    return str(error) if isinstance(error, SystemExit) else f"{type(error).__name__}: {error}"
+    """Our own refusals are whole sentences. Any other error comes with its place."""
+    if isinstance(error, SystemExit):
+        return str(error)
+    frames = traceback.extract_tb(error.__traceback__)[-1:]
+    place = "".join(f" ({Path(frame.filename).name}:{frame.lineno})" for frame in frames)
+    return f"{type(error).__name__}: {error}{place}"
 
 
 def _send(work: Callable[[], Iterable[Any]], pipe: Connection) -> None:

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import Any
 
@@ -41,7 +41,8 @@ def on_triton(server: Server, work: Work, *, gpu: bool) -> Contender:
             yield
         findings.append("{} x {}".format(*instances()))
 
-    return Contender(answers, plain.run, meter)
+    # A language model makes its own batches, which Triton does not see.
+    return Contender(answers, plain.run, nullcontext if work.counter else meter)
 
 
 def on_peer(rival: Rival, work: Work, name: str) -> Contender:

@@ -86,19 +86,9 @@ def pack(file: Path) -> int:
     return file.stat().st_size
 
 
-def refusal(file: Path) -> str:
-    """Why the kit cannot run here, if it cannot."""
-    if not file.is_file() or not tarfile.is_tarfile(file):
-        return f"{file} is no kit. Write one with --pack, on a computer with a network."
-    if (found := sysconfig.get_python_version()) != PYTHON:
-        return f"the kit is for Python {PYTHON}. Run it with that, and not {found}."
-    if absent := [name for name in HOST_PACKAGES if not importlib.util.find_spec(name)]:
-        return f"this Python cannot import {', '.join(absent)}, and the kit has no room for that."
-    return ""
-
-
 def run(file: Path, folder: Path, options: list[str], seconds: int) -> int:
     """Run the command in a virtual environment of the kit's packages and the host's others."""
+    _require_fit(file)
     started, environment = time.monotonic(), folder / "environment"
     with tarfile.open(file, "r|xz") as archive:
         archive.extractall(folder, filter="data")
@@ -123,6 +113,15 @@ def run(file: Path, folder: Path, options: list[str], seconds: int) -> int:
         finally:
             child.terminate()
             child.wait()
+
+
+def _require_fit(file: Path) -> None:
+    if not file.is_file() or not tarfile.is_tarfile(file):
+        raise SystemExit(f"{file} is no kit. Write one with --pack, on a computer with a network.")
+    if (found := sysconfig.get_python_version()) != PYTHON:
+        raise SystemExit(f"The kit is for Python {PYTHON}. Run it with that, and not {found}.")
+    if absent := [name for name in HOST_PACKAGES if not importlib.util.find_spec(name)]:
+        raise SystemExit(f"The kit has no room for {', '.join(absent)}. Use a Python that has it.")
 
 
 def _link(entries: Iterable[Path], folder: Path) -> None:

@@ -71,9 +71,11 @@ class Race:
         unit = _REHEARSAL if self.rehearse else unit
         runners = self._qualify(unit)
         turns = {name: partial(self._turn, name, one, 2 * unit) for name, one in runners.items()}
-        left = until - time.monotonic() - 2 * unit * len(turns)
-        figures = in_turns(turns, 2 if self.rehearse else _ROUNDS, seconds=left)
-        figures = {name: all_ for name, all_ in figures.items() if all(f.rate for f in all_)}
+        started, first, now = time.monotonic(), in_turns(turns, 1), time.monotonic()
+        rounds = min(int((until - now) / (now - started)), 1 if self.rehearse else _ROUNDS - 1)
+        later = in_turns(dict(reversed(turns.items())), rounds)
+        figures = {name: first[name] + later[name] for name in turns}
+        figures = {name: each for name, each in figures.items() if all(one.rate for one in each)}
         for subject, goal in goals.items():
             yield self._row(subject, goal, figures)
 

@@ -65,7 +65,9 @@ def randomise(folder, kind, small):
         model.train()(torch.randn(4, 3, 7, 7).repeat_interleave(32, 2).repeat_interleave(32, 3))
     if config.model_type == "whisper":
         model.generation_config = transformers.GenerationConfig.from_pretrained(folder)
-        model.generation_config.max_length = 8
+        model.generation_config.max_length = 3  # Rounding may choose another at each token.
+        for layer in model.model.decoder.layers:
+            layer.encoder_attn.q_proj.weight *= 10  # Else the silence after a recording drowns it.
     model.eval().save_pretrained(folder)
     return model.num_parameters()
 

@@ -88,10 +88,10 @@ def test_every_rival_has_settings_on_any_host(cores):
 
 
 def test_parts_that_all_run_late_still_each_get_time_and_end_by_the_deadline():
-    steps, spent = ["correctness", "weights", *speed.RACES], 0
+    steps, spent = ["weights", "correctness", *speed.RACES], 0
     for number in range(len(steps)):
-        aim, limit = parts.allot(steps, number, 480, spent)
-        assert 15 < aim <= limit
+        aim, limit = parts.allot(steps[number:], 480 - spent)
+        assert 10 < aim <= limit
         spent += limit
     assert spent + apart.GRACE_SECONDS <= 480
 

@@ -49,7 +49,8 @@ def test_a_rehearsal_measures_every_rival_of_every_row():
         assert (
             re.findall(r"^ +(.+) \(1 x batch .*\): \d+/s.*answers", row, re.M) == _RIVALS[subject]
         )
-        assert re.search(r"profile of ours: CPU \d+% busy.*; batch [1-9]", row)
+        assert len(re.findall(r"profile of .*CPU \d+% busy", row)) == 2
+        assert "Llama" in subject or re.search(r"batch [1-9].*, queue .*, compute \d", row)
 
 
 def test_rows_that_the_time_does_not_allow_are_failures():
