@@ -38,7 +38,6 @@ class Settings(BaseModel):
         frozen=True,
         validate_default=True,
         hide_input_in_errors=True,
-        defer_build=True,  # A run validates with one class, and not with those that it extends.
     )
 
     on_this_computer: ClassVar[bool] = False
