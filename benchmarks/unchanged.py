@@ -45,6 +45,14 @@ def up(project: Any) -> float:
     return seconds(lambda: project.pulumi("up", "--yes", "--expect-no-changes"))
 
 
+def descendants(*, without: set[psutil.Process]) -> list[psutil.Process]:
+    found = []
+    for child in set(psutil.Process().children()) - without:
+        with suppress(psutil.Error):
+            found += [child, *child.children(recursive=True)]
+    return found
+
+
 def timeline(project: Any) -> list[Span]:
     """Sampled, since Pulumi leaves its children's CPU time out of its own."""
     before, began = set(psutil.Process().children()), time.perf_counter()
@@ -53,13 +61,12 @@ def timeline(project: Any) -> list[Span]:
         running = pool.submit(project.pulumi, "up", "--yes", "--expect-no-changes")
         while not running.done():
             now = time.perf_counter() - began
-            for engine in set(psutil.Process().children()) - before:
-                with suppress(psutil.Error):
-                    for one in (engine, *engine.children(recursive=True)):
-                        if command := " ".join(one.cmdline()):
-                            part = next((PARTS[key] for key in PARTS if key in command), "Pulumi")
-                            start = spans[one].start if one in spans else now
-                            spans[one] = Span(part, start, now, sum(one.cpu_times()[:2]))
+            for one in descendants(without=before):
+                with suppress(psutil.Error):  # It may have ended.
+                    if command := " ".join(one.cmdline()):
+                        part = next((PARTS[key] for key in PARTS if key in command), "Pulumi")
+                        start = spans[one].start if one in spans else now
+                        spans[one] = Span(part, start, now, sum(one.cpu_times()[:2]))
             time.sleep(0.04)
         running.result()
     return list(spans.values())
