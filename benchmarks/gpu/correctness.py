@@ -60,7 +60,7 @@ def deployment_of(server: Server, release: Release, **more: Any) -> Deployment:
         release,
         infer=partial(_infer, server),
         generate=partial(_generate, server),
-        config=lambda model: get(server, f"{model}/config"),
+        config=lambda model: _answer(get(server, f"{model}/config")),
         metrics=lambda: requests.get(server.metrics_url, timeout=TIMEOUT).text,
         status=partial(_status, server),
         log=lambda: server.log.read_text(errors="replace"),
@@ -112,7 +112,10 @@ def _infer(server: Server, model: str, inputs: Mapping[str, Any]) -> dict[str, A
 
 def _generate(server: Server, model: str, body: Mapping[str, Any]) -> dict[str, Any]:
     url = f"{server.http_url}/v2/models/{model}/generate"
-    answer = requests.post(url, json=body, timeout=TIMEOUT).json()
+    return _answer(requests.post(url, json=body, timeout=TIMEOUT).json())
+
+
+def _answer(answer: dict[str, Any]) -> dict[str, Any]:
     if "error" in answer:
         raise RuntimeError(answer["error"])
     return answer

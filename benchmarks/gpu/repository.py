@@ -69,7 +69,9 @@ def write_repository(
     if WIDE_DECODER not in without:
         wide_models.write_decoder((version := _version(root / WIDE_DECODER)) / "weights")
         limits = dict.fromkeys(("max_model_len", "max_num_batched_tokens"), wide_models.LONGEST)
-        _language(version, rehearse, model="weights", **limits)
+        # A CPU's kernels for 16 bits would pad its narrow side to gigabytes.
+        dtype = "float32" if rehearse else "bfloat16"
+        _language(version, rehearse, model="weights", dtype=dtype, **limits)
 
 
 def _tensor_model(version: Path, name: str, sources: Path, place: str) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks.gpu.checks.deployment import Deployment
-from benchmarks.gpu.checks.table import Verdict
+from benchmarks.gpu.checks.table import NotRun, Verdict
 from benchmarks.gpu.inputs import PROMPTS, STEERED_TOKENS, inputs_for
 from benchmarks.gpu.repository import LANGUAGE, ON_CPU, TENSOR_FILES
 
@@ -43,8 +43,8 @@ def judge_numbers(got: Any, expected: Any, allowed: float) -> Verdict:
 
 def judge_texts(got: Any, expected: Any) -> Verdict:
     got, expected = np.ravel(got).tolist(), np.ravel(expected).tolist()
-    if len(set(expected)) < 2:
-        return False, "the CPU's texts are all alike, so they show nothing"
+    if len({*got, *expected}) < 2:
+        raise NotRun("these weights give one text for every recording, which shows nothing")
     same = sum(one == other for one, other in zip(got, expected, strict=True))
     finding = f"{same} of {len(got)} texts are the CPU's; {_SAME_TEXTS:.0%} must be"
     return same >= len(got) * _SAME_TEXTS, finding

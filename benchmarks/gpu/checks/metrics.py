@@ -19,6 +19,7 @@ from tritonup.ops.figures import Gpu
 
 DASHBOARD = Path(figures.__file__).parents[1] / "monitoring/dashboard.json"
 _SERIES = re.compile(r'(nv_gpu_\w+)\{stack=~"\$stack"\}')
+_NO_METRICS = re.compile(r'[^"\]\n]*(GPU metrics will not|DCGM unable)[^"\n]*')
 _TOLERANCE = 0.1  # Of the card's memory. Triton's figures are up to two seconds old.
 _READINGS, _PAUSE_SECONDS = 6, 1
 _BUSY_MODELS = ("embedding-mpnet", "text-classification", "embedding")
@@ -32,7 +33,7 @@ def status_reads(deployment: Deployment) -> Verdict:
             if verdict[0] or not gpus:
                 break
             time.sleep(_PAUSE_SECONDS)
-    if not gpus and (why := re.search(r'[^"\]\n]*GPU metrics will not[^"\n]*', deployment.log())):
+    if not gpus and (why := _NO_METRICS.search(deployment.log())):
         return False, f"{verdict[1]}, and Triton says: {why[0]}"
     return verdict
 

@@ -17,7 +17,7 @@ from benchmarks.gpu.repository import LANGUAGE, TENSOR_FILES, WIDE_DECODER, WIDE
 MODELS = {**{name: name for name in TENSOR_FILES}, "engine": WIDE_ENCODER, LANGUAGE: WIDE_DECODER}
 """By the name of its row. All of the engine's tasks but the tensor models fail in one place."""
 # Our words, torch's and ONNX Runtime's. For a CPU, torch says that it can't allocate memory.
-_CLEAR = re.compile(r"[^.:\n]*(out of memory|allocate memory)[^.:\n]*")
+_CLEAR = re.compile(r"[^].:\n]*(out of memory|allocate memory)[^.:\n]*")
 _TOO_LONG = 4096  # A row of the tensor models then takes a petabyte.
 
 

@@ -34,7 +34,8 @@ def attempt(subject: str, check: Callable[[], Verdict]) -> Check:
     except NotRun as reason:
         return Check(subject, str(reason), None)
     except Exception as error:
-        last = traceback.extract_tb(error.__traceback__)[-1]
+        frames = traceback.extract_tb(error.__traceback__)
+        last = [frame for frame in frames if "site-packages" not in frame.filename][-1]
         place = f"{Path(last.filename).name}:{last.lineno}"
         return Check(subject, f"{type(error).__name__} at {place}: {error}", False)
     return Check(subject, finding, bool(passed))

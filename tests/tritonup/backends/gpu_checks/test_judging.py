@@ -10,7 +10,7 @@ from benchmarks.gpu import memory
 from benchmarks.gpu.checks import answers, metrics, out_of_memory
 from benchmarks.gpu.checks.deployment import Deployment
 from benchmarks.gpu.checks.suite import run_checks
-from benchmarks.gpu.checks.table import Check
+from benchmarks.gpu.checks.table import Check, NotRun
 from benchmarks.gpu.memory import MIB, Card
 from benchmarks.gpu.repository import COMPARED, NO_GPU_PATH, ON_CPU
 from tests.tritonup.backends.gpu_checks.nvidia_smi import TOTAL, UUID
@@ -52,10 +52,15 @@ def test_numbers_must_be_close_to_ones_that_depend_on_the_input(got, expected, p
 
 @pytest.mark.parametrize(
     ("got", "expected", "passes"),
-    [("abcx", "abcd", True), ("abxx", "abcd", False), ("aaaa", "aaaa", False)],
+    [("abcx", "abcd", True), ("abxx", "abcd", False), ("bbbb", "aaaa", False)],
 )
 def test_three_texts_in_four_must_be_the_same(got, expected, passes):
     assert answers.judge_texts(list(got), list(expected))[0] == passes
+
+
+def test_one_text_for_every_recording_shows_nothing():
+    with pytest.raises(NotRun):
+        answers.judge_texts(["a"] * 4, ["a"] * 4)
 
 
 @pytest.mark.parametrize(
