@@ -21,7 +21,9 @@ _GRACE_SECONDS = 20
 
 
 class CommandError(Exception):
-    pass
+    def __init__(self, message, output=""):
+        super().__init__(message)
+        self.output = output
 
 
 def say(text):
@@ -99,9 +101,10 @@ class Scratch:
         finally:
             _end(process)
         reader.join(_GRACE_SECONDS)
+        output = "".join(lines)
         if process.returncode:
-            raise CommandError(f"`{shlex.join(command)}` exited with {process.returncode}.")
-        return "".join(lines)
+            raise CommandError(f"`{shlex.join(command)}` exited with {process.returncode}.", output)
+        return output
 
 
 def _end(process):

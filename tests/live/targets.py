@@ -41,6 +41,10 @@ class Target:
     def secrets(self):
         return {}
 
+    def why_no_gpu_checks(self, settings):
+        """Nothing, if they can run."""
+        return ""
+
     def holdings(self, scratch):
         """What the deployment has on the target now."""
         raise NotImplementedError
@@ -68,6 +72,12 @@ class SageMaker(Target):
             return super().is_set_up() or boto3.Session().get_credentials() is not None
         except BotoCoreError:
             return True  # Such as a profile that does not exist. The test then says so.
+
+    def why_no_gpu_checks(self, settings):
+        return (
+            "an endpoint would need torch in each model's archive, gigabytes that take longer "
+            "than the budget allows, and it shows neither Triton's metrics nor its host"
+        )
 
     def holdings(self, scratch):
         session = boto3.Session(
@@ -138,6 +148,9 @@ class Ssh(Target):
     )
     _LIST = "find /var/lib /etc/systemd/system -maxdepth 1 -name 'tritonup*'"
 
+    def why_no_gpu_checks(self, settings):
+        return "`gpu` is false" if settings.get("gpu", "").lower() == "false" else ""
+
     def holdings(self, scratch):
         settings = scratch.settings
         options = [
@@ -171,6 +184,9 @@ class Kubernetes(Target):
         if "context" not in settings or "name" in settings:
             pytest.fail(f"{self.variable} needs `context=NAME`, and takes no `name`.", False)
         return settings
+
+    def why_no_gpu_checks(self, settings):
+        return "`gpus` is 0" if settings.get("gpus") == "0" else ""
 
     def secrets(self):
         secret = os.environ.get(STORAGE_SECRET)

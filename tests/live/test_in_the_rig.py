@@ -10,10 +10,13 @@ from pathlib import Path
 
 import pytest
 
+from benchmarks.gpu.repository import COMPARED, TENSOR_FILES
 from tests.docs.twins import write_twins
+from tests.live.gpu_checks import CHOICE, REHEARSAL
 from tests.live.purse import BUDGET_USD, Purse
 from tests.live.targets import GUARD_TOKEN
 from tests.rig import projects
+from tests.rig.certificates import HUB
 from tests.rig.rig import unavailable
 from tests.support.environment import CHECKOUT, scrubbed
 from tests.support.triton import wait_for
@@ -63,6 +66,7 @@ def test_a_cloud_gets_what_the_last_one_left_and_nothing_while_that_may_bill(mon
 
 @pytest.mark.integration
 @pytest.mark.exhaustive
+@pytest.mark.timeout(3600)
 def test_it_passes_on_the_stand_in_clouds(tmp_path):
     if reason := unavailable():
         pytest.skip(reason)
@@ -70,16 +74,32 @@ def test_it_passes_on_the_stand_in_clouds(tmp_path):
     clouds = ("SAGEMAKER", "DIGITALOCEAN")
     settings = [f"TRITONUP_LIVE_{cloud}=modelRepository={models}" for cloud in clouds]
     command = [CHECKOUT / "tests/rig/run", "env", *settings, CHECKOUT / "tests/live/rehearse"]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=880)
+    done = subprocess.run(command, capture_output=True, text=True, timeout=3500)
     assert done.returncode == 0, done.stdout + done.stderr
     clean = re.findall(r"(\w+) confirms that nothing of live-\w+ is left", done.stdout)
     assert clean == ["sagemaker", "digitalocean"]
+    endpoint, droplet = tables(done.stdout)
+    assert endpoint == {"the GPU checks": "not run"}
+    # Without a GPU, only answers and running out of memory can pass.
+    assert {subject for subject, verdict in droplet.items() if verdict == "ok"} == {
+        *(f"{model} answers" for model in COMPARED),
+        *(f"{model} out of memory" for model in (*TENSOR_FILES, "engine")),
+    }
+    assert droplet["status"] == droplet["dashboard"] == droplet["pytorch memory"] == "not run"
+
+
+def tables(output):
+    """The verdicts by subject, of each table that a run ends with."""
+    texts = re.findall(r"(?ms)^tritonup \S+ on \w+, 20.*?^The table is saved", output)
+    row = r"(?m)^(ok|FAILED|not run) +(\S.*?)  "
+    return [{subject: verdict for verdict, subject in re.findall(row, text)} for text in texts]
 
 
 @contextmanager
-def renting(api, tmp_path):
-    """The smoke test, from when it has a droplet. No host is behind that, so `up` waits."""
+def renting(api, tmp_path, checks="none"):
+    """The smoke test, from when it has a droplet. If no host is behind that, `up` waits."""
     env = projects.new_project(tmp_path, api).env | {GUARD_TOKEN: api.guard_token}
+    env |= {CHOICE: checks, REHEARSAL: "1"}
     log = tmp_path / "log"
     with log.open("w") as output:
         run = subprocess.Popen(
@@ -110,6 +130,25 @@ def test_ctrl_c_leaves_nothing_however_often_it_is_pressed(digitalocean, tmp_pat
     assert digitalocean.leftovers(tags=True) == []
     assert list(Path(tmp_path, "state/tritonup/live").iterdir()) == []
     assert digitalocean.guard_token not in log()
+
+
+@pytest.mark.integration
+@pytest.mark.exhaustive
+@pytest.mark.timeout(2400)
+def test_the_checks_outlast_a_model_that_does_not_load_and_ctrl_c_keeps_their_table(rig, tmp_path):
+    rig.services.fail(HUB, status=404, path="ms-marco")
+    with renting(rig.digitalocean, tmp_path, "embedding reranking vllm") as (run, log, _):
+        wait_for(lambda: "embedding answers" in log() or run.poll() is not None, 2000)
+        assert len(rig.digitalocean.droplets) == 1, log()
+        os.killpg(run.pid, signal.SIGINT)
+        assert run.wait(300) == pytest.ExitCode.INTERRUPTED
+    assert rig.digitalocean.leftovers() == []
+    (table,) = tables(log())
+    assert table["reranking loads"] == table["the remaining checks"] == "FAILED"
+    assert table["embedding answers"] == "ok"
+    (saved,) = Path(tmp_path, "state/tritonup/gpu-checks").iterdir()
+    assert saved.read_text() in log()
+    assert rig.digitalocean.guard_token not in log()
 
 
 @pytest.mark.integration

@@ -6,6 +6,7 @@ from contextlib import nullcontext
 import pytest
 
 from tests.live.cleanup import clean_up, interruptible
+from tests.live.gpu_checks import GpuChecks
 from tests.live.scratch import CommandError, Scratch, say
 from tests.live.targets import TARGETS
 from tritonup.targets.sagemaker.gpu_proof import FOUND
@@ -20,22 +21,26 @@ UP_MINUTES = 45
 
 @pytest.mark.usefixtures("real_accounts")
 @pytest.mark.parametrize("target", TARGETS, ids=lambda target: target.name)
-def test_a_deployment_answers_and_leaves_nothing(target, purse, capfd):
-    secrets, settings = target.secrets(), target.settings() | {"models": MODEL}
+def test_a_deployment_answers_and_leaves_nothing(target, purse, capfd, tmp_path):
+    secrets, settings = target.secrets(), target.settings()
     if target.rents and not purse.left_usd:
         pytest.fail("The budget is spent, or an earlier server may still bill.", pytrace=False)
+    with capfd.disabled():
+        checks = GpuChecks(target, settings, MODEL, tmp_path)
     failure = None
     loan = purse.lend() if target.rents else nullcontext({})
     with capfd.disabled(), interruptible() as hold, loan as limits:
-        scratch = Scratch(target.shipped_stack, settings | limits)
+        scratch = Scratch(target.shipped_stack, settings | checks.settings | limits)
         say(f"\nIf this run is killed, clean up with:\n{scratch.way_to_clean_up}")
         try:
-            deploy_and_infer(target, scratch, secrets)
+            deploy_and_infer(target, scratch, secrets, checks)
+            checks.run(scratch)
         except (Exception, KeyboardInterrupt) as error:
             failure = error
         finally:
             hold()
             problem = clean_up(target, scratch)
+        failed_checks = checks.report(scratch.stack)
         if problem:
             say(problem)
             if not isinstance(failure, KeyboardInterrupt):
@@ -44,14 +49,16 @@ def test_a_deployment_answers_and_leaves_nothing(target, purse, capfd):
         pytest.fail(f"{failure} Its output is above. Nothing is left.", pytrace=False)
     if failure:
         raise failure
+    if failed_checks:
+        pytest.fail(f"{failed_checks} Nothing is left.", pytrace=False)
 
 
-def deploy_and_infer(target, scratch, secrets):
+def deploy_and_infer(target, scratch, secrets, checks):
     __tracebackhide__ = True  # `--showlocals` would print the secrets.
     for key, value in secrets.items():
         scratch.run("pulumi", "config", "set", "--secret", key, input=value)
     scratch.run("tritonup", "doctor")
-    said = scratch.run("pulumi", "up", "--yes", "--skip-preview", minutes=UP_MINUTES)
+    said = checks.up(scratch, UP_MINUTES)
     if has_gpu(scratch.settings.get("instanceType", "")):
         assert FOUND in said, "`pulumi up` could not confirm that Triton uses the GPU."
 

@@ -20,6 +20,12 @@ MODELS = (
     "distilbert/distilbert-base-uncased-finetuned-sst-2-english",
     "sentence-transformers/all-MiniLM-L6-v2",
 )
+# Only slow tests ask for these, so they are fetched when a host first does.
+RARE_WHEELS = ("av", "onnxruntime-gpu", "pillow")
+RARE_MODELS = (
+    *("cross-encoder/ms-marco-MiniLM-L6-v2", "microsoft/resnet-50", "openai/whisper-tiny"),
+    "sentence-transformers/all-mpnet-base-v2",
+)
 
 
 def wheels(*requirements: str, dependencies=True) -> Path:
@@ -41,6 +47,11 @@ def index() -> list[Path]:
     for pinned in (front_door.pins(), public_certificate.requirements()):
         folders.append(wheels(*pinned, dependencies=False))
     return [wheel for folder in folders for wheel in folder.glob("*.whl")]
+
+
+def rare(name: str) -> list[Path]:
+    """The wheel of one of `RARE_WHEELS`."""
+    return list(wheels(name, dependencies=False).glob("*.whl")) if name in RARE_WHEELS else []
 
 
 def snapshot(model: str) -> Path:

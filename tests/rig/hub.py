@@ -77,7 +77,7 @@ def answer(path: str, more: dict[str, Path] | None = None, token: str = "") -> R
     # Anybody may list a gated model's files.
     if gated and (action == "resolve" or model != LLAMA) and (refusal := _gate(model, token)):
         return refusal
-    known = model in (*downloads.MODELS, *more, LLAMA)
+    known = model in (*downloads.MODELS, *downloads.RARE_MODELS, *more, LLAMA)
     if not known or (model.startswith(PRIVATE_OWNER) and token != APPROVED_TOKEN):
         if token in _USERS:
             return _refuse(404, "RepoNotFound", "Repository not found")

@@ -28,7 +28,8 @@ def _file(top: Path, path: str) -> Reply:
 
 def _pip(path: str) -> Reply:
     kind, _, name = path.strip("/").partition("/")
-    wheels = {wheel.name: wheel for wheel in downloads.index()}
+    package = canonicalize_name(name.split("-")[0]) if kind == "files" else name
+    wheels = {wheel.name: wheel for wheel in (*downloads.index(), *downloads.rare(package))}
     if kind == "files" and name in wheels:
         reply = _file(wheels[name].parent, name)
         reply.headers["Cache-Control"] = "max-age=365000000, immutable, public"  # As PyPI's.
