@@ -22,7 +22,7 @@ from tritonup.add.folder import FolderModel
 from tritonup.add.from_pretrained import draft_pretrained
 from tritonup.repository import build_release
 
-# torchvision imports only beside the torch that was built with it, so both come from the index.
+# torchvision imports only beside the torch that it was built for, and not a CPU build of 2.13.
 REQUIREMENTS = ("litserve", "mosec", "msgspec", "torch>=2.14", "torchvision")
 _LOOP, _OWN_LOOP, _GENERATE = "transformers in a loop", "our engine in a loop", "generate"
 _TEXT_GOALS = {
@@ -30,6 +30,7 @@ _TEXT_GOALS = {
     "loop": Goal((_LOOP, _OWN_LOOP), 0.85),
 }
 _LOOPS = (_LOOP, _OWN_LOOP, _GENERATE)
+_OWN_CODE = {"embedder": "own embedder", "transformers": "own"}
 _REHEARSAL_CLIENTS = 4
 _PATIENCE = 90  # The least seconds after which a server that has not started is given up.
 
@@ -43,9 +44,7 @@ class Entry(NamedTuple):
     goals: Mapping[str, Goal]
 
     def code_for(self, rival: str) -> str:
-        return (
-            {"embedder": "own embedder"}.get(self.code, "own") if rival == _OWN_LOOP else self.code
-        )
+        return _OWN_CODE[self.code] if rival == _OWN_LOOP else self.code
 
     @property
     def rows(self) -> dict[str, Goal]:

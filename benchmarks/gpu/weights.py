@@ -68,6 +68,9 @@ def randomise(folder, kind, small):
         model.generation_config.max_length = 3  # Rounding may choose another at each token.
         for layer in model.model.decoder.layers:
             layer.encoder_attn.q_proj.weight *= 10  # Else the silence after a recording drowns it.
+        encoder = model.model.encoder
+        encoder.embed_positions.weight.zero_()
+        encoder.conv1.weight -= encoder.conv1.weight.mean((1, 2), keepdim=True)  # Deaf to silence.
     model.eval().save_pretrained(folder)
     return model.num_parameters()
 
