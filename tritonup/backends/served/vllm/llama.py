@@ -21,8 +21,7 @@ _LANES = 8
 _FAMILY = ("llama", "mistral", "qwen2", "qwen3")
 
 
-def is_plain_llama(config: Any) -> bool:
-    """Whether `Llama` computes what a model of this config does."""
+def is_of_the_family(config: Any) -> bool:
     return (
         config.model_type in _FAMILY
         and config.hidden_act == "silu"
@@ -31,10 +30,12 @@ def is_plain_llama(config: Any) -> bool:
     )
 
 
-def has_plain_layers(model: Any) -> bool:
-    """An adapter such as LoRA wraps the linear layers, and `Llama` would leave it out."""
+def is_plain_llama(model: Any) -> bool:
+    """Whether `Llama` computes what this model does. It would leave out an adapter such as LoRA."""
     layers = (each for name, each in model.named_modules() if name.endswith(("_proj", "lm_head")))
-    return all(type(layer) is torch.nn.Linear for layer in layers)
+    return is_of_the_family(model.config) and all(
+        type(layer) is torch.nn.Linear for layer in layers
+    )
 
 
 class Llama:
@@ -50,7 +51,8 @@ class Llama:
         del model.lm_head, body.embed_tokens
         layers = (body.layers.pop(0) for _ in range(len(body.layers)))
         self.blocks: list[Block] = []
-        with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+        # Few, because each thread holds its layer twice.
+        with ThreadPoolExecutor(min(torch.get_num_threads(), 4)) as pool:
             make_each = pool.map if products.are_slow_to_make else map
             for block in make_each(partial(Block, products=products), layers):
                 self.blocks.append(block)

@@ -9,7 +9,7 @@ import transformers
 from .checkpoint import Checkpoint
 from .generation import Language
 from .guide import Guides
-from .llama import has_plain_layers, is_plain_llama
+from .llama import is_of_the_family, is_plain_llama
 from .network import PackedNetwork
 from .products import can_widen, has_bfloat16
 from .scheduler import Limits
@@ -30,7 +30,7 @@ def load(settings: Settings, gpu: int | None) -> tuple[PackedNetwork, Language, 
     max_model_len = _context(settings, config.get_text_config())
     tokenizer = checkpoint.tokenizer()
     model = checkpoint.model(config, _dtype(checkpoint, settings, config, device))
-    if device.type == "cpu" and not has_bfloat16() and not has_plain_layers(model):
+    if device.type == "cpu" and not has_bfloat16() and not is_plain_llama(model):
         model.float()  # Only our own pass can widen its weights.
     model = model.to(device).eval().requires_grad_(False)
     network = PackedNetwork(model)
@@ -87,7 +87,7 @@ def _dtype(checkpoint: Checkpoint, settings: Settings, config: Any, device: Any)
         return (torch.float32 if overflows else torch.float16) if emulated else dtype
     if dtype != torch.float32 and has_bfloat16():
         return torch.bfloat16
-    if dtype != torch.float32 and is_plain_llama(config) and can_widen(device):
+    if dtype != torch.float32 and is_of_the_family(config) and can_widen(device):
         # The products hold float16. A detour through bfloat16 would round unpacked weights more.
         return torch.float16 if checkpoint.is_gguf else dtype
     return torch.float32

@@ -12,7 +12,7 @@ from transformers import AttentionInterface
 
 from .attention import Group, LoneGroup
 from .cache import Cache, Layout, Shelf
-from .llama import Llama, has_plain_layers, is_plain_llama
+from .llama import Llama, is_plain_llama
 from .lone_token import LoneToken
 from .prefixes import Page
 from .products import repack
@@ -28,7 +28,7 @@ class PackedNetwork:
         self._layer = 0
         self._llama: Llama | None = None
         self._lone: LoneToken | None = None
-        if is_plain_llama(model.config) and has_plain_layers(model):
+        if is_plain_llama(model):
             self._llama = llama = Llama(model)
             shapes = [(heads, block.width) for block in llama.blocks for heads in block.heads[1:]]
             self.layout = Layout(shapes, llama.head.dtype, self._device)

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 import torch
 
+_CPU = torch.device("cpu")
 _FEW_ROWS = 6
 
 
-def has_onednn(device: Any) -> bool:
+def has_onednn(device: Any = _CPU) -> bool:
     """oneDNN is far faster than torch's default on x86."""
     return device.type == "cpu" and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
 
@@ -49,11 +50,16 @@ class Products:
         return self._kind(weight, bias, silu)
 
 
+def product(weight: Any, bias: Any, *, silu: bool = False) -> "Product":
+    """A linear layer for oneDNN, whose results are stored by rows, as transformers expects."""
+    return _Packed(weight, bias, silu)
+
+
 def repack(model: Any) -> None:
     """Hand each of the model's linear layers to oneDNN, where it is."""
     for layer in model.modules() if has_onednn(model.device) else ():
         if type(layer) is torch.nn.Linear:
-            packed = _Packed(layer.weight, layer.bias, silu=False)
+            packed = product(layer.weight, layer.bias)
             del layer.weight
             layer.weight, layer.forward = packed.weight, packed
 
