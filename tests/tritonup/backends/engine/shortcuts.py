@@ -7,31 +7,14 @@ import transformers
 from PIL import Image
 
 from tests.tritonup.backends.engine.tiny_models import WORDPIECE, save
-from tritonup.backends.served.engine import words
 from tritonup.backends.served.engine.checkpoint import Checkpoint
 from tritonup.backends.served.engine.hardware import Hardware
 from tritonup.backends.served.engine.pixels import Direct, Processed, pixels_for
 from tritonup.backends.served.engine.settings import Settings
 from tritonup.backends.served.engine.tokenizer import Tokenizer
 
-PIECES = [
-    *(
-        "the",
-        "New",
-        "York",
-        "unbelievably",
-        "ΟΔΟΣ",
-        "İ",
-        "한국어",
-        "素晴",
-        "🙂",
-        "z" * 101,
-        "'",
-        ".",
-    ),
-    *("[SEP]", "[MASK]", "[", "CLS]", "covid19", "\u0301", "\u0327", "\u200b", "\ufffd", "\0"),
-    *("\n", "\t", "\r", "\x0b", "\x0c", "\x1c", "\x85", "\xa0", "\u3000", *[" "] * 12),
-]
+PLAIN = ["the", "New", "York", "unbelievably", "z" * 101, "[", "CLS]", *"'.\n\t\r\u2019      "]
+ODD = ["ΟΔΟΣ", "İ", "Très", "한국어", "素晴", "🙂", "[SEP]", "[mask]", "COVID19", "\u0301", "\0"]
 TOKENIZERS = {
     "plain": ({}, []),
     "cased": ({"do_lower_case": False}, []),
@@ -60,27 +43,18 @@ def texts_that_differ(folder, options, added):
     own.save_pretrained(folder)
     ours = Tokenizer(Checkpoint(folder, Settings("embedding", "m", max_length=24), "cpu"))
     rng, differing = random.Random(0), []
-    texts = ["".join(rng.choices(PIECES, k=rng.randrange(50))) for _ in range(300)]
-    pairs = [(text[: rng.randrange(1, 30)], rng.choice(texts) or "a") for text in texts]
-    got = [*ours.texts([*texts, "New York"]), *(ours.pairs([pair])[0] for pair in pairs)]
-    for given, tokens in zip([*zip(texts), ("New York",), *pairs], got, strict=True):
+    texts = [*map(chr, range(256)), *map(chr, range(0x2000, 0x2030))]
+    texts = [f"An{character}Other" for character in texts]
+    for _ in range(150):
+        pieces = [*rng.choices(PLAIN, k=rng.randrange(40)), *rng.choices(ODD, k=rng.randrange(3))]
+        texts.append("".join(rng.sample(pieces, len(pieces))))
+    pairs = [(text[: rng.randrange(1, 30)], rng.choice(texts) or "a") for text in texts[-150:]]
+    got = [*ours.texts([*texts, "New\nYork"]), *ours.pairs(pairs)]
+    for given, tokens in zip([*zip(texts), ("New\nYork",), *pairs], got, strict=True):
         expected = own(*given, truncation=True, max_length=24)
         if (tokens.ids, tokens.types) != (expected["input_ids"], expected["token_type_ids"]):
             differing.append(given)
-    return {"quick": ours._words is not None, "differing": differing[:3]}
-
-
-def most_words_kept():
-    remembered, most = (
-        words.Words(transformers.AutoTokenizer.from_pretrained(WORDPIECE)._tokenizer),
-        0,
-    )
-    limit, words._MOST_KEPT = words._MOST_KEPT, 1000
-    for number in range(1000):
-        remembered.ids([f"{number} and"])
-        most = max(most, len(remembered._known))
-    words._MOST_KEPT = limit
-    return most
+    return {"quick": ours._encoder is not ours._rust, "differing": differing[:3]}
 
 
 def pixels_that_differ(kind, options):
@@ -101,6 +75,5 @@ def compare_all(folder):
     save(folder, "bert")
     return {
         "texts": {name: texts_that_differ(folder, *case) for name, case in TOKENIZERS.items()},
-        "words kept": most_words_kept(),
         "images": {name: pixels_that_differ(*case) for name, case in PROCESSORS.items()},
     }

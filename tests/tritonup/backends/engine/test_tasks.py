@@ -205,14 +205,10 @@ def test_what_could_only_answer_wrongly_is_refused(expected, case, reason):
     assert reason in expected["tiny"]["refusals"][case]
 
 
-def test_remembered_words_give_the_tokenizers_own_tokens(expected):
+def test_plain_texts_and_others_get_the_tokenizers_own_tokens(expected):
     found = expected["shortcuts"]["texts"]
     assert {name: case["differing"] for name, case in found.items() if case["differing"]} == {}
     assert [name for name, case in found.items() if not case["quick"]] == ["an added phrase"]
-
-
-def test_only_so_many_words_are_remembered(expected):
-    assert 50 < expected["shortcuts"]["words kept"] < 150
 
 
 def test_images_are_resized_as_their_processor_does(expected):

@@ -8,13 +8,12 @@ from tokenizers import normalizers
 
 from .checkpoint import Checkpoint
 from .pipeline import BadInput
+from .plain_texts import PlainTexts, is_berts
 from .stages import OFFSET_POSITIONS
-from .words import Frame, Words, reads_word_by_word
 
 MOST_CHARACTERS = 1_000_000
 _CHARACTERS_A_TOKEN = 10  # Over twice that of prose.
 _NO_LIMIT = 10**9  # A tokenizer that has none says 1e30.
-_FEWEST_TOKENS = 8  # Under it, the special tokens may leave no room.
 
 
 class Tokens(NamedTuple):
@@ -34,17 +33,14 @@ class Tokenizer:
         self.has_chat_template = bool(own.chat_template)
         self._typed = "token_type_ids" in own.model_input_names
         self._lower = checkpoint.stages.lower_case
-        self._cuts_left = own.truncation_side == "left"
         # Rust's tokenizer is called directly: it frees the GIL, and threads may share it.
         self._rust = own.backend_tokenizer if own.is_fast else None
-        self._words: Words | None = None
-        self._frames: list[Frame] = []  # For one text, and for a pair.
+        self._encoder: Any = self._rust
         if self._rust:
             self._rust.no_padding()
             self._rust.enable_truncation(self.limit, direction=own.truncation_side)
-            if reads_word_by_word(self._rust) and self.limit >= _FEWEST_TOKENS:
-                self._words = Words(self._rust)
-                self._frames = [Frame(self._rust.encode(*["a"] * count)) for count in (1, 2)]
+            if is_berts(self._rust):
+                self._encoder = PlainTexts(self._rust, lower=self._lower)
             if self._lower:
                 steps = [normalizers.Lowercase(), self._rust.normalizer]
                 self._rust.normalizer = normalizers.Sequence([s for s in steps if s is not None])
@@ -60,11 +56,6 @@ class Tokenizer:
 
     def pairs(self, pairs: Sequence[tuple[str, str]]) -> list[Tokens]:
         cut = [(a[:MOST_CHARACTERS], b[:MOST_CHARACTERS]) for a, b in pairs]
-        if self._words:
-            queries = self._words.ids([query for query, _ in cut])
-            # Unless a query is longer than its half, only the document is ever cut.
-            if all(2 * len(query) <= self._room(2) for query in queries):
-                return self._framed(queries, self._words.ids([document for _, document in cut]))
         long = [self._rust is not None and min(map(len, pair)) > self.limit for pair in cut]
         usual = iter(self._encode([pair for pair, both in zip(cut, long, strict=True) if not both]))
         return [
@@ -79,28 +70,14 @@ class Tokenizer:
 
     def _start(self, text: str) -> str:
         enough = min(self.limit * _CHARACTERS_A_TOKEN, MOST_CHARACTERS)
-        if self._cuts_left:
+        if self._own.truncation_side == "left":
             return text[-MOST_CHARACTERS:]
         return text if len(text) <= enough else text[:enough].rpartition(" ")[0].rstrip()
 
     def _encode(self, inputs: Sequence[Any]) -> list[Tokens]:
         if self._rust is None:
             return [self._encode_in_python(each) for each in inputs]
-        if self._words and inputs and isinstance(inputs[0], str):
-            return self._framed(self._words.ids(inputs))
-        return list(map(self._tokens, self._rust.encode_batch_fast(inputs)))
-
-    def _framed(self, *columns: list[list[int]]) -> list[Tokens]:
-        """From the bare tokens of texts, or of pairs' two halves. It cuts the last to fit."""
-        frame, found = self._frames[len(columns) - 1], []
-        for *whole, last in zip(*columns, strict=True):
-            room = self._room(len(columns)) - sum(map(len, whole))
-            ids, types = frame.around([*whole, last[-room:] if self._cuts_left else last[:room]])
-            found.append(Tokens(ids, types if self._typed else None))
-        return found
-
-    def _room(self, texts: int) -> int:
-        return self.limit - self._frames[texts - 1].special
+        return list(map(self._tokens, self._encoder.encode_batch_fast(inputs)))
 
     def _encode_apart(self, pair: tuple[str, str]) -> Tokens:
         """Rust would join each cut-off piece of one text to each of the other: gigabytes."""
