@@ -41,6 +41,8 @@ class Scratch:
         shipped = yaml.safe_load(project.stack_file(shipped_stack).read_text())["config"]
         prefix = f"{project.name}:"
         self.settings = {key.removeprefix(prefix): value for key, value in shipped.items()}
+        # Its record outlasts `pulumi destroy`, and this stack's name is never used again.
+        self.settings.pop("monthlyBudgetUsd", None)
         self.settings |= settings
         config = {k if ":" in k else prefix + k: value for k, value in self.settings.items()}
         project.stack_file(self.stack).write_text(yaml.safe_dump({"config": config}))

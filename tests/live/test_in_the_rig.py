@@ -142,7 +142,7 @@ def test_the_checks_outlast_a_model_that_does_not_load_and_ctrl_c_keeps_their_ta
         assert len(rig.digitalocean.droplets) == 1, log()
         os.killpg(run.pid, signal.SIGINT)
         assert run.wait(300) == pytest.ExitCode.INTERRUPTED
-    assert rig.digitalocean.leftovers() == []
+    assert rig.digitalocean.leftovers(tags=True) == []
     (table,) = tables(log())
     assert table["reranking loads"] == table["the remaining checks"] == "FAILED"
     assert table["embedding answers"] == "ok"
