@@ -1,5 +1,6 @@
 """What the Python processes of one Pulumi command import and start."""
 
+import os
 import tempfile
 from collections import defaultdict
 from contextlib import contextmanager
@@ -37,7 +38,8 @@ class Witnessed:
     """`slow` and `ran` are by part: `program` or `providers`. They fill when the block ends."""
 
     def __init__(self, folder):
-        self.env = {"PYTHONPATH": folder}
+        paths = filter(None, (folder, os.environ.get("PYTHONPATH")))
+        self.env = {"PYTHONPATH": os.pathsep.join(paths)}
         self.slow, self.ran = {}, defaultdict(list)
 
 
