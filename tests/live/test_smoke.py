@@ -40,11 +40,13 @@ def test_a_deployment_answers_and_leaves_nothing(target, purse, capfd, tmp_path)
         finally:
             hold()
             problem = clean_up(target, scratch)
-        failed_checks = checks.report(scratch.stack)
-        if problem:
-            say(problem)
-            if not isinstance(failure, KeyboardInterrupt):
-                pytest.fail(problem, pytrace=False)
+        try:
+            failed_checks = checks.report(scratch.stack)
+        finally:
+            if problem:  # Last on the screen, since it may cost money.
+                say(problem)
+        if problem and not isinstance(failure, KeyboardInterrupt):
+            pytest.fail(problem, pytrace=False)
     if isinstance(failure, CommandError):
         pytest.fail(f"{failure} Its output is above. Nothing is left.", pytrace=False)
     if failure:
