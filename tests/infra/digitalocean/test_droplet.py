@@ -126,8 +126,8 @@ def test_one_up_serves_the_shipped_stack_and_destroy_leaves_nothing(rig, api, tm
 
     with witnessed() as seen:
         again = project.up("do-gpu", "--expect-no-changes", env=seen.env).output
-    # These models are on the Hub, which the checks ask about them.
-    assert seen.slow["program"] <= {"pydantic", "requests", "huggingface_hub", "filelock"}
+    # The checks read these models' sample requests, and ask the Hub about their weights.
+    assert seen.slow["program"] <= {"pydantic", "numpy", "requests", "huggingface_hub", "filelock"}
     assert seen.slow["providers"] == {"cryptography", "fabric", "paramiko"}
     assert seen.ran["program"].count("pulumi stack export") == 1
     assert "Spent since" in again
