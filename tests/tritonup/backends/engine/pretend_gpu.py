@@ -52,7 +52,7 @@ class Gpu(TorchDispatchMode):
         super().__init__()
         self.capability, self.size = capability, size
         self.used = self.peak = self.calls = self.waits = 0
-        self.lost, self._storages = False, weakref.WeakSet()
+        self.lost, self._storages, self._said = False, weakref.WeakSet(), ""
 
     @classmethod
     def _should_skip_dynamo(cls):
@@ -68,6 +68,7 @@ class Gpu(TorchDispatchMode):
         torch.cuda.is_current_stream_capturing = lambda: False
         load = torch.jit.load  # It fills a GPU's tensors without a call that this mode sees.
         torch.jit.load = lambda file, map_location: _moved(load(file), map_location)
+        self._have_torchscript_tell()
         torch.cuda.current_device = lambda: 0
         torch.cuda.get_device_capability = lambda device=None: self.capability
         torch.cuda.mem_get_info = lambda device=None: (self.size - self.used, self.size)
@@ -116,11 +117,25 @@ class Gpu(TorchDispatchMode):
             return same[id(result)]
         if (storage := result.untyped_storage()) not in self._storages:
             if self.used + storage.nbytes() > self.size:
-                raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate some.")
+                self._said = "CUDA out of memory. Tried to allocate some."
+                raise torch.OutOfMemoryError(self._said)
             self._storages.add(storage)
             self._count(storage.nbytes())
             weakref.finalize(storage, self._count, -storage.nbytes())
         return OnGpu(result)
+
+    def _have_torchscript_tell(self):
+        """Its errors end in CUDA's message, but it drops one that comes from Python."""
+        call = torch.jit.RecursiveScriptModule._call_impl
+
+        def told(*given, **named):
+            self._said = ""
+            try:
+                return call(*given, **named)
+            except RuntimeError as error:
+                raise RuntimeError(f"{error}{self._said}") from None
+
+        torch.jit.RecursiveScriptModule._call_impl = told
 
     def _count(self, change):
         self.used += change
