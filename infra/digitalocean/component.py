@@ -10,7 +10,7 @@ from pydantic import SecretStr
 
 from infra.deployment import Deployment
 from infra.digitalocean import account, machine, preflight, resources, strays
-from infra.digitalocean.groundwork import Groundwork, droplet_name, for_clients
+from infra.digitalocean.groundwork import Groundwork, droplet_name, open_to_clients
 from infra.digitalocean.preflight import Situation
 from infra.host import TritonHost, check_deployable
 from infra.keys import Keepers, SshKeyPair
@@ -58,7 +58,7 @@ class DigitalOcean(Deployment):
     ) -> None:
         name, child, credentials, deployment_id = base.name, base.child, base.credentials, base.id
         situation = preflight.survey(settings, credentials, offer, deployment_id)
-        wall = base.firewall(situation, for_clients(settings))
+        wall = base.firewall(situation, open_to_clients(settings))
         login, uploaded = base.login(situation)
         pulumi.Output.all(situation, deployment_id, wall.id).apply(
             lambda known: _delete_former_firewall(credentials, *known)

@@ -18,7 +18,7 @@ from infra.digitalocean.door_resources import (
     DoorTag,
     DoorTagProvider,
 )
-from infra.digitalocean.groundwork import Groundwork, droplet_name, for_clients
+from infra.digitalocean.groundwork import Groundwork, droplet_name, open_to_clients
 from infra.door_server import DoorServer
 from infra.host import TritonHost
 from provisioning.credentials import Certified
@@ -46,7 +46,7 @@ def declare(
             f"{name}-door-firewall",
             name=base.free_name(situation).apply(lambda start: f"{start}-door"),
             tags=[tag],
-            inbound=for_clients(settings),
+            inbound=open_to_clients(settings),
             outbound=firewall.outbound(),
             opts=child,
         ),

@@ -57,9 +57,15 @@ class Groundwork:
         )
 
 
-def for_clients(settings: HostSettings) -> list[plugin.Rule]:
+def open_to_clients(settings: HostSettings) -> list[plugin.Rule]:
     challenge = settings.certificate == "public"
     return firewall.inbound(settings.port, settings.allowed_cidrs, challenge=challenge)
+
+
+def for_clients(settings: HostSettings) -> list[Any]:
+    """`open_to_clients`, for a firewall that your own program declares with the SDK."""
+    challenge = settings.certificate == "public"
+    return firewall.inbound_rules(settings.port, settings.allowed_cidrs, challenge=challenge)
 
 
 def droplet_name(deployment_id: str) -> str:

@@ -46,7 +46,9 @@ async def main():
         lambda: plugin.SshKey("ours", **key),
         lambda: sdk.SshKey("theirs", **key),
     ):
-        await declare().urn.future()
+        await (resource := declare()).urn.future()
+        sdks = vars(getattr(sdk, type(resource).__name__))
+        assert all(hasattr(resource, k) for k, v in sdks.items() if isinstance(v, property))
 
 asyncio.run(main())
 """
