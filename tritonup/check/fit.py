@@ -67,6 +67,7 @@ def check_fit(
             portable="vllm" in target.portable,
             catalogue=catalogue_of(TARGETS[target.settings.target].cloud),
             measured=measured,
+            advises=target.is_local,
         )
 
 

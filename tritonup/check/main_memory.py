@@ -48,7 +48,6 @@ class OnCpu:
         words += f" on {one.computer.name}'s CPU"
         if in_gib(one.loading) != in_gib(one.loaded):
             words += f", and {in_gib(one.loading)} while it loads"
-            words += ", counting mapped files that the system can drop" * (one.loading > one.peak)
         if not (one.grows or one.second_table) or in_gib(one.weights) == in_gib(shape.weight_bytes):
             return f"{words}."
         verb = "unpacks" if shape.parameters else "widens"
@@ -88,8 +87,8 @@ def note_main_memory(models: Sequence[Checked]) -> list[OnCpu]:
     for one in found:
         on_gpu, memory = one.footprint.language.weights, one.footprint.computer.memory
         fix = (
-            f"This computer has {in_gib(memory)}. On a GPU that engine's weights take "
-            f"{in_gib(on_gpu)}, and NVIDIA's vLLM image keeps them packed. "
+            f"This computer has {in_gib(memory)}. On a GPU the weights take "
+            f"{in_gib(on_gpu)} in the portable engine, and NVIDIA's vLLM image keeps them packed. "
             "`tritonup check --stack NAME` says whether it fits a stack."
         )
         one.engine.add("note", "model", f"{one.figure} {one.requests}", fix)

@@ -11,7 +11,7 @@ from tritonup.backends.served.engine.settings import BACKEND
 from tritonup.check.architecture import architecture_of, portable_language
 from tritonup.check.models import Checked
 from tritonup.check.vllm import Engine
-from tritonup.repository.findings import quoted
+from tritonup.repository.findings import Severity, quoted
 from tritonup.sizing import fit
 from tritonup.sizing.hardware import Catalogue, Gpus, in_gib
 from tritonup.sizing.language import DEFAULT_SHARE, SHARE, LanguageModel
@@ -30,16 +30,18 @@ def check_memory(
     portable: bool = False,
     catalogue: Catalogue | None = None,
     measured: Sequence[Need] | None = None,
+    advises: bool = False,
 ) -> None:
     """`portable` says that the portable engine is known to serve the `vllm` models.
 
     `catalogue` has the machines that the stack could name instead. `measured` is what `measure`
-    gave for these models or more, if the caller has that.
+    gave for these models or more, if the caller has that. `advises` makes every error a warning,
+    for a card that torch may not be able to use, so that the CPU serves.
     """
     names = {model.report.source.name for model in models}
     measured = measure(models, portable=portable) if measured is None else measured
     needs = [need for need in measured if need.name in names]
-    _Judge(models, needs, gpus, catalogue, runs_vllm=runs_vllm).judge()
+    _Judge(models, needs, gpus, catalogue, runs_vllm=runs_vllm, advises=advises).judge()
 
 
 def measure(models: Sequence[Checked], *, portable: bool = False) -> list[Need]:
@@ -79,7 +81,9 @@ class _Judge:
         catalogue: Catalogue | None,
         *,
         runs_vllm: bool,
+        advises: bool,
     ) -> None:
+        self._advises = advises
         self._models = {model.report.source.name: model for model in models}
         self._needs, self._gpus, self._catalogue = needs, gpus, catalogue
         self._card, self._runs_vllm = gpus.bytes_each, runs_vllm
@@ -176,7 +180,8 @@ class _Judge:
             key = "model"
             fix = "Use a larger GPU, several with `tensor_parallel_size`, or quantize it."
         fatal = self._cannot_start(need)
-        engine.add("error" if fatal else "warning", key, cause, fix + self._larger)
+        severity, fix = self._weighed(fix + self._larger, fatal=fatal)
+        engine.add(severity, key, cause, fix)
         return not fatal
 
     def _least(self, need: Need) -> int:
@@ -209,9 +214,13 @@ class _Judge:
         fix = _about_shares([need for need, _ in placed])
         fix += f"Use fewer instances or models, or a larger GPU.{self._larger}"
         report = self._models[placed[0][0].name].report
-        report.add(
-            "error" if least > card or starved else "warning", ("instance_group",), cause, fix
-        )
+        severity, fix = self._weighed(fix, fatal=least > card or starved)
+        report.add(severity, ("instance_group",), cause, fix)
+
+    def _weighed(self, fix: str, *, fatal: bool) -> tuple[Severity, str]:
+        if self._advises:
+            return "warning", f"{fix} Or serve from the CPU, with KIND_CPU in `instance_group`."
+        return "error" if fatal else "warning", fix
 
 
 def _about_shares(needs: list[Need]) -> str:

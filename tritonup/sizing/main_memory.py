@@ -97,7 +97,9 @@ class Footprint:
         """With less than this it certainly does not load."""
         if self.language.shape.guessed or "hf_config_path" in self.language.values:
             return 0
-        unknown = self.computer.has_bfloat16 is None
+        # A record from before families were noted may be of one that keeps 16 bits.
+        unsure = self.computer.is_x86 and not self.language.shape.family
+        unknown = unsure or self.computer.has_bfloat16 is None
         best = replace(self.computer, has_bfloat16=True) if unknown else self.computer
         return replace(self, computer=best)._one_copy
 

@@ -75,6 +75,11 @@ def test_a_model_with_its_own_code_is_widened():
     assert footprint(config={"auto_map": {"AutoModel": "own.Model"}}).weight_bytes == 4
 
 
+def test_a_model_of_no_recorded_family_is_not_refused_for_a_guess():
+    one = footprint(config={"model_type": ""}, model="acme/zephyr")
+    assert (one.weight_bytes, one.least) == (4, 2 * PARAMETERS)
+
+
 def test_an_output_layer_of_its_own_is_held_twice_only_while_it_is_copied():
     untied = footprint(NEWER, {"tie_word_embeddings": False})
     assert (untied.weights, untied.enough) == (2 * PARAMETERS, untied.loaded + 2 * TABLE)
@@ -192,8 +197,10 @@ def test_this_computers_gpu_is_asked_for_its_size(tmp_path, use, monkeypatch):
     monkeypatch.setattr(local_profile, "_gpus", local_profile._gpus.__wrapped__)
     use(LAPTOP, gpu=True)
     gguf(tmp_path / "models/m/1/m.gguf", billions=5)
-    error = only(findings(tmp_path / "models", llm("m.gguf"), **LOCAL))
-    assert "9.3 GiB for unpacked weights" in error and "RTX 4060's 8.0 GiB" in error
+    # No error, because torch may be unable to use the card, and then the CPU serves.
+    assert findings(tmp_path / "models", llm("m.gguf"), **LOCAL) == []
+    warning = only(findings(tmp_path / "models", None, "warning", **LOCAL))
+    assert "9.3 GiB for unpacked weights" in warning and "RTX 4060's 8.0 GiB" in warning
 
 
 def test_the_processors_flags_and_a_containers_limit_are_read(tmp_path, monkeypatch):
