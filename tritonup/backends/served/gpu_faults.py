@@ -35,8 +35,8 @@ def end_process(model: str, error: Exception) -> None:
     """Alive, it would be called ready for ever. tritonup notices a process that has ended."""
     said = str(error).strip().partition("\n")[0]
     pb_utils.Logger.log_error(
-        f"{model} can no longer use the GPU, so its process ends, and Triton must restart. The "
-        "usual cause is an index out of range in a request, so have the model check its inputs. "
-        f"It failed with: {said}"
+        f"{model} can no longer use the GPU, so its process ends, and Triton must restart: "
+        "`tritonup docs troubleshooting` says how. The usual cause is an index out of range in a "
+        f"request, so have the model check its inputs. It failed with: {said}"
     )
     threading.Timer(_LAST_ANSWERS_SECONDS, os._exit, [1]).start()

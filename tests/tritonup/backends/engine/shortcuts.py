@@ -31,6 +31,7 @@ PROCESSORS = {
     "DINOv2": ("Bit", {"size": {"shortest_edge": 55}, "crop_size": SQUARE}),
     "no crop": ("Bit", {"size": {"shortest_edge": 55}, "do_center_crop": False}),
     "a crop that pads": ("Bit", {"size": {"shortest_edge": 41}, "crop_size": SQUARE}),
+    "a longest edge": ("Bit", {"size": {"shortest_edge": 224, "longest_edge": 448}}),
     "not normalized": ("ViT", {"do_normalize": False}),
     "not resized": ("ViT", {"do_resize": False}),
     "another kind": ("Levit", {}),

@@ -214,7 +214,7 @@ def test_plain_texts_and_others_get_the_tokenizers_own_tokens(expected):
 def test_images_are_resized_as_their_processor_does(expected):
     found = expected["shortcuts"]["images"]
     slow = [name for name, case in found.items() if not case["quick"]]
-    assert slow == ["not normalized", "not resized", "another kind"]
+    assert slow == ["a longest edge", "not normalized", "not resized", "another kind"]
     assert {name: case for name, case in found.items() if not case["apart"] < 1e-5} == {}
 
 

@@ -12,6 +12,7 @@ from .hardware import Hardware, Tensor
 
 # These only resize, crop the middle and normalize.
 _PLAIN = re.compile(r"(Beit|Bit|CLIP|ConvNext|DeiT|MobileNetV[12]|Siglip|ViT)ImageProcessor\w*")
+_PLAIN_SIZES = ({"shortest_edge"}, {"height", "width"})
 _NEVER_CROPPED = 384  # ConvNext's rule.
 _TRIAL_SHAPES = ((301, 457, 3), (90, 61, 3))
 _ROUNDING = 1e-5
@@ -82,7 +83,8 @@ def pixels_for(processor: Any, hardware: Hardware) -> Direct | Processed:
     own, kind = Processed(processor, hardware), type(processor)
     if kind.__module__.startswith("transformers.models.") and _PLAIN.fullmatch(kind.__name__):
         with suppress(TypeError, ValueError):  # Such as a processor that has no size.
-            if (direct := Direct(processor, hardware)).equals(own):
+            limits = {name for name, pixels in dict(processor.size).items() if pixels}
+            if limits in _PLAIN_SIZES and (direct := Direct(processor, hardware)).equals(own):
                 return direct
     return own
 
