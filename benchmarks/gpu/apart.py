@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 
 Item = TypeVar("Item")
 GRACE_SECONDS = 8
+_LOOK_SECONDS = 1
 _ENDINGS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
@@ -41,8 +42,13 @@ def run(work: Callable[[], Iterable[Item]], seconds: float) -> Iterator[Item]:
     child = context.Process(target=_send, args=(work, theirs))
     child.start()
     theirs.close()
+    started: set[Any] = set()
     try:
-        while ours.poll(max(0, deadline - time.monotonic())):
+        while (left := deadline - time.monotonic()) > 0:
+            # Noted as it goes, since they cannot be found once it has crashed.
+            started |= _descendants(child)
+            if not ours.poll(min(left, _LOOK_SECONDS)):
+                continue
             kind, item = ours.recv()
             if kind == "end":
                 return
@@ -54,7 +60,7 @@ def run(work: Callable[[], Iterable[Item]], seconds: float) -> Iterator[Item]:
         child.join()
         raise CutOff(f"its process ended with status {child.exitcode}") from None
     finally:
-        _end(child)
+        _end(child, started | _descendants(child))
 
 
 def explain(error: BaseException) -> str:
@@ -79,12 +85,17 @@ def _send(work: Callable[[], Iterable[Any]], pipe: Connection) -> None:
         pipe.send(last)
 
 
-def _end(child: Any) -> None:
+def _descendants(child: Any) -> set[Any]:
     import psutil  # Not before the kit is unpacked.
 
-    started = []
     with suppress(psutil.Error):
-        started = psutil.Process(child.pid).children(recursive=True)
+        return set(psutil.Process(child.pid).children(recursive=True) if child.is_alive() else ())
+    return set()
+
+
+def _end(child: Any, started: set[Any]) -> None:
+    import psutil
+
     child.terminate()
     child.join(GRACE_SECONDS)
     for process in (child, *started):

@@ -38,13 +38,18 @@ def check_all(folder: Path, unpacked: Path | None, *, rehearse: bool) -> bool:
     card = use_one_card()
     release, absent = _release(folder, unpacked, programs, rehearse=rehearse)
     note(f"the weights took {time.monotonic() - started:.0f} s")
-    passed = True
+    passed, skipped = True, 0
     with serving(release, programs, folder) as server:
         note(f"the models are loaded after {time.monotonic() - started:.0f} s")
         here = deployment_of(server, release, card=card, rehearsal=rehearse, absent=absent)
         for check in run_checks(here):
             print(check, flush=True)
             passed &= check.passed is not False
+            skipped += check.passed is None
+    if skipped:
+        print(
+            f"{skipped} of these checks did not run, so they show nothing either way.", flush=True
+        )
     return passed
 
 

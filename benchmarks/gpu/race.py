@@ -136,6 +136,8 @@ class Race:
             faults.append("wrk was so busy that it may have set the pace")
         target = f"{goal.target:g}{' at no worse p95' * goal.no_worse_p95}"
         finding += f"; target {target} against {best}; wrk {busiest:.0%} busy"
+        if (rounds := len(figures[_OURS])) < _ROUNDS and not self.rehearse:
+            finding += f"; ROUGH, with time for only {rounds} of {_ROUNDS} rounds (raise --seconds)"
         details = [
             f"{name} ({self._settings[name]}): {median(figures[name])}; {self._agreements[name]}"
             for name in finished

@@ -60,8 +60,9 @@ def write_repository(
             elif suffix:
                 _reference(version, model)
             else:
-                dtype = "bfloat16" if parameters else "auto"
-                _language(version, rehearse, model=model, dtype=dtype, max_model_len=2048)
+                # Without a size for its cache, the portable engine's limit is a share of the card.
+                own = {"dtype": "bfloat16", "kv_cache_memory_bytes": 2**27} if parameters else {}
+                _language(version, rehearse, model=model, max_model_len=2048, **own)
     if WIDE_ENCODER not in without:
         count = wide_models.write_encoder((version := _version(root / WIDE_ENCODER)) / "weights")
         own = {"parameters": count, "precision": on_gpu[1]}

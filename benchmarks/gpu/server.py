@@ -15,7 +15,7 @@ from benchmarks.verdict import note
 from tests.support.triton import free_ports
 from tritonup import backends
 from tritonup.repository import Release
-from tritonup.rollout.arguments import triton_command
+from tritonup.rollout.arguments import TRITON_OPTIONS, triton_command
 from tritonup.targets.local import environment, interpreter, wheel
 
 
@@ -71,9 +71,8 @@ def serving(
         address="127.0.0.1",
         drain_seconds=0,
         # A model that does not load then fails its own check, and no other.
-        control=["--exit-on-error=false", "--strict-readiness=false"],
+        control=[*TRITON_OPTIONS, "--exit-on-error=false", "--load-model=*"],
     )
-    command += ["--model-control-mode=explicit", "--load-model=*"]
     command.append(f"--model-load-thread-count={len(os.sched_getaffinity(0))}")
     # Only this library: its neighbours would shadow the driver's, and those that torch brings.
     (folder / "lib").mkdir()

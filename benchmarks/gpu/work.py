@@ -69,11 +69,12 @@ def photos(model: str, folder: Path) -> Work:
 
 
 def prompts(model: str, *, short: bool) -> Work:
-    """No two start alike, so a server that keeps what it has read gains nothing."""
-    asked = [
-        (f"{number}. {prompt}", tokens // 16 if short else tokens)
-        for number, (prompt, tokens) in enumerate(stories(2048))
-    ]
+    """No two start alike, so a server that keeps what it has read gains nothing.
+
+    All answers are equally long, so `generate` wastes no step on one that has ended.
+    """
+    tokens = 4 if short else 64
+    asked = [(f"{number}. {prompt}", tokens) for number, (prompt, _) in enumerate(stories(2048))]
     switches = {"exclude_input_in_output": True, "return_num_output_tokens": True}
     greedy = switches | {"ignore_eos": True, "temperature": 0}
     return Work(

@@ -3,6 +3,7 @@
 import os
 import signal
 import subprocess
+import threading
 import time
 from contextlib import suppress
 
@@ -121,6 +122,21 @@ class TestApart:
         results = apart.run(hang, 2)
         server = psutil.Process(next(results))
         with pytest.raises(apart.CutOff, match="stopped after 2 s"):
+            next(results)
+        with suppress(psutil.NoSuchProcess):
+            while server.status() != psutil.STATUS_ZOMBIE:
+                time.sleep(0.01)
+
+    def test_work_that_crashes_leaves_no_server(self):
+        def crash():
+            server = subprocess.Popen(["sleep", "600"], start_new_session=True)
+            yield server.pid
+            time.sleep(600)
+
+        results = apart.run(crash, 60)
+        server = psutil.Process(next(results))
+        threading.Timer(0.5, server.parent().kill).start()
+        with pytest.raises(apart.CutOff, match="status -9"):
             next(results)
         with suppress(psutil.NoSuchProcess):
             while server.status() != psutil.STATUS_ZOMBIE:

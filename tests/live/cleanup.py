@@ -57,7 +57,8 @@ def _destroy(target, scratch):
     def attempt():
         with suppress(CommandError):
             scratch.run("pulumi", "cancel", "--yes", quiet=True)  # A killed `up` leaves its lock.
-        scratch.read_state()
+        with suppress(Exception):  # It only tells what to look for afterwards.
+            scratch.read_state()
         scratch.run("pulumi", "destroy", "--yes", "--skip-preview", minutes=_DESTROY_MINUTES)
 
     try:
