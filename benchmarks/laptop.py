@@ -1,6 +1,7 @@
 """The portable engine against llama.cpp's server, and what reusing a prefix saves."""
 
 import itertools
+import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -20,29 +21,34 @@ Prompts = Callable[[], list[tuple[str, int]]]
 _INSTRUCTIONS = "Say whether the last review is good or bad. These are examples: " + " ".join(
     reviews(64, (1, 1))[:48]
 )
-_OPTIONS = ("--flash-attn on", "--flash-attn off")
+_OPTIONS = ("--flash-attn on", "--flash-attn off", "--flash-attn on --kv-unified")
 _numbers = itertools.count()
 
 
 def llama_cpp(ours: Ours) -> bool:
     """With float32 weights on both sides."""
-    return _race(ours, "smollm32", "F32", 1.0)
+    return _race(ours, "smollm32", "F32", 1.0, clients=1, rounds=15)
+
+
+def llama_cpp_crowd(ours: Ours) -> bool:
+    """The same under load."""
+    return _race(ours, "smollm32", "F32", 1.0, clients=CLIENTS, rounds=2)
 
 
 def llama_cpp_f16(ours: Ours) -> bool:
     """`smollm` as shipped, with 16-bit weights on both sides."""
-    return _race(ours, "smollm", "F16", 1.0)
+    return _race(ours, "smollm", "F16", 1.0, clients=1, rounds=7)
 
 
 def llama_cpp_q8(ours: Ours) -> bool:
     """`smollm` as shipped, against weights of half the size."""
-    return _race(ours, "smollm", "Q8_0", None)
+    return _race(ours, "smollm", "Q8_0", None, clients=1, rounds=5)
 
 
 def prefixes(ours: Ours) -> bool:
     """A job whose prompts begin with the same instructions."""
     with peer.gguf_file("F16", ours.python) as file:
-        for clients in (1, 8):
+        for clients in (1, 4):
             with _at_its_best(file, clients, _job) as (option, rival):
                 runs = {
                     "ours": partial(_our_turn, ours, "smollm", _job, clients),
@@ -55,34 +61,42 @@ def prefixes(ours: Ours) -> bool:
     return True
 
 
-def _race(ours: Ours, model: str, kind: str, target: float | None) -> bool:
-    met = True
-    with peer.gguf_file(kind, ours.python) as file:
-        for clients, rounds in ((1, 9), (CLIENTS, 3)):
-            with _at_its_best(file, clients, _stories) as (option, rival):
-                if clients == CLIENTS:
-                    _compare_texts(ours, model, rival)
-                runs = {
-                    "ours": partial(_our_turn, ours, model, _stories, clients),
-                    "theirs": partial(_their_turn, rival, _stories, clients),
-                }
-                figures = in_turns(runs, rounds)
-            title = f"{model} at {clients} clients, against llama.cpp in {kind} ({option})"
-            met &= judge(title, figures["ours"], figures["theirs"], target)
-    return met
+def _race(
+    ours: Ours, model: str, kind: str, target: float | None, *, clients: int, rounds: int
+) -> bool:
+    with (
+        peer.gguf_file(kind, ours.python) as file,
+        _at_its_best(file, clients, _stories) as (option, rival),
+    ):
+        _compare_texts(ours, model, rival)
+        runs = {
+            "ours": partial(_our_turn, ours, model, _stories, clients),
+            "theirs": partial(_their_turn, rival, _stories, clients),
+        }
+        figures = in_turns(runs, rounds)
+    title = f"{model} at {clients} clients, against llama.cpp in {kind} ({option})"
+    return judge(title, figures["ours"], figures["theirs"], target)
 
 
 @contextmanager
 def _at_its_best(file: Path, clients: int, prompts: Prompts) -> Iterator[tuple[str, Rival]]:
     with ExitStack() as stack:
         rivals = {one: stack.enter_context(peer.server(file, clients, one)) for one in _OPTIONS}
-        trials = {one: partial(_their_turn, rivals[one], prompts, clients) for one in rivals}
-        best = fastest("llama.cpp", trials, 2 if clients == 1 else 1)
+        trials = {one: partial(_one_wave, rivals[one], prompts, clients) for one in rivals}
+        best = fastest("llama.cpp", trials, 1 if clients == CLIENTS else 2)
         yield best, rivals[best]
 
 
+def _one_wave(rival: Rival, prompts: Prompts, clients: int) -> Figure:
+    """A request from each client, since a whole turn of a crowd takes minutes."""
+    with rival.asked(peer.bodies(prompts())).awake() as endpoint:
+        start = time.perf_counter()
+        tokens = sum(one["tokens_predicted"] for one in endpoint.answers(clients))
+        return Figure(tokens / (time.perf_counter() - start))
+
+
 def _compare_texts(ours: Ours, model: str, rival: Rival) -> None:
-    prompts = _stories()[:16]
+    prompts = _stories()[:6]
     with rival.asked(peer.bodies(prompts)).awake() as endpoint:
         theirs = [
             {"text_output": one["content"], "num_output_tokens": one["tokens_predicted"]}

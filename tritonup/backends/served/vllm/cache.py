@@ -90,8 +90,9 @@ class Cache:
         for chunk in chunks:
             length, home = capacity(chunk.total), self._homes.get(chunk.owner)
             if len(chunk.tokens) == 1 and chunk.start + 1 == chunk.total:
-                if length not in self._shared:
-                    self._shared[length] = Shelf(self._layout, length, rows=1)
+                if length not in self._shared:  # The first to come brings its own, if that fits.
+                    fitting = home if home and home.length == length else None
+                    self._shared[length] = fitting or Shelf(self._layout, length, rows=1)
                 self._move(chunk.owner, self._shared[length])
             elif home is None:
                 self._move(chunk.owner, Shelf(self._layout, length, rows=1))

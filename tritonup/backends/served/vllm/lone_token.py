@@ -21,6 +21,7 @@ class LoneToken:
         self._logits = torch.empty(llama.head.outputs)
         self._head = llama.head.between(normed, self._logits)
         first = llama.blocks[0]
+        self._turning_heads = sum(first.heads[:2])
         sizes = first.project.outputs, first.heads[0] * first.width, *[first.up.outputs] * 2
         scratch = [torch.empty(size) for size in sizes]
         self._blocks = [_Block(block, self._x, normed, *scratch) for block in llama.blocks]
@@ -28,7 +29,8 @@ class LoneToken:
     def __call__(self, token: int, position: int, attend: Attend) -> Any:
         """The logits, as [1, vocabulary]."""
         self._x.copy_(self._llama.words[token])
-        turns = self._llama.turns(torch.tensor([position])).numpy()
+        turn = self._llama.turns(torch.tensor([position])).numpy()
+        turns = np.tile(turn.ravel(), self._turning_heads)  # Flat arrays take NumPy's quick way.
         with np.errstate(all="ignore"):  # The sampler reports an overflow.
             for block in self._blocks:
                 block.run(turns, attend)
@@ -64,7 +66,8 @@ class _Block:
         self._heads = heads.view(1, -1, block.width)
         self._parts = self._heads.split(block.heads, 1)
         self._attended = attended.view(1, -1, block.width)
-        self._arrays = [t.numpy() for t in (x, normed, block.rotating(self._heads), gate, up)]
+        rotating = block.rotating(self._heads).view(-1)
+        self._arrays = [each.numpy() for each in (x, normed, rotating, gate, up)]
 
     def run(self, turns: Any, attend: Attend) -> None:
         x, change, rotating, gate, up = self._arrays
