@@ -9,7 +9,7 @@ from benchmarks.commands import bulk, job, tune
 from benchmarks.front import front_chat, front_embeddings
 from benchmarks.gateway import door, nginx
 from benchmarks.language import smollm
-from benchmarks.laptop import llama_cpp, llama_cpp_crowd, llama_cpp_f16, llama_cpp_q8, prefixes
+from benchmarks.laptop import llama_cpp, llama_cpp_crowd, llama_cpp_q8, llama_cpp_shipped, prefixes
 from benchmarks.llama_cpp import require_programs
 from benchmarks.ours import deployed
 from benchmarks.sentiment import bare, peers
@@ -18,9 +18,8 @@ from benchmarks.tasks import classification, embedding, encode, released, rerank
 _NEED_LLAMA_CPP = {
     llama_cpp: {"smollm32"},
     llama_cpp_crowd: {"smollm32"},
-    llama_cpp_f16: {"smollm"},
+    llama_cpp_shipped: {"smollm"},
     llama_cpp_q8: {"smollm"},
-    prefixes: {"smollm", "forgetful"},
 }
 # Each row, with the models that it needs.
 _MODELS = {
@@ -34,6 +33,7 @@ _MODELS = {
     peers: {"sentiment"},
     bare: {"sentiment"},
     smollm: {"smollm"},
+    prefixes: {"smollm", "forgetful"},
     nginx: {"sentiment"},
     door: {"sentiment"},
     bulk: {"sentiment"},

@@ -15,6 +15,7 @@ import stamina
 from benchmarks.endpoint import Endpoint
 from benchmarks.ours import SMOLLM
 from benchmarks.rivals import Rival
+from benchmarks.verdict import note
 from tests.support.triton import free_ports
 
 _CONTEXT = 1024  # Tokens for each client.
@@ -58,6 +59,8 @@ def server(file: Path, clients: int, options: str = "") -> Iterator[Rival]:
             _wait_for(url)
         except requests.RequestException:
             sys.exit(f"llama-server did not start:\n{log.read_text()[-3000:]}")
+        # conda-forge's build has no AVX, so say what this one has.
+        note(log.read_text().partition("system_info: ")[2].partition("\n")[0])
         yield Rival(child, Endpoint({"httpUrl": url}, "/completion", (), "tokens_predicted"), {})
     finally:
         child.kill()
