@@ -24,7 +24,7 @@ from tests.infra.digitalocean.support import (
 )
 from tests.rig import hub
 from tests.support.imports import witnessed
-from tests.support.triton import write_scale_model
+from tests.support.triton import wait_for, write_scale_model
 from tritonup.client import connect
 from tritonup.guard import inferences
 from tritonup.guard.plan import expires_at
@@ -98,7 +98,8 @@ def test_one_up_serves_the_shipped_stack_and_destroy_leaves_nothing(rig, api, tm
         client.infer("sentiment", {"text": np.array([[b"Good."]] * 5, dtype=object)})
     after = inferences.work(outputs)
     assert (after.requests - before.requests, after.rows - before.rows) == (1, 5)
-    assert after.tokens >= chat.json()["usage"]["total_tokens"]
+    used = chat.json()["usage"]["total_tokens"]
+    wait_for(lambda: inferences.work(outputs).tokens >= used, 30)  # The sums lag the logs.
 
     # The firewall holds even for a program on the host that listens everywhere.
     host.run(
