@@ -31,6 +31,18 @@ PARTS = {
     "stack history": "pulumi stack history",
     "whoami": "pulumi whoami",
 }
+# The least that a program can be, if a refresh is to run any code of its own.
+ONE_RESOURCE = """from pulumi import dynamic
+
+class Idle(dynamic.ResourceProvider):
+    def create(self, props):
+        return dynamic.CreateResult("idle", {})
+
+class Nothing(dynamic.Resource):
+    pass
+
+Nothing(Idle(), "idle", {})
+"""
 
 
 @dataclass
@@ -92,6 +104,18 @@ def deployed(project: Any, stack: str) -> Any:
     return project
 
 
+def of_program(rig: Any, program: str) -> Any:
+    project = rig.project("do-gpu")
+    (project.path / "__main__.py").write_text(program)
+    project.up("do-gpu")
+    return project
+
+
+@contextmanager
+def floor(rig: Any) -> Iterator[tuple[Any, Any]]:
+    yield of_program(rig, ONE_RESOURCE), None
+
+
 @contextmanager
 def local(rig: Any) -> Iterator[tuple[Any, Any]]:
     project = projects.new_project(rig.new_workdir(), rig.digitalocean)
@@ -149,15 +173,14 @@ def measure(name: str, project: Any, host: Any, empty: Any, turns: int) -> None:
 
 def main() -> None:
     # The cluster comes last, since it runs until the rig ends.
-    targets = {one.__name__: one for one in (local, ssh, digitalocean, sagemaker, kubernetes)}
+    rows = (floor, local, ssh, digitalocean, sagemaker, kubernetes)
+    targets = {one.__name__: one for one in rows}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=targets, default=list(targets)[:-1])
-    parser.add_argument("--turns", type=int, default=3)
+    parser.add_argument("--only", nargs="+", choices=targets, default=list(targets))
+    parser.add_argument("--turns", type=int, default=9)
     arguments = parser.parse_args()
     with Rig() as rig:
-        empty = rig.project("do-gpu")
-        (empty.path / "__main__.py").write_text("import pulumi\n")
-        empty.up("do-gpu")
+        empty = of_program(rig, "import pulumi\n")
         for name in filter(arguments.only.__contains__, targets):
             with targets[name](rig) as (project, host):
                 measure(name, project, host, empty, arguments.turns)

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from tritonclient.grpc.model_config_pb2 import ModelConfig
 from tritonclient.utils import triton_to_np_dtype
 
 from tritonup.app.samples import misplaced_samples, sample_folder_of
@@ -16,6 +15,7 @@ from tritonup.client import Client, HttpClient, Signature, Tensors, TensorSpec
 from tritonup.client.errors import TooSlowError, UndecodableError
 from tritonup.client.values import one_step_sequence, to_json, to_stream_request, to_tensors
 from tritonup.errors import DeployError, InferenceError, UnreachableError
+from tritonup.model_config import model_config_pb2
 from tritonup.remedies import remedy
 from tritonup.repository import Model, Release
 from tritonup.repository.findings import quoted
@@ -139,7 +139,8 @@ def bound_models(client: HttpClient, script: Path) -> list[Model]:
     if faults := misplaced_samples(script, names):
         raise DeployError("\n".join(map(str, faults)))
     folders = {name: sample_folder_of(script, name, names) for name in names}
-    return [Model(name, folders[name], ModelConfig(), "python", (), (), ()) for name in names]
+    blank = model_config_pb2.ModelConfig
+    return [Model(name, folders[name], blank(), "python", (), (), ()) for name in names]
 
 
 def _waive(client: Client, model: Model) -> Answer | Failure:

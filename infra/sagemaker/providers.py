@@ -1,10 +1,13 @@
 """The dynamic resources of the `sagemaker` target. These providers' paths are in users' state."""
 
+from __future__ import annotations
+
 import re
 import secrets
 from contextlib import suppress
 from dataclasses import asdict
 from datetime import timedelta
+from typing import TYPE_CHECKING
 
 import pulumi
 from pulumi import dynamic
@@ -16,8 +19,10 @@ from tritonup.targets.sagemaker import quotas, rollout
 from tritonup.targets.sagemaker.account import Account, OtherAccountError
 from tritonup.targets.sagemaker.endpoint import NamedEndpoint
 from tritonup.targets.sagemaker.images import EndpointImage
-from tritonup.targets.sagemaker.settings import SageMakerSettings
 from tritonup.targets.sagemaker.store import Store
+
+if TYPE_CHECKING:
+    from tritonup.targets.sagemaker.settings import SageMakerSettings
 
 _ORDERED = (
     *("instance_type", "replicas", "max_replicas"),
@@ -217,6 +222,8 @@ def order_props(
 
 
 def _order(props: Props) -> rollout.EndpointOrder:
+    from tritonup.targets.sagemaker.settings import SageMakerSettings  # A refresh needs none.
+
     given = props["order"]
     return rollout.EndpointOrder(
         Identity(props["deploymentId"], given["project"], given["stack"]),

@@ -1,16 +1,20 @@
 """What `pulumi up` writes into the tags and says in the preview, and what it refuses. Pure."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
-from typing import Generic, TypeVar
+from typing import TYPE_CHECKING, Generic, TypeVar
 
 from tritonup.errors import SettingsError
 from tritonup.guard import month_record, months, policy, words
 from tritonup.guard.errors import GuardError
 from tritonup.guard.ledger import Identity, Ledger, Limits, Meter, stored_usd
-from tritonup.settings.guard import GuardSettings
 from tritonup.targets import Cloud
+
+if TYPE_CHECKING:
+    from tritonup.settings.guard import GuardSettings
 
 _Tags = TypeVar("_Tags")
 

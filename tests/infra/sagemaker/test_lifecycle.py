@@ -196,7 +196,7 @@ def test_an_unchanged_release_is_neither_rebuilt_nor_uploaded(cloud, project):
     with witnessed() as seen:
         project.up(STACK, "--expect-no-changes", env=seen.env)
 
-    assert seen.slow["providers"] == {"boto3", "pydantic"}
+    assert seen.slow["providers"] == {"boto3"}
     assert {call.action for call in cloud.calls} & {"s3:GET", "s3:HEAD"}
     assert not [call for call in cloud.calls if call.action in ("s3:PUT", "s3:POST")]
 

@@ -7,6 +7,7 @@ import sys
 from tritonup.errors import TritonupError
 from tritonup.targets import Feature, Target
 
+LONGEST_NAME = 50  # A label holds 63 characters, and names get endings.
 TARGET = Target(
     name="kubernetes",
     recognises=lambda outputs: bool(outputs.get("kubeContext")),

@@ -1,11 +1,13 @@
 """The specs of a deployment's objects. Pure."""
 
+from __future__ import annotations
+
 import hashlib
 import json
 import math
 from dataclasses import dataclass
 from decimal import Decimal
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tritonup.app import launcher
 from tritonup.app.inside.orders import DRAIN_SECONDS as APP_DRAIN_SECONDS
@@ -17,8 +19,10 @@ from tritonup.rollout.arguments import SERIAL_LOAD_ENV, triton_command
 from tritonup.rollout.asked import asked_options
 from tritonup.targets.kubernetes.api import Json
 from tritonup.targets.kubernetes.container.serve import UNKNOWN_TO_ALL
-from tritonup.targets.kubernetes.settings import KubernetesSettings
 from tritonup.targets.kubernetes.site import OWNER, ROLE, SERVER, TRIAL
+
+if TYPE_CHECKING:
+    from tritonup.targets.kubernetes.settings import KubernetesSettings
 
 FETCH, INSTALL, TRITON = "fetch", "install", "triton"
 """The containers, in the order in which they run."""

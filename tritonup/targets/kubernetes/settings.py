@@ -8,8 +8,7 @@ from pydantic import Field, SecretStr, ValidationInfo, field_validator, model_va
 from tritonup.settings.base import ServerSettings
 from tritonup.settings.host import image_name
 from tritonup.settings.values import Duration, Names, structured
-
-LONGEST_NAME = 50  # A label holds 63 characters, and names get endings.
+from tritonup.targets.kubernetes import LONGEST_NAME
 
 _OBJECT = r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?"
 _WORD = r"[A-Za-z0-9]([A-Za-z0-9._-]{0,61}[A-Za-z0-9])?"

@@ -9,8 +9,8 @@ from typing import Any, Self
 
 from tritonup.errors import DeployError, SettingsError
 from tritonup.progress import OnProgress
+from tritonup.targets.kubernetes import LONGEST_NAME
 from tritonup.targets.kubernetes.api import Cluster, Json, ignoring, name_of
-from tritonup.targets.kubernetes.settings import LONGEST_NAME
 
 OWNER = "tritonup/deployment"
 ROLE = "app.kubernetes.io/component"

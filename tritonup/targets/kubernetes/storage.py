@@ -1,10 +1,12 @@
 """A deployment's own folder in a bucket of the user's, on any S3-compatible storage."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
@@ -13,7 +15,9 @@ from tritonup.archive import Archive
 from tritonup.aws import error_code, new_session, put_archive
 from tritonup.errors import DeployError
 from tritonup.progress import OnProgress
-from tritonup.targets.kubernetes.settings import KubernetesSettings
+
+if TYPE_CHECKING:
+    from tritonup.targets.kubernetes.settings import KubernetesSettings
 
 _ANY_REGION = "us-east-1"  # What storage without regions expects in a signature.
 _CONFIG = Config(
@@ -37,7 +41,7 @@ class Storage:
     secret: str | None = field(default=None, repr=False)
 
     @classmethod
-    def of(cls, settings: KubernetesSettings) -> "Storage":
+    def of(cls, settings: KubernetesSettings) -> Storage:
         secret = settings.storage_secret and settings.storage_secret.get_secret_value().strip()
         return cls(
             settings.bucket,

@@ -1,12 +1,17 @@
 """Which image serves the models, and the host that suits it."""
 
+from __future__ import annotations
+
 import re
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from tritonup.backends.served.engine.settings import BACKEND as ENGINE
 from tritonup.errors import SettingsError
 from tritonup.targets.sagemaker.gpus import has_gpu, require_supported
-from tritonup.targets.sagemaker.settings import SageMakerSettings
+
+if TYPE_CHECKING:
+    from tritonup.targets.sagemaker.settings import SageMakerSettings
 
 _REPOSITORY = "sagemaker-tritonserver"
 _RELEASES = (

@@ -1,17 +1,22 @@
 """What `pulumi up` writes into an endpoint's tags, and says of its limits. Pure."""
 
+from __future__ import annotations
+
 import math
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from tritonup.guard import plan, words
 from tritonup.guard.errors import GuardError
 from tritonup.guard.ledger import Identity, Ledger, stored_usd
 from tritonup.guard.plan import Plan
-from tritonup.settings.guard import GuardSettings
 from tritonup.targets.sagemaker import CLOUD
 from tritonup.targets.sagemaker.guard import endpoint_tags
 from tritonup.targets.sagemaker.guard.endpoints import Endpoint
 from tritonup.targets.sagemaker.month_budget import Share
+
+if TYPE_CHECKING:
+    from tritonup.settings.guard import GuardSettings
 
 # Autoscaling takes some minutes, in which SageMaker refuses a deletion.
 ENDPOINT_MARGIN_SECONDS = 900

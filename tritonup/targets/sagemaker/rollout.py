@@ -27,11 +27,11 @@ from tritonup.targets.sagemaker.guard.endpoints import Endpoint, SageMakerApi
 from tritonup.targets.sagemaker.month import Month, month_so_far
 from tritonup.targets.sagemaker.month_budget import MonthBudget, Share
 from tritonup.targets.sagemaker.plan import plan_endpoint, require_an_hour
-from tritonup.targets.sagemaker.settings import SageMakerSettings
 from tritonup.triton_log import hidden
 
 if TYPE_CHECKING:
     from tritonup.client import Client
+    from tritonup.targets.sagemaker.settings import SageMakerSettings
 
 PROGRESS = endpoint_tags.PROGRESS
 _CREATED = "created"  # The provider was about to record it.
