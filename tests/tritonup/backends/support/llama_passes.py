@@ -45,6 +45,8 @@ PRODUCTS = {
     "plain float16": (torch.float16, "has_onednn"),
     "plain bfloat16": (torch.bfloat16, "has_onednn"),
 }
+if products.has_bfloat16():
+    PRODUCTS["packed bfloat16"] = (torch.bfloat16, "can_widen")
 LANGUAGE = Language(list, lambda tokens, **_: "", frozenset(), WORDS, 1, 512)
 rng = random.Random(0)
 OPENING = rng.choices(range(WORDS), k=122)

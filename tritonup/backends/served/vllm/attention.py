@@ -75,5 +75,5 @@ class LoneGroup:
         keys, values = self._past[2 * layer : 2 * layer + 2]
         if window:
             keys, values = keys[:, :, -window:], values[:, :, -window:]
-        shared = query.view(1, key.shape[1], -1, key.shape[2])
+        shared = query.view(1, key.shape[1], -1, key.shape[2]).to(keys.dtype)
         return scaled_dot_product_attention(shared, keys, values, scale=scale).view_as(query)

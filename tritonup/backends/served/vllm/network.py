@@ -32,7 +32,7 @@ class PackedNetwork:
             self._llama = llama = Llama(model)
             shapes = [(heads, block.width) for block in llama.blocks for heads in block.heads[1:]]
             self.layout = Layout(shapes, llama.head.dtype, self._device)
-            if self._device.type == "cpu" and self.layout.dtype == torch.float32:
+            if self._device.type == "cpu":
                 self._lone = LoneToken(llama)
         else:
             repack(model)

@@ -83,7 +83,7 @@ class Product:
     def between(self, x: Any, out: Any) -> Callable[[], Any]:
         """A call that takes one token from the float32 vector `x`, and puts its result in `out`."""
         row, place = x[None], out[None]
-        return lambda: place.copy_(self(row))
+        return lambda: place.copy_(self(row.to(self.dtype)))
 
     def _activate(self, y: Any) -> Any:
         return torch.nn.functional.silu(y, inplace=True) if self.silu else y
