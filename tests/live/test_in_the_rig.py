@@ -67,6 +67,7 @@ def test_a_cloud_gets_what_the_last_one_left_and_nothing_while_that_may_bill(mon
 @pytest.mark.integration
 @pytest.mark.exhaustive
 @pytest.mark.timeout(3600)
+@pytest.mark.usefixtures("much_memory")
 def test_it_passes_on_the_stand_in_clouds(tmp_path):
     if reason := unavailable():
         pytest.skip(reason)
@@ -134,7 +135,8 @@ def test_ctrl_c_leaves_nothing_however_often_it_is_pressed(digitalocean, tmp_pat
 
 @pytest.mark.integration
 @pytest.mark.exhaustive
-@pytest.mark.timeout(2400)
+@pytest.mark.timeout(3600)
+@pytest.mark.usefixtures("much_memory")
 def test_the_checks_outlast_a_model_that_does_not_load_and_ctrl_c_keeps_their_table(rig, tmp_path):
     rig.services.fail(HUB, status=404, path="ms-marco")
     with renting(rig.digitalocean, tmp_path, "embedding reranking vllm") as (run, log, _):

@@ -3,6 +3,7 @@
 import os
 
 import pytest
+from filelock import FileLock
 
 from tests.support.environment import scrubbed
 
@@ -18,4 +19,11 @@ def _no_real_accounts(tmp_path_factory):
             patch.delenv(name)
         for name, value in clean.items():
             patch.setenv(name, value)
+        yield
+
+
+@pytest.fixture
+def much_memory(tmp_path_factory):
+    """For a test that takes about 10 GB. Two at once would leave the other workers none."""
+    with FileLock(tmp_path_factory.getbasetemp().parent / "much-memory.lock"):
         yield

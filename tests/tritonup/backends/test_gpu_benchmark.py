@@ -32,6 +32,7 @@ def run(*words, status=0):
 
 
 @pytest.mark.timeout(3600)
+@pytest.mark.usefixtures("much_memory")
 def test_a_rehearsal_compares_every_backend_and_task():
     table = run("correctness", "--rehearse", "--seconds=3000").stdout
     passed = {line.split()[1] for line in table.splitlines() if line.startswith("ok ")}
@@ -40,6 +41,7 @@ def test_a_rehearsal_compares_every_backend_and_task():
 
 
 @pytest.mark.timeout(3600)
+@pytest.mark.usefixtures("much_memory")
 def test_a_rehearsal_measures_every_rival_of_every_row():
     table = run("speed", "--rehearse", "--seconds=3000").stdout
     rows = {row[:32].strip(): row[32:] for row in re.split(r"^ran +", table, flags=re.M)[1:]}
