@@ -33,7 +33,7 @@ class Fleet:
             raise Failure("ValidationException", error.response["Error"]["Message"]) from None
         self.container, self._role = model["PrimaryContainer"], model["ExecutionRoleArn"]
         self.count = self.variant["InitialInstanceCount"]
-        self.instance = None
+        self.instance, self._stopped = None, False
         self._group = f"/aws/sagemaker/Endpoints/{endpoint_name}"
         self._stream = f"{self.variant['VariantName']}/i-{secrets.token_hex(8)}"
         rents_gpu = self.variant["InstanceType"].startswith(("ml.g", "ml.p"))
@@ -106,6 +106,10 @@ class Fleet:
         )
 
     def stop(self):
+        """A fleet that failed to boot is stopped again when its endpoint is deleted."""
+        if self._stopped:
+            return
+        self._stopped = True
         if self.instance:
             self.instance.stop()
         if self._api:
