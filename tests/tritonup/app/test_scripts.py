@@ -1,6 +1,7 @@
 """Scripts as people write them, on the real PyTriton."""
 
 import gc
+import re
 import secrets
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -131,6 +132,15 @@ def test_a_script_that_ends_after_run_goes_on_serving_until_its_models_process_d
     assert not site.server.healthy(site.port)
     site.server.stop(drain=False)
     assert not any(region.exists() for region in regions)
+
+
+@pytest.mark.exhaustive
+def test_the_lines_of_the_script_and_of_triton_stay_whole_in_the_log(site):
+    assert site.deploy("chatty.py") == ["scale"]
+
+    log = site.server.log.read_text()
+    assert set(re.findall(r".*Still here.*", log)) == {"Still here"}
+    assert f'"Started HTTPService at 127.0.0.1:{site.port}"\n' in log
 
 
 def test_a_child_process_keeps_to_the_ports_and_a_public_listener_is_refused(site):

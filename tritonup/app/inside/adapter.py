@@ -67,10 +67,24 @@ def adapt(module: Any, orders: Orders, made: list[Any]) -> None:
     module.Triton.__init__, module.Triton.bind = our_init, our_bind
     module.TritonBase.serve, module.Triton.stop = our_serve, our_stop
     module.Triton._shm_prefix = lambda _: f"{Path(orders.scratch).name}_{secrets.token_hex(4)}"
+    _log_whole_lines(module.TritonServer)
     # At the level DEBUG, PyTriton logs the whole environment.
     logging.getLogger("pytriton.server.triton_server").addFilter(
         lambda record: "Environment:" not in str(record.msg)
     )
+
+
+def _log_whole_lines(server: Any) -> None:
+    """PyTriton prints Triton's log a byte at a time, so the script's output would cut into it."""
+    record, line = server._record_logs, bytearray()
+
+    def our_record(self: Any, piece: bytes | str) -> None:
+        line.extend(piece.encode() if isinstance(piece, str) else piece)
+        if line.endswith(b"\n"):
+            record(self, bytes(line))
+            line.clear()
+
+    server._record_logs = our_record
 
 
 def _forced(orders: Orders) -> dict[str, Any]:
