@@ -67,7 +67,9 @@ class Sender:
             return [self._verdict(row, alone=True) for row in rows]
         except InferenceError as error:
             # A 400 is about this request. Anything else may come from another in Triton's batch.
-            own = isinstance(error, RefusedError) and error.status == 400
+            # A SageMaker endpoint with several models makes every error a 400.
+            direct = isinstance(self._task.client, HttpClient)
+            own = direct and isinstance(error, RefusedError) and error.status == 400
             shared = self._task.signature.batched and not own
             alone = shared or isinstance(error, TooSlowError)
         if len(rows) > 1:

@@ -11,7 +11,7 @@ from tests.rig.aws.iam import REGION
 from tests.support.environment import CHECKOUT
 from tests.support.triton import write_scale_model
 from tests.tritonup.bulk.support import MODELS, records
-from tritonup.bulk import BulkError, Options, infer_file
+from tritonup.bulk import BulkError, Options, infer_file, infer_rows
 from tritonup.openai.adapter import Adapter
 from tritonup.progress import silent
 
@@ -52,6 +52,26 @@ def test_rows_keep_within_the_payload_limit_and_outlast_a_429(cloud, tmp_path): 
     with deployer.client() as client, pytest.raises(BulkError, match="is not there"):
         infer_file(client, "shout", source, tmp_path / "later.jsonl", Options(patience=0))
     assert records(tmp_path / "later.jsonl") == []
+
+
+@pytest.mark.exhaustive
+def test_a_row_is_not_blamed_for_another_in_tritons_batch(cloud, tmp_path):  # noqa: F811
+    shutil.copytree(MODELS / "shout", tmp_path / "models/shout")
+    write_scale_model(tmp_path / "models")  # With two models, Triton makes each error a 400.
+    # A long wait, so that requests which are sent together surely share a batch.
+    config = tmp_path / "models/shout/config.pbtxt"
+    config.write_text(config.read_text().replace("10000", "200000"))
+    rows = [f"row {n}" if n % 5 else "poison" for n in range(1, 41)]
+    deployer = Deployer(cloud, tmp_path / "models")
+    try:
+        deployer.up()
+        with deployer.client() as client:
+            options = Options(batch_size=1, concurrency=8)
+            results = list(infer_rows(client, "shout", rows, options))
+    finally:
+        deployer.endpoint.delete(silent)
+
+    assert [bool(one.error) for one in results] == [row == "poison" for row in rows]
 
 
 @pytest.mark.exhaustive
