@@ -21,7 +21,7 @@ from tritonup import images
 from tritonup.repository.requirements import parse_requirement
 
 _NVIDIAS = images.STANDARD.name.rpartition(":")[0] + ":"
-_NEVER_REPLACED = frozenset({"numpy", "torch", "torchaudio", "torchvision", "vllm"})
+_BESIDE_VLLM = frozenset({"numpy", "torch", "torchaudio", "torchvision", "transformers", "vllm"})
 # Others, such as LD_LIBRARY_PATH, speak of the image's files.
 _PASSED_ON = re.compile(r"PIP_.*|HF_.*|HUGGING_FACE_HUB_TOKEN|(?i:.*_proxy)")
 _NEEDS_THE_IMAGE = re.compile(r"HF_(HOME|HUB_CACHE|HUB_OFFLINE|TOKEN_PATH)|HUGGINGFACE_HUB_CACHE")
@@ -80,7 +80,7 @@ def download_wheels(
         for line, requirement in parsed.items()
         if requirement
         and not requirement.url
-        and not (image_has_torch and canonicalize_name(requirement.name) in _NEVER_REPLACED)
+        and not (image_has_torch and canonicalize_name(requirement.name) in _BESIDE_VLLM)
     ]
     if not plain:
         return None
