@@ -40,6 +40,10 @@ def compare(oracle, workdir, seeds):
         root = write(Path(workdir) / str(seed), files)
         errors = findings(root, target="local")
         refusal = oracle.refusal(root)
+        if refusal and not errors:
+            # Earlier seeds leave things behind, such as a rate limiter's resources.
+            oracle.stop()
+            refusal = oracle.refusal(root)
         if errors and not refusal:
             # Some faults are the backend's to find, and only the real one does.
             refusal = oracle.refusal(root, python=True)
