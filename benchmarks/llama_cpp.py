@@ -59,8 +59,9 @@ def server(file: Path, clients: int, options: str = "") -> Iterator[Rival]:
             _wait_for(url)
         except requests.RequestException:
             sys.exit(f"llama-server did not start:\n{log.read_text()[-3000:]}")
-        # conda-forge's build has no AVX, so say what this one has.
-        note(log.read_text().partition("system_info: ")[2].partition("\n")[0])
+        # conda-forge's build has no AVX, so say what this one has. Later builds do not log it.
+        if features := log.read_text().partition("system_info: ")[2].partition("\n")[0]:
+            note(features)
         yield Rival(child, Endpoint({"httpUrl": url}, "/completion", (), "tokens_predicted"), {})
     finally:
         child.kill()
