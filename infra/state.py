@@ -8,8 +8,8 @@ from contextvars import ContextVar
 import psutil
 import pulumi
 
-from tritonup.commands import run
 from tritonup.errors import DeployError
+from tritonup.pulumi_command import run_pulumi
 from tritonup.state import StackState
 
 Question = tuple[str, ...]
@@ -42,7 +42,7 @@ def stack_name() -> str:
 def ask_ahead(questions: Iterable[Question]) -> None:
     """Run these side by side from now on. For the rest of this run, `ask_pulumi` has their answers.
 
-    So `read_state` then gives the state as it was before the program declared any resource.
+    So `read_state` then gives the state as it was at about the start of the program.
     """
     pool = ThreadPoolExecutor()
     _asked.set({question: pool.submit(_ask, question) for question in questions})
@@ -60,4 +60,4 @@ def _ask(arguments: Question) -> str:
     with suppress(psutil.Error):
         engines = (one for one in psutil.Process().parents() if one.name() == "pulumi")
         engine = next((one.exe() for one in engines), engine)
-    return run([engine, *arguments, "--non-interactive"], doing="read the stack", timeout=60)
+    return run_pulumi([engine, *arguments, "--non-interactive"], doing="read the stack", timeout=60)

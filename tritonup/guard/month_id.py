@@ -19,9 +19,9 @@ from functools import cached_property
 from pathlib import Path
 from urllib.parse import unquote
 
-from tritonup.commands import run
 from tritonup.guard.errors import GuardError
 from tritonup.guard.month_record import MonthRecord, MonthStore
+from tritonup.pulumi_command import run_pulumi
 from tritonup.stack.guarded import GuardedStack
 from tritonup.stack.pulumi_cli import find_pulumi
 
@@ -68,7 +68,7 @@ def record_of(guarded: GuardedStack, store: MonthStore) -> MonthRecord | None:
     def ask(*arguments: str) -> str:
         command = [str(find_pulumi()), *arguments, "--non-interactive"]
         env = stack.environment()
-        return run(command, doing="read the stack", timeout=60, env=env, cwd=project.root)
+        return run_pulumi(command, doing="read the stack", timeout=60, env=env, cwd=project.root)
 
     found = guarded.plain_outputs.get(OUTPUT)
     found = found or Search(store, ask, project.name, stack.name, project.root).find()

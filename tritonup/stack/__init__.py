@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tritonup.commands import run
 from tritonup.errors import TritonupError
+from tritonup.pulumi_command import run_pulumi
 from tritonup.settings import Settings
 from tritonup.settings.stack_file import ProjectFiles
 from tritonup.stack import private_backend
@@ -46,7 +46,7 @@ class Stack:
     def pulumi(self, *arguments: str, doing: str, timeout: float = 120) -> str:
         """Run a Pulumi command on this stack, and return what it printed."""
         command = [str(find_pulumi()), *arguments, "--stack", self.name, "--non-interactive"]
-        return run(
+        return run_pulumi(
             command, doing=doing, timeout=timeout, env=self.environment(), cwd=self.project.root
         )
 
@@ -65,7 +65,9 @@ def _selected(project: ProjectFiles) -> str:
         return USUAL_STACK
     command = [str(find_pulumi()), "stack", "--show-name", "--non-interactive"]
     try:
-        selected = run(command, doing="find the selected stack", timeout=60, cwd=project.root)
+        selected = run_pulumi(
+            command, doing="find the selected stack", timeout=60, cwd=project.root
+        )
     except TritonupError:
         return USUAL_STACK
     return selected.strip() or USUAL_STACK
