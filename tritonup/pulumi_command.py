@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 
 from tritonup.commands import run
@@ -21,9 +22,15 @@ def run_pulumi(
     cwd: Path | None = None,
 ) -> str:
     """As `run`. A command that could not load the state has done nothing, so it may be repeated."""
-    for attempt in attempts(_met_a_save, seconds=timeout, most=5, pause=0.1):
+    once = partial(run, command, doing=doing, timeout=timeout, env=env, cwd=cwd)
+    try:
+        return once()  # Outside the loop, whose library is slow to import.
+    except DeployError as error:
+        if not _met_a_save(error):
+            raise
+    for attempt in attempts(_met_a_save, seconds=timeout, most=4, pause=0.1):
         with attempt:
-            output = run(command, doing=doing, timeout=timeout, env=env, cwd=cwd)
+            output = once()
     return output
 
 
