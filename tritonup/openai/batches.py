@@ -72,3 +72,4 @@ async def run(
     finally:
         for task in tasks:
             task.cancel()
+        await asyncio.wait(tasks)  # The call keeps its places while Triton has its batches.

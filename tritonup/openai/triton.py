@@ -1,7 +1,9 @@
 """Triton's gRPC port. Every token passes through here, so it uses the bare messages."""
 
+import asyncio
 import struct
-from collections.abc import AsyncGenerator, Mapping, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import grpc
@@ -94,7 +96,7 @@ class Triton:
         for name, value in parameters.items():
             request.parameters[name].string_param = value
         try:
-            response = await self._stub.ModelInfer(request, timeout=_ANSWER_SECONDS)
+            response = await _uncancelled(self._stub.ModelInfer(request, timeout=_ANSWER_SECONDS))
         except grpc.aio.AioRpcError as error:
             raise _explained(model, error) from None
         if not response.raw_output_contents:
@@ -103,6 +105,19 @@ class Triton:
         if kind == "BYTES":
             return np.asarray(deserialize_bytes_tensor(raw))
         return np.frombuffer(raw, triton_to_np_dtype(kind))
+
+
+async def _uncancelled(call: Awaitable[Any]) -> Any:
+    """A cancellation that meets the answer crashes Triton 2.51, so it waits for the call's end."""
+    answer = asyncio.ensure_future(call)
+    try:
+        return await asyncio.shield(answer)
+    except asyncio.CancelledError:
+        ended = asyncio.gather(answer, return_exceptions=True)
+        while not ended.done():
+            with suppress(asyncio.CancelledError):
+                await asyncio.shield(ended)
+        raise
 
 
 def _strings(values: Sequence[bytes]) -> bytes:

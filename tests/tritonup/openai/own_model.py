@@ -2,6 +2,8 @@
 
 import json
 import re
+import time
+from pathlib import Path
 
 import numpy as np
 import triton_python_backend_utils as pb
@@ -18,6 +20,14 @@ def answer(given, parameters):
     return "embedding", [len(text), text[0], np.nan if text == b"nan" else 0, len(parameters)]
 
 
+def stall(folder):
+    """Until the test lets it go on."""
+    (folder / "begun").touch()
+    deadline = time.monotonic() + 120
+    while not (folder / "go").exists() and time.monotonic() < deadline:
+        time.sleep(0.02)
+
+
 class TritonPythonModel:
     def execute(self, requests):
         return [self.respond(request) for request in requests]
@@ -30,6 +40,9 @@ class TritonPythonModel:
             if value in (b"INVALID_ARG", b"INTERNAL"):
                 code = getattr(pb.TritonError, value.decode())
                 return pb.InferenceResponse(error=pb.TritonError("As asked.", code))
+            if value.startswith(b"stall "):
+                stall(folder := Path(value[6:].decode()))
+                (folder / ("cancelled" if request.is_cancelled() else "finished")).touch()
         made = [answer(row, json.loads(request.parameters())) for row in rows]
         name = made[0][0]
         array = np.array([row for _, row in made], object if name == "text" else np.float32)

@@ -6,6 +6,7 @@ import shutil
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from http.client import HTTPConnection
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -119,6 +120,36 @@ def test_a_text_past_the_models_limit_is_refused_unless_it_may_be_cut(api, size)
 )
 def test_a_models_failure_keeps_its_blame(api, text, expected):
     assert refusal(api.post("/v1/embeddings", model="embed", input=[*"abcde", text])) == expected
+
+
+@pytest.mark.parametrize("more", [0, 60])
+def test_a_client_that_leaves_keeps_its_place_and_cancels_no_batch(api, tmp_path, more):
+    """A cancellation that meets the answer crashes Triton 2.51."""
+    body = {"model": "embed", "input": [f"stall {tmp_path}", *"a" * more], "truncate": True}
+    leaving = HTTPConnection("127.0.0.1", api.port, timeout=120)
+    try:
+        leaving.request("POST", "/v1/embeddings", json.dumps(body))
+        wait_for((tmp_path / "begun").exists)
+        leaving.close()
+        time.sleep(0.5)  # Nothing shows that the front has noticed.
+        assert api.metric("requests_in_flight") == 1
+    finally:
+        (tmp_path / "go").touch()
+
+    wait_for(lambda: api.metric("requests_in_flight") == 0)
+    assert (tmp_path / "finished").exists()
+
+
+@pytest.mark.exhaustive
+def test_triton_outlives_thousands_of_requests_of_which_one_batch_fails(api):
+    def statuses(texts):
+        own = Api(api.url)
+        body = {"model": "embed", "input": texts}
+        return {own.post("/v1/embeddings", **body).status_code for _ in range(5000)}
+
+    with ThreadPoolExecutor(2) as pool:
+        seen = pool.map(statuses, (["INTERNAL", *"a" * 26], [*"abcde", "INTERNAL"]))
+        assert list(seen) == [{500}, {500}]
 
 
 @pytest.mark.parametrize("path", ["/rerank", "/v1/rerank", "/v2/rerank"])
